@@ -1,0 +1,133 @@
+//! Gathers facts in offset order, and writes them out a sorted run at a time.
+
+use weir_log::disk::File;
+use weir_log::{Offset, Result, Segment, Timestamp};
+
+use super::file::{Coverage, Run, SegmentFacts};
+use super::rows::{Hashed, KeyRow, OffsetRow, RunHeader, SubjectRow, TimeRow, UnjudgedRow};
+use crate::sealed::{Seal, SealedWriter};
+use crate::{Facts, Seed};
+
+pub struct FactsWriter {
+    out: SealedWriter,
+    base: Offset,
+    seed: Seed,
+    capacity: usize,
+    offsets: Vec<OffsetRow>,
+    keys: Vec<KeyRow>,
+    subjects: Vec<SubjectRow>,
+    times: Vec<TimeRow>,
+    unjudged: Vec<UnjudgedRow>,
+}
+
+impl FactsWriter {
+    pub fn new(file: File, segment: &Segment, seed: Seed, capacity: usize) -> Self {
+        let expected = capacity.min(segment.records as usize);
+        Self {
+            out: SealedWriter::new(file),
+            base: segment.base_offset,
+            seed,
+            capacity,
+            offsets: Vec::with_capacity(expected),
+            keys: Vec::with_capacity(expected),
+            subjects: Vec::new(),
+            times: Vec::new(),
+            unjudged: Vec::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, offset: Offset, facts: &Facts<'_>) -> Result<()> {
+        let index = self.begin_record(offset)?;
+        let alone = || facts.tombstone.then(|| self.seed.hash_alone(offset));
+        if let Some(hash) = facts.key.map(|key| self.seed.hash(key)).or_else(alone) {
+            self.keys.push(KeyRow::new(hash, index, facts));
+        }
+        if let Some(subject) = facts.subject {
+            self.subjects.push(SubjectRow {
+                hash: self.seed.hash(subject),
+                index,
+                erases: facts.erases_subject.into(),
+            });
+        }
+        if facts.keep_until.is_some() || facts.expire_at.is_some() {
+            let keep_until = facts.keep_until.unwrap_or(Timestamp(i64::MIN)).0;
+            self.times.push(TimeRow { index, keep_until, expire_at: facts.expire_at.unwrap_or(Timestamp::FOREVER).0 });
+        }
+        Ok(())
+    }
+
+    pub fn push_unjudged(&mut self, offset: Offset, trapped: bool) -> Result<()> {
+        let index = self.begin_record(offset)?;
+        self.unjudged.push(UnjudgedRow { index, trapped: trapped.into() });
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn begin_record(&mut self, offset: Offset) -> Result<u32> {
+        if self.offsets.len() >= self.capacity {
+            self.write_run()?;
+        }
+        self.offsets.push(OffsetRow((offset - self.base) as u32));
+        Ok(self.offsets.len() as u32 - 1)
+    }
+
+    /// Takes over the facts of those records of `run` whose index `survives`.
+    pub fn carry(&mut self, run: &Run<'_>, survives: impl Fn(usize) -> bool) -> Result<()> {
+        const GONE: u32 = u32::MAX;
+        let survivors = (0..run.len()).filter(|&index| survives(index)).count();
+        if self.offsets.len() + survivors > self.capacity {
+            self.write_run()?;
+        }
+        let mut renumbered = vec![GONE; run.len()];
+        for index in (0..run.len()).filter(|&index| survives(index)) {
+            renumbered[index] = self.offsets.len() as u32;
+            self.offsets.push(OffsetRow((run.offset(index) - self.base) as u32));
+        }
+        let new = |old: u32| Some(renumbered[old as usize]).filter(|&index| index != GONE);
+
+        self.keys.extend(run.keys.iter().filter_map(|row| Some(row.at(new(row.index)?))));
+        self.subjects.extend(run.subjects.iter().filter_map(|row| Some(SubjectRow { index: new(row.index)?, ..*row })));
+        self.times.extend(run.times.iter().filter_map(|row| Some(TimeRow { index: new(row.index)?, ..*row })));
+        // Traps that become neighbours because what lay between them went were not in a row.
+        let thinned = survivors < run.len();
+        self.unjudged.extend(run.unjudged.iter().filter_map(|row| {
+            Some(UnjudgedRow { index: new(row.index)?, trapped: if thinned { 0 } else { row.trapped } })
+        }));
+        Ok(())
+    }
+
+    fn write_run(&mut self) -> Result<()> {
+        fn drain<T: bytemuck::Pod>(rows: &mut Vec<T>, out: &mut SealedWriter) -> Result<()> {
+            out.write(rows).map(|()| rows.clear())
+        }
+        if self.offsets.is_empty() {
+            return Ok(());
+        }
+        sort(&mut self.keys);
+        sort(&mut self.subjects);
+        self.out.write(&[RunHeader {
+            records: self.offsets.len() as u32,
+            keys: self.keys.len() as u32,
+            subjects: self.subjects.len() as u32,
+            times: self.times.len() as u32,
+            unjudged: self.unjudged.len() as u32,
+        }])?;
+        drain(&mut self.offsets, &mut self.out)?;
+        drain(&mut self.keys, &mut self.out)?;
+        drain(&mut self.subjects, &mut self.out)?;
+        drain(&mut self.times, &mut self.out)?;
+        drain(&mut self.unjudged, &mut self.out)
+    }
+
+    pub fn finish(mut self, coverage: Coverage, seal: Seal) -> Result<SegmentFacts> {
+        self.write_run()?;
+        let runs_len = self.out.len();
+        self.out.write(&[coverage])?;
+        Ok(SegmentFacts::new(self.out.seal(seal)?.map()?, self.base, runs_len, coverage))
+    }
+}
+
+fn sort<Row: Hashed>(rows: &mut [Row]) {
+    rows.sort_unstable_by_key(|row| (row.hash(), row.index()));
+}

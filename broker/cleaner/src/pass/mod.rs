@@ -1,0 +1,211 @@
+//! Runs passes over a partition: when one is due, and what it covers.
+
+mod apply;
+mod groups;
+mod retention;
+mod rounds;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use weir_log::disk::Document;
+use weir_log::{Folder, Log, Offset, Segment, Size, Timestamp};
+
+pub use retention::past_retention;
+
+use crate::{CleanerConfig, Fingerprint, PartitionName, Permit, Policy, Report, Result, Seed};
+
+const PROGRESS_FILE: &str = "weir-cleaner";
+
+/// All that a pass needs from the broker.
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    /// The log to clean.
+    pub log: &'a Log,
+    /// Its name, which the policy is told.
+    pub partition: PartitionName<'a>,
+    /// The topic's settings.
+    pub config: &'a CleanerConfig,
+    /// `None` for Kafka's rules.
+    pub policy: Option<&'a dyn Policy>,
+    /// The secret under which keys are hashed.
+    pub seed: Seed,
+    /// Each consumer group's committed offset in this partition.
+    pub groups: &'a BTreeMap<String, Offset>,
+    /// Stops the pass when revoked.
+    pub permit: &'a Permit,
+}
+
+/// What must outlast the cache of facts, apart from the tombstone clocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Progress {
+    /// Records below this are dead. It never falls.
+    retention_offset: Offset,
+    /// Nothing that could go now was dead before this time.
+    spotless_at: Option<Timestamp>,
+}
+
+impl Document for Progress {
+    const VERSION: u32 = 1;
+}
+
+/// What the last pass knew, which tells when the next is worth running.
+struct Outlook {
+    rules: (CleanerConfig, Option<Fingerprint>),
+    scope_end: Offset,
+    next_change: Option<Timestamp>,
+    left_removals: bool,
+}
+
+/// How much a pass removes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Effort {
+    /// Only from segments where that pays.
+    Thrifty,
+    /// All that it may.
+    Thorough,
+    /// Nothing, but it reports as if thorough.
+    DryRun,
+}
+
+/// The log as a pass sees it, fixed at the pass's start.
+struct Survey {
+    now: Timestamp,
+    /// Closed segments, and then the active one.
+    segments: Vec<Segment>,
+    retention_offset: Offset,
+    /// The start of the first segment that is active, or younger than the minimum lag.
+    scope_end: Offset,
+    warning: Option<String>,
+}
+
+/// One partition's cleaner.
+pub struct Cleaner {
+    progress: Progress,
+    outlook: Option<Outlook>,
+}
+
+impl Cleaner {
+    /// Picks up where the cleaner of the log in `folder` left off.
+    pub fn open(folder: &Folder) -> weir_log::Result<Self> {
+        Ok(Self { progress: Progress::load_if_intact(folder, PROGRESS_FILE)?.unwrap_or_default(), outlook: None })
+    }
+
+    /// Records below this offset are dead.
+    pub fn retention_offset(&self) -> Offset {
+        self.progress.retention_offset
+    }
+
+    /// Runs a background pass, if one is due.
+    pub fn tend(&mut self, job: &Job<'_>) -> Result<Option<Report>> {
+        let mut survey = self.survey(job, job.log.segments())?;
+        if retention::has_reached_active(job, &survey) {
+            job.permit.commit(|| job.log.roll())?;
+            survey = self.survey(job, job.log.segments())?;
+        }
+        self.effort_due(job, &survey).map(|effort| self.run(job, survey, effort)).transpose()
+    }
+
+    /// Rolls the active segment, and removes all that may go.
+    pub fn clean(&mut self, job: &Job<'_>) -> Result<Report> {
+        job.permit.commit(|| job.log.roll())?;
+        self.run(job, self.survey(job, job.log.segments())?, Effort::Thorough)
+    }
+
+    /// The report that [`Cleaner::clean`] would give. Changes nothing.
+    pub fn preview(&self, job: &Job<'_>) -> Result<Report> {
+        let mut segments = job.log.segments();
+        if let Some(active) = segments.last_mut().filter(|active| active.size > Size(0)) {
+            active.closed_at = Some(job.log.clock().now());
+            let end = active.next_offset;
+            segments.push(Segment { base_offset: end, next_offset: end, ..Segment::default() });
+        }
+        Ok(rounds::run(job, &self.survey(job, segments)?, Effort::DryRun, || Ok(()))?.report)
+    }
+
+    fn survey(&self, job: &Job<'_>, segments: Vec<Segment>) -> Result<Survey> {
+        let now = job.log.clock().now();
+        let (retention_offset, warning) = retention::advance(job, &segments, self.progress.retention_offset, now)?;
+        let min_lag = if job.needs_facts() { job.config.min_lag } else { Duration::ZERO };
+        let is_young = |segment: &&Segment| segment.closed_at.is_none() || segment.age(now) < min_lag;
+        let scope_end = segments.iter().find(is_young).map_or(Offset(0), |segment| segment.base_offset);
+        Ok(Survey { now, segments, retention_offset, scope_end, warning })
+    }
+
+    fn effort_due(&self, job: &Job<'_>, survey: &Survey) -> Option<Effort> {
+        let Survey { now, retention_offset, scope_end, .. } = *survey;
+        let dirty_since =
+            self.progress.spotless_at.or_else(|| survey.segments.iter().find_map(|segment| segment.opened_at));
+        let overdue = dirty_since.zip(job.config.max_lag).is_some_and(|(since, lag)| since + lag <= now);
+        let effort = if overdue || job.config.min_dirty_ratio == 0.0 { Effort::Thorough } else { Effort::Thrifty };
+        let Some(last) = self.outlook.as_ref().filter(|last| last.rules == job.rules()) else { return Some(effort) };
+
+        let size_from = |from: Offset| -> f64 {
+            let sizes =
+                survey.in_scope().iter().filter(|segment| segment.base_offset >= from).map(|segment| segment.size);
+            sizes.sum::<Size>().0 as f64
+        };
+        let has_grown = job.needs_facts() && scope_end > last.scope_end;
+        let due = retention_offset > self.progress.retention_offset
+            || last.next_change.is_some_and(|change| change <= now)
+            || overdue && (has_grown || last.left_removals)
+            || has_grown && retention_offset > last.scope_end
+            || has_grown && size_from(last.scope_end) > job.config.min_dirty_ratio * size_from(Offset(0));
+        due.then_some(effort)
+    }
+
+    fn run(&mut self, job: &Job<'_>, survey: Survey, effort: Effort) -> Result<Report> {
+        self.outlook = None;
+        let advanced = Progress { retention_offset: survey.retention_offset, ..self.progress };
+        let outcome = rounds::run(job, &survey, effort, || self.store(job, advanced))?;
+
+        if job.needs_facts() && job.config.max_lag.is_some() && !outcome.left_removals {
+            // A record in scope may have been dead ever since one beyond it was written.
+            let later = survey.segments[survey.in_scope().len()..].iter().find_map(|segment| segment.opened_at);
+            self.store(job, Progress { spotless_at: Some(later.unwrap_or(survey.now).min(survey.now)), ..advanced })?;
+        }
+        self.outlook = Some(Outlook {
+            rules: job.rules(),
+            scope_end: survey.scope_end,
+            next_change: outcome.next_change,
+            left_removals: outcome.left_removals,
+        });
+        Ok(outcome.report)
+    }
+
+    fn store(&mut self, job: &Job<'_>, progress: Progress) -> Result<()> {
+        if progress != self.progress {
+            job.permit.commit(|| progress.store(job.log.folder(), PROGRESS_FILE))?;
+            self.progress = progress;
+        }
+        Ok(())
+    }
+}
+
+impl Job<'_> {
+    /// Without compaction or a policy, whole segments go unread.
+    fn needs_facts(&self) -> bool {
+        self.config.compact || self.policy.is_some()
+    }
+
+    fn rules(&self) -> (CleanerConfig, Option<Fingerprint>) {
+        (*self.config, self.policy.map(|policy| policy.fingerprint()))
+    }
+}
+
+impl Survey {
+    fn in_scope(&self) -> &[Segment] {
+        &self.segments[..self.segments.partition_point(|segment| segment.base_offset < self.scope_end)]
+    }
+
+    /// Whether retention has passed over `segment`.
+    fn is_retired(&self, segment: &Segment) -> bool {
+        segment.base_offset < self.retention_offset
+    }
+
+    /// The end of the log.
+    fn end(&self) -> Offset {
+        self.segments.last().map_or(Offset(0), |active| active.next_offset)
+    }
+}

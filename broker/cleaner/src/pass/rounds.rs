@@ -1,0 +1,152 @@
+//! One pass: gather the facts, then plan and remove until nothing more can go.
+
+use std::collections::BTreeSet;
+
+use rayon::prelude::*;
+use weir_log::{Offset, Segment, Size, Timestamp};
+
+use super::groups::{Choice, Work};
+use super::{Effort, Survey, apply};
+use crate::facts::{FactsCache, ask_again, too_many_traps};
+use crate::plan::{Circumstances, Plan, TombstoneClocks, room_for_marks};
+use crate::{Job, Report, Result};
+
+pub struct Outcome {
+    pub report: Report,
+    /// When something next dies or is released by the clock alone.
+    pub next_change: Option<Timestamp>,
+    /// Whether some records could have gone, but did not pay for a rewrite.
+    pub left_removals: bool,
+}
+
+/// Runs a pass. `on_unblocked` is called once it is known that neither policy nor log is broken.
+pub fn run(
+    job: &Job<'_>,
+    survey: &Survey,
+    effort: Effort,
+    on_unblocked: impl FnOnce() -> Result<()>,
+) -> Result<Outcome> {
+    // A record that a power cut could still take away must not cause another's removal.
+    job.log.sync_to(survey.end())?;
+    job.log.recheck_damage()?;
+    let mut report = Report::over(&survey.segments);
+    report.warnings.extend(survey.warning.clone());
+    if !job.needs_facts() {
+        on_unblocked()?;
+        drop_whole_segments(job, survey, effort, &mut report)?;
+        return Ok(Outcome { report, next_change: None, left_removals: false });
+    }
+
+    let cache = FactsCache::new(job, effort == Effort::DryRun);
+    // Under Kafka's rules a later record outranks all before it, so it has nothing to pin.
+    let facts = cache.facts_of(if job.policy.is_some() { &survey.segments } else { survey.in_scope() })?;
+    let room = room_for_marks(&facts, job.config.memory, job.log.folder())?;
+    let on_error = job.policy.map(|policy| policy.on_error()).unwrap_or_default();
+    let Survey { now, retention_offset, scope_end, .. } = *survey;
+    let plan =
+        Plan::new(&facts, &room, Circumstances { config: job.config, on_error, now, retention_offset, scope_end });
+    if let Some(offset) = plan.trap_streak() {
+        return Err(too_many_traps(offset, &ask_again(job, offset)));
+    }
+    on_unblocked()?;
+
+    let mut rounds = Rounds { job, survey, effort, plan: &plan, report, rewritten: BTreeSet::new() };
+    let (next_change, left_removals) = rounds.until_settled()?;
+    let Rounds { mut report, rewritten, .. } = rounds;
+
+    report.unjudged = plan.unjudged().count() as u64;
+    if let Some(first) = plan.unjudged().next() {
+        let (count, cause) = (report.unjudged, ask_again(job, first));
+        report.warnings.push(format!("{count} unjudged, the first at offset {first}: {cause}"));
+    }
+    let segments = job.log.segments();
+    segments.par_iter().filter(|segment| rewritten.contains(&segment.base_offset)).for_each(|segment| {
+        if let Err(error) = cache.carry_over(segment, plan.survivors(segment.offsets())) {
+            tracing::warn!("the segment at offset {} will be judged again: {error}", segment.base_offset);
+        }
+    });
+    Ok(Outcome { report, next_change, left_removals })
+}
+
+struct Rounds<'a> {
+    job: &'a Job<'a>,
+    survey: &'a Survey,
+    effort: Effort,
+    plan: &'a Plan<'a>,
+    report: Report,
+    /// The base offsets of the segments that this pass wrote.
+    rewritten: BTreeSet<Offset>,
+}
+
+impl Rounds<'_> {
+    fn until_settled(&mut self) -> Result<(Option<Timestamp>, bool)> {
+        let (job, plan) = (self.job, self.plan);
+        let identity = job.policy.map(|policy| policy.identity()).unwrap_or_default();
+        let mut clocks = TombstoneClocks::load(job.log.folder(), identity)?;
+        clocks.inform(plan);
+        loop {
+            let round = plan.round();
+            (self.report.held, self.report.pinned) = (round.held, round.pinned);
+            let removed_before = self.report.removed.total();
+            let (mut next_spent, mut left_removals) = (None, false);
+            if self.effort == Effort::DryRun {
+                plan.confirm(Offset(0)..self.survey.scope_end, |removal| self.report.count(removal));
+            } else {
+                job.permit.commit(|| clocks.update(plan, job.log.clock().now()).map(|next| next_spent = next))?;
+                left_removals = self.remove()?;
+            }
+            if !round.provisional || self.report.removed.total() == removed_before {
+                if self.effort == Effort::DryRun {
+                    self.predict_sizes()?;
+                }
+                return Ok((round.next_change.into_iter().chain(next_spent).min(), left_removals));
+            }
+        }
+    }
+
+    /// Carries out the round, and says whether it left anything that could have gone.
+    fn remove(&mut self) -> Result<bool> {
+        let (job, plan) = (self.job, self.plan);
+        let mut segments = job.log.segments();
+        segments.retain(|segment| segment.base_offset < self.survey.scope_end);
+        let choice =
+            Choice::new(job, self.survey, self.effort, &segments, |segment| plan.count_removals(segment.offsets()));
+
+        let removals = |segment: &Segment| plan.removals(segment.offsets()).map(|removal| removal.offset);
+        apply::apply(job.log, job.permit, &choice, self.survey.end(), removals, |old, new| {
+            for segment in old {
+                plan.confirm(segment.offsets(), |removal| self.report.count(removal));
+                self.report.resize(segment.size, Size(0));
+            }
+            if let Some(new) = new {
+                self.report.resize(Size(0), new.size);
+                self.rewritten.insert(new.base_offset);
+            }
+        })?;
+        Ok(plan.count_removals(Offset(0)..self.survey.scope_end) > 0)
+    }
+
+    /// Sizes the result by doing the rewrites without writing them.
+    fn predict_sizes(&mut self) -> Result<()> {
+        let (job, survey, plan) = (self.job, self.survey, self.plan);
+        let gone = |segment: &Segment| plan.gone(segment.offsets());
+        let choice = Choice::new(job, survey, self.effort, survey.in_scope(), |segment| gone(segment).count() as u64);
+        let changed: Vec<&Work> = choice.groups.iter().flatten().filter(|work| work.is_chosen).collect();
+        let size_left = |work: &&Work| -> Result<Size> {
+            job.permit.check()?;
+            Ok(job.log.size_without(&work.segment, gone(&work.segment), survey.end())?)
+        };
+        let new: Size = changed.par_iter().map(size_left).sum::<Result<_>>()?;
+        let old = choice.dropped.iter().chain(changed.iter().map(|work| &work.segment)).map(|segment| segment.size);
+        self.report.resize(old.sum(), new);
+        Ok(())
+    }
+}
+
+/// Retention without facts.
+fn drop_whole_segments(job: &Job<'_>, survey: &Survey, effort: Effort, report: &mut Report) -> Result<()> {
+    let in_scope = survey.in_scope();
+    let dropped = &in_scope[..in_scope.partition_point(|segment| segment.next_offset <= survey.retention_offset)];
+    report.count_unread(dropped);
+    if effort == Effort::DryRun { Ok(()) } else { job.permit.commit(|| job.log.remove(dropped)) }
+}

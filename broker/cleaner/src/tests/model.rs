@@ -1,0 +1,160 @@
+//! The cleaning rules, written down as directly as possible, with no thought for speed.
+
+use std::collections::BTreeMap;
+
+use super::rig::Spec;
+use crate::{Reason, Removed};
+
+#[derive(Clone, Debug, Default)]
+pub struct Model {
+    /// The records on disk, by offset.
+    pub disk: BTreeMap<i64, Spec>,
+    /// When each tombstone was first found to hide nothing.
+    pub clocks: BTreeMap<i64, i64>,
+    pub now: i64,
+    pub compact: bool,
+    pub hold_unjudged: bool,
+    pub tombstone_retention: i64,
+    pub retention_offset: i64,
+    /// Records from here on can pin, but neither die nor kill.
+    pub scope_end: i64,
+}
+
+impl Model {
+    /// The records on disk that compete with `at`, itself included, in offset order.
+    fn rivals(&self, at: i64) -> Vec<i64> {
+        let key = self.facts(at).key.filter(|_| self.compact);
+        self.disk
+            .keys()
+            .copied()
+            .filter(|&other| other == at || key.is_some() && self.facts(other).key == key)
+            .collect()
+    }
+
+    fn facts(&self, at: i64) -> Spec {
+        match self.disk[&at] {
+            Spec { unjudged: true, .. } => Spec { unjudged: true, ..Spec::keyless() },
+            spec @ Spec { erases: true, .. } => Spec { version: None, ..spec },
+            spec => spec,
+        }
+    }
+
+    /// Rule 1. `a` and `b` are rivals.
+    fn outranks(&self, a: i64, b: i64) -> bool {
+        let between = self.rivals(a).into_iter().filter(|&at| a.min(b) <= at && at <= a.max(b));
+        match between.map(|at| self.facts(at).version).collect::<Option<Vec<_>>>() {
+            Some(_) => (self.facts(a).version, a) > (self.facts(b).version, b),
+            None => a > b,
+        }
+    }
+
+    fn above(&self, at: i64) -> Vec<i64> {
+        self.rivals(at).into_iter().filter(|&other| other < self.scope_end && self.outranks(other, at)).collect()
+    }
+
+    fn below(&self, at: i64) -> Vec<i64> {
+        self.rivals(at).into_iter().filter(|&other| self.outranks(at, other)).collect()
+    }
+
+    fn erases(&self, eraser: i64, at: i64) -> bool {
+        let facts = self.facts(eraser);
+        facts.erases && at < eraser && eraser < self.scope_end && facts.subject == self.facts(at).subject
+    }
+
+    fn is_tombstone(&self, at: i64) -> bool {
+        self.compact && self.facts(at).tombstone
+    }
+
+    fn hides_something(&self, at: i64) -> bool {
+        !self.below(at).is_empty() || self.disk.keys().any(|&other| self.erases(at, other))
+    }
+
+    /// Rule 2.
+    fn dead_by_itself(&self, at: i64) -> Option<Reason> {
+        let spent = self.clocks.get(&at).is_some_and(|start| start + self.tombstone_retention <= self.now);
+        let causes = [
+            (self.disk.keys().any(|&eraser| self.erases(eraser, at)), Reason::Erased),
+            (self.facts(at).expire_at.is_some_and(|time| time <= self.now), Reason::Expired),
+            (at < self.retention_offset, Reason::Retention),
+            (spent, Reason::Spent),
+        ];
+        causes.into_iter().find(|&(holds, _)| holds).map(|(_, reason)| reason)
+    }
+
+    /// Rule 3.
+    fn is_superseded(&self, at: i64) -> bool {
+        let too_low = |at: i64| self.above(at).len() as i64 >= self.facts(at).keep;
+        too_low(at)
+            || self
+                .above(at)
+                .into_iter()
+                .any(|up| self.is_tombstone(up) || too_low(up) || self.dead_by_itself(up).is_some())
+    }
+
+    pub fn dead(&self, at: i64) -> Option<Reason> {
+        let reason = || self.dead_by_itself(at).or(self.is_superseded(at).then_some(Reason::Superseded));
+        (at < self.scope_end).then(reason).flatten()
+    }
+
+    fn is_held(&self, at: i64) -> bool {
+        let facts = self.facts(at);
+        facts.keep_until.is_some_and(|time| self.now < time) || facts.unjudged && self.hold_unjudged
+    }
+
+    /// Rule 4, for a dead record.
+    fn is_pinned(&self, at: i64) -> bool {
+        let above = self.above(at);
+        let a = above.iter().all(|&up| self.dead(up).is_none() && !self.is_tombstone(up))
+            && self.below(at).into_iter().any(|low| self.facts(low).keep > above.len() as i64);
+        let previous = self.rivals(at).into_iter().rfind(|&other| other < at);
+        let b =
+            self.facts(at).version.is_none() && previous.is_some_and(|previous| self.facts(previous).version.is_some());
+        let c = self.disk.keys().any(|&other| self.erases(at, other))
+            && !self.disk.keys().any(|&later| self.erases(later, at));
+        a || b || c
+    }
+
+    /// What a pass does to the clocks when it looks at the log.
+    pub fn look(&mut self) {
+        let old = std::mem::take(&mut self.clocks);
+        let is_live_tombstone = |at: i64| at < self.scope_end && self.is_tombstone(at) && self.dead(at).is_none();
+        let running = self.disk.keys().copied().filter(|&at| is_live_tombstone(at) && !self.hides_something(at));
+        self.clocks = running.map(|at| (at, old.get(&at).copied().unwrap_or(self.now))).collect();
+    }
+
+    /// Removes all that may go, round after round.
+    pub fn clean(&mut self) -> Removed {
+        let mut removed = Removed::default();
+        loop {
+            self.look();
+            let free = self.disk.keys().copied().filter(|&at| !self.is_held(at));
+            let round: Vec<_> =
+                free.filter_map(|at| Some((at, self.dead(at).filter(|_| !self.is_pinned(at))?))).collect();
+            if round.is_empty() {
+                return removed;
+            }
+            for (at, reason) in round {
+                self.disk.remove(&at);
+                *removed.of(reason) += 1;
+            }
+        }
+    }
+
+    /// The dead records that are held, and those that are pinned; and the unjudged.
+    pub fn kept(&self) -> (u64, u64, u64) {
+        let count = |is: &dyn Fn(i64) -> bool| self.disk.keys().filter(|&&at| is(at)).count() as u64;
+        let is_dead = |at: i64| self.dead(at).is_some() && !(self.facts(at).unjudged && self.hold_unjudged);
+        (
+            count(&|at| is_dead(at) && self.is_held(at)),
+            count(&|at| is_dead(at) && !self.is_held(at) && self.is_pinned(at)),
+            count(&|at| self.facts(at).unjudged),
+        )
+    }
+
+    /// What a reader who knows the rules makes of the whole log, tombstones aside.
+    pub fn live(&self) -> Vec<i64> {
+        let whole = Self { scope_end: i64::MAX, clocks: BTreeMap::new(), ..self.clone() };
+        let is_live = |at: i64| whole.dead(at).is_none() && !whole.is_tombstone(at);
+        whole.disk.keys().copied().filter(|&at| is_live(at)).collect()
+    }
+}

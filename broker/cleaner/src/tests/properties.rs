@@ -1,0 +1,208 @@
+//! Random histories, run against both the cleaner and the [`Model`].
+//!
+//! `WEIR_SEEDS=5000` runs more of them, and `WEIR_SEED=17` just one.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use weir_log::{Codec, Size};
+
+use super::model::Model;
+use super::rig::{Literal, Rig, Spec};
+use crate::{OnError, Report, Retention};
+
+#[test]
+fn the_cleaner_agrees_with_the_model() {
+    let number = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    let seeds = number("WEIR_SEED").map_or(0..number("WEIR_SEEDS").unwrap_or(400), |seed| seed..seed + 1);
+    let seen = Mutex::new(Seen::default());
+    seeds.clone().into_par_iter().for_each(|seed| {
+        let run = std::panic::AssertUnwindSafe(|| History::new(seed, &seen).run());
+        assert!(std::panic::catch_unwind(run).is_ok(), "run it again with WEIR_SEED={seed}");
+    });
+
+    let Seen { totals, partial_passes, interruptions } = seen.into_inner();
+    let Report { removed, held, pinned, unjudged, .. } = totals;
+    let reasons = [removed.superseded, removed.spent, removed.expired, removed.erased, removed.retention];
+    let reached =
+        reasons.into_iter().chain([held, pinned, unjudged, partial_passes, interruptions]).collect::<Vec<_>>();
+    println!("superseded, spent, expired, erased, retention, held, pinned, unjudged, partial, killed: {reached:?}");
+    assert!(seeds.count() < 100 || !reached.contains(&0), "the histories miss a case: {reached:?}");
+}
+
+/// Shows that the histories reach every case.
+#[derive(Default)]
+struct Seen {
+    totals: Report,
+    partial_passes: u64,
+    interruptions: u64,
+}
+
+struct History<'a> {
+    rng: Rng,
+    rig: Rig,
+    model: Model,
+    seen: &'a Mutex<Seen>,
+    /// How often each optional fact is stated, in percent. Histories differ in this.
+    odds: [u8; 8],
+    keys: u8,
+}
+
+impl<'a> History<'a> {
+    fn new(seed: u64, seen: &'a Mutex<Seen>) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let on_error = if rng.bool() { OnError::Hold } else { OnError::Skip };
+        let mut rig = Rig::new((rng.u8(..5) > 0).then(|| Literal { on_error, ..Literal::default() }));
+        rig.config.compact = rng.u8(..8) > 0;
+        // The smallest of these makes runs of two records, pages of one, and marks on disk.
+        rig.config.memory = Size(rng.choice([224, 1000, 1 << 20]).unwrap());
+        let odds = [95, 25, 40, 15, 25, 60, 12, 8].map(|most| rng.choice([0, most / 2, most, most]).unwrap());
+        let model = Model { compact: rig.config.compact, hold_unjudged: on_error == OnError::Hold, ..Model::default() };
+        Self { keys: rng.u8(1..6), rng, rig, model, seen, odds }
+    }
+
+    fn run(mut self) {
+        self.change_settings();
+        for _ in 0..50 {
+            match self.rng.u8(..20) {
+                0..7 => self.write(),
+                7..10 => self.rig.log.roll().unwrap(),
+                10..12 => self.rig.wait(self.rng.u64(..15)),
+                12 => self.rig.restart(),
+                13 => self.change_settings(),
+                14..17 => self.tend(),
+                17 => self.kill_during_a_pass(),
+                _ => self.clean(),
+            }
+            assert_eq!(self.rig.read(), self.model.disk);
+        }
+    }
+
+    fn write(&mut self) {
+        let specs: Vec<Spec> = (0..self.rng.u8(1..6)).map(|_| self.spec()).collect();
+        let offsets = self.rig.write_as(&specs, self.rng.choice(Codec::ALL).unwrap());
+        self.model.disk.extend(offsets.zip(specs));
+    }
+
+    fn spec(&mut self) -> Spec {
+        let (rng, now) = (&mut self.rng, self.rig.now());
+        let [version, tombstone, keep, keep_until, expire_at, subject, erases, unjudged] =
+            self.odds.map(|odds| rng.u8(..100) < odds);
+        let plain = Spec { key: (rng.u8(..12) > 0).then(|| rng.u8(..self.keys)), tombstone, ..Spec::keyless() };
+        if self.rig.policy.is_none() {
+            return plain;
+        }
+        Spec {
+            version: version.then(|| rng.choice([i64::MIN, 0, 1, 2, 3, 4, 5, i64::MAX]).unwrap()),
+            keep: if keep { rng.choice([2, 2, 3, 5, i64::MAX]).unwrap() } else { 1 },
+            keep_until: keep_until.then(|| if rng.u8(..8) == 0 { i64::MAX } else { now + 1000 * rng.i64(0..40) }),
+            expire_at: expire_at.then(|| now + 1000 * rng.i64(-2..30)),
+            subject: subject.then(|| rng.u8(..3)),
+            erases: subject && erases,
+            unjudged,
+            traps: rng.bool(),
+            ..plain
+        }
+    }
+
+    fn change_settings(&mut self) {
+        let (rng, config) = (&mut self.rng, &mut self.rig.config);
+        let mut seconds = |choices: &[u64]| Duration::from_secs(*rng.choice(choices).unwrap());
+        config.tombstone_retention = seconds(&[0, 5, 20]);
+        config.min_lag = seconds(&[0, 0, 0, 8]);
+        let limits = Retention { age: Some(seconds(&[10, 30, 1000])), size: rng.bool().then(|| Size(rng.u64(..6000))) };
+        config.retention = (!config.compact || rng.u8(..4) == 0).then_some(limits);
+        config.min_dirty_ratio = rng.choice([0.0, 0.0, 0.3, 0.6]).unwrap();
+        self.model.tombstone_retention = config.tombstone_retention.as_millis() as i64;
+    }
+
+    /// Tells the model what a pass that starts now covers: rule 5, and Kafka's retention.
+    fn survey(&mut self, before: &[weir_log::Segment]) {
+        let (config, now) = (&self.rig.config, self.rig.now());
+        let age = |segment: &weir_log::Segment| now - segment.max_timestamp.unwrap().0;
+        let (active, closed) = before.split_last().unwrap();
+        let min_lag = if config.compact || self.rig.policy.is_some() { config.min_lag.as_millis() as i64 } else { 0 };
+        self.model.now = now;
+        self.model.scope_end = closed.iter().find(|segment| age(segment) < min_lag).unwrap_or(active).base_offset.0;
+
+        let Some(Retention { age: max_age, size: max_size }) = config.retention else { return };
+        for (at, segment) in closed.iter().enumerate() {
+            let later: Size = before[at + 1..].iter().map(|segment| segment.size).sum();
+            let goes = max_size.is_some_and(|most| later >= most) || age(segment) > max_age.unwrap().as_millis() as i64;
+            match segment.base_offset.0 < self.model.retention_offset {
+                true => {}
+                false if goes => self.model.retention_offset = segment.next_offset.0,
+                false => break,
+            }
+        }
+    }
+
+    fn clean(&mut self) {
+        let files = self.rig.files();
+        let preview = self.rig.preview().unwrap();
+        assert!(self.rig.files() == files, "the dry run changed a file");
+
+        self.rig.log.roll().unwrap();
+        self.survey(&self.rig.log.segments());
+        let live = self.model.live();
+        let report = self.rig.clean().unwrap();
+        assert_eq!(report.removed, self.model.clean());
+        assert_eq!((report.held, report.pinned, report.unjudged), self.model.kept());
+        assert_eq!(self.model.live(), live, "the rules themselves changed what is live");
+        assert_eq!(report.records_after, self.model.disk.len() as u64);
+        assert_eq!(report.bytes_after, self.rig.log.segments().iter().map(|segment| segment.size).sum());
+        assert_eq!(Report { samples: Vec::new(), ..preview }, Report { samples: Vec::new(), ..report.clone() });
+        self.seen.lock().totals.add_figures(&report);
+    }
+
+    /// Retention may roll the active segment. Doing so first keeps that out of the comparison.
+    fn roll_for_retention(&mut self) {
+        if self.rig.config.retention.is_some() {
+            self.rig.log.roll().unwrap();
+        }
+        self.survey(&self.rig.log.segments());
+    }
+
+    fn tend(&mut self) {
+        self.roll_for_retention();
+        let thorough = self.rig.config.min_dirty_ratio == 0.0;
+        let ran = self.rig.tend().unwrap().is_some();
+        if thorough && ran {
+            self.model.clean();
+        } else if ran {
+            self.accept_partial_pass();
+            self.model.look();
+        } else if thorough {
+            assert_eq!(self.model.clone().clean().total(), 0, "a pass was due");
+        }
+    }
+
+    fn kill_during_a_pass(&mut self) {
+        self.roll_for_retention();
+        self.rig.disk.fail_after(self.rng.u32(..60));
+        let _ = self.rig.tend();
+        self.seen.lock().interruptions += u64::from(self.rig.disk.heal());
+        self.rig.restart();
+        self.accept_partial_pass();
+        // Whether the pass got as far as the clocks is unknown, so another must follow at once.
+        self.model.retention_offset = self.rig.cleaner.retention_offset().0;
+        self.tend();
+    }
+
+    /// The pass may have removed any part of what a full one would, so long as nothing came back.
+    fn accept_partial_pass(&mut self) {
+        let (left, live) = (self.rig.read(), self.model.live());
+        let mut full = self.model.clone();
+        full.clean();
+        assert!(full.disk.keys().all(|offset| left.contains_key(offset)), "a record went that must stay");
+        assert!(left.iter().all(|(offset, spec)| self.model.disk.get(offset) == Some(spec)));
+        if left.len() < self.model.disk.len() {
+            self.seen.lock().partial_passes += u64::from(left.len() > full.disk.len());
+            self.model.look();
+        }
+        self.model.disk = left;
+        assert_eq!(self.model.live(), live, "a partial pass changed what is live");
+    }
+}

@@ -1,0 +1,153 @@
+//! Writes batches: new ones, and what is left of old ones.
+
+use super::{Batch, BatchMut, Codec, Flaw, HEADER_LEN, Header, MAGIC, Record, at, attribute, varint};
+use crate::{Size, Timestamp};
+
+/// A record that has no offset yet.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NewRecord<'a> {
+    /// When it was created.
+    pub timestamp: Timestamp,
+    /// The key, unless null.
+    pub key: Option<&'a [u8]>,
+    /// The value, unless null.
+    pub value: Option<&'a [u8]>,
+    /// The headers, in order.
+    pub headers: &'a [Header<'a>],
+}
+
+/// Packs records into as many batches as it takes, back to back.
+#[derive(Debug)]
+pub struct BatchBuilder {
+    codec: Codec,
+    target: Size,
+    finished: Vec<u8>,
+    records: Vec<u8>,
+    count: u32,
+    base_timestamp: Timestamp,
+    max_timestamp: Timestamp,
+    record: Vec<u8>,
+}
+
+impl BatchBuilder {
+    /// Batches stay within `target`, but for those of one record that is larger by itself.
+    pub fn new(codec: Codec, target: Size) -> Self {
+        Self {
+            codec,
+            target,
+            finished: Vec::new(),
+            records: Vec::new(),
+            count: 0,
+            base_timestamp: Timestamp::NONE,
+            max_timestamp: Timestamp::NONE,
+            record: Vec::new(),
+        }
+    }
+
+    /// Adds a record.
+    pub fn push(&mut self, record: NewRecord<'_>) {
+        if self.count == 0 {
+            (self.base_timestamp, self.max_timestamp) = (record.timestamp, record.timestamp);
+        }
+        let body = &mut self.record;
+        body.clear();
+        body.push(0);
+        varint::write(body, record.timestamp.0.wrapping_sub(self.base_timestamp.0));
+        varint::write(body, self.count.into());
+        varint::write_bytes(body, record.key);
+        varint::write_bytes(body, record.value);
+        varint::write(body, record.headers.len() as i64);
+        for header in record.headers {
+            varint::write_bytes(body, Some(header.key));
+            varint::write_bytes(body, header.value);
+        }
+
+        let start = self.records.len();
+        varint::write_bytes(&mut self.records, Some(body));
+        if self.count > 0 && HEADER_LEN + self.records.len() > self.target.as_usize() {
+            self.records.truncate(start);
+            self.close_batch();
+            return self.push(record);
+        }
+        self.count += 1;
+        self.max_timestamp = self.max_timestamp.max(record.timestamp);
+    }
+
+    /// The batches, each with base offset 0.
+    pub fn finish(mut self) -> Vec<u8> {
+        if self.count > 0 {
+            self.close_batch();
+        }
+        self.finished
+    }
+
+    fn close_batch(&mut self) {
+        let out = &mut self.finished;
+        let start = out.len();
+        // All ones is -1 in every field: no leader, no producer.
+        out.resize(start + HEADER_LEN, 0xff);
+        let mut codec = self.codec;
+        codec.compress(&self.records, out);
+        let len = out.len() - start;
+        if len > self.target.as_usize() && len > HEADER_LEN + self.records.len() {
+            // Compression made it grow, past a size that the records were chosen to fit.
+            codec = Codec::None;
+            out.truncate(start + HEADER_LEN);
+            out.extend_from_slice(&self.records);
+        }
+
+        let mut batch = BatchMut(&mut out[start..]);
+        batch.set(at::BASE_OFFSET, 0i64.to_be_bytes());
+        batch.set(at::MAGIC, [MAGIC]);
+        batch.set(at::ATTRIBUTES, (codec as u16).to_be_bytes());
+        batch.set(at::LAST_OFFSET_DELTA, (self.count - 1).to_be_bytes());
+        batch.set(at::BASE_TIMESTAMP, self.base_timestamp.0.to_be_bytes());
+        batch.set(at::MAX_TIMESTAMP, self.max_timestamp.0.to_be_bytes());
+        batch.set(at::RECORD_COUNT, self.count.to_be_bytes());
+        batch.seal();
+        self.records.clear();
+        self.count = 0;
+    }
+}
+
+impl Batch<'_> {
+    /// Appends to `out` this batch with only the records that `keep` accepts, and counts them.
+    ///
+    /// Survivors are copied byte for byte, and the header keeps its offsets, producer and base
+    /// timestamp, against which they are encoded.
+    pub(crate) fn retain(
+        &self,
+        mut keep: impl FnMut(&Record<'_>) -> bool,
+        buffer: &mut Vec<u8>,
+        out: &mut Vec<u8>,
+    ) -> Result<u32, Flaw> {
+        let start = out.len();
+        out.extend_from_slice(self.header);
+        let (mut count, mut max_timestamp) = (0u32, None);
+        for record in self.records(buffer)? {
+            let record = record?;
+            if keep(&record) {
+                out.extend_from_slice(record.encoded);
+                count += 1;
+                max_timestamp = max_timestamp.max(Some(record.timestamp));
+            }
+        }
+        if count > 0 && self.codec != Codec::None {
+            buffer.clear();
+            buffer.extend(out.drain(start + HEADER_LEN..));
+            self.codec.compress(buffer, out);
+        }
+
+        let mut batch = BatchMut(&mut out[start..]);
+        batch.set(at::RECORD_COUNT, count.to_be_bytes());
+        if let Some(max_timestamp) = max_timestamp {
+            batch.set(at::MAX_TIMESTAMP, max_timestamp.0.to_be_bytes());
+        } else {
+            let attributes = self.attributes() & !(attribute::CODEC | attribute::DELETE_HORIZON);
+            batch.set(at::ATTRIBUTES, attributes.to_be_bytes());
+            batch.set(at::BASE_TIMESTAMP, Timestamp::NONE.0.to_be_bytes());
+        }
+        batch.seal();
+        Ok(count)
+    }
+}

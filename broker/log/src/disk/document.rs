@@ -1,0 +1,70 @@
+//! weir's own small files: a line of JSON with a format version, then a line with its CRC-32C.
+
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Folder;
+use crate::{Error, Result};
+
+#[derive(Serialize)]
+struct Versioned<'a, T> {
+    version: u32,
+    #[serde(flatten)]
+    body: &'a T,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    version: u32,
+}
+
+/// A struct that is stored as a file of its own.
+pub trait Document: Serialize + DeserializeOwned {
+    /// The format that this build writes, and the newest that it reads.
+    const VERSION: u32;
+
+    /// The file's bytes.
+    fn encode(&self) -> Vec<u8> {
+        let json = serde_json::to_string(&Versioned { version: Self::VERSION, body: self })
+            .expect("documents are structs with text for map keys");
+        format!("{json}\n{:08x}\n", crc32c::crc32c(json.as_bytes())).into_bytes()
+    }
+
+    /// Reads the bytes of the file at `path`. Anything after the second line is ignored.
+    fn decode(bytes: &[u8], path: &Path) -> Result<Self> {
+        let bad = |cause: String| Error::BadFile { path: path.to_owned(), cause };
+        let mut lines = bytes.split(|&byte| byte == b'\n');
+        let json = lines.next().unwrap_or_default();
+        if lines.next() != Some(format!("{:08x}", crc32c::crc32c(json)).as_bytes()) {
+            return Err(bad("its checksum does not match".into()));
+        }
+        let Version { version } = serde_json::from_slice(json).map_err(|error| bad(error.to_string()))?;
+        if version > Self::VERSION {
+            return Err(Error::NewerFormat { path: path.to_owned(), found: version, known: Self::VERSION });
+        }
+        serde_json::from_slice(json).map_err(|error| bad(error.to_string()))
+    }
+
+    /// Reads the file, if it exists.
+    fn load(folder: &Folder, name: &str) -> Result<Option<Self>> {
+        folder.map(name)?.map(|bytes| Self::decode(&bytes, &folder.path().join(name))).transpose()
+    }
+
+    /// Like [`Document::load`], for a file that weir can safely do without if it is damaged.
+    fn load_if_intact(folder: &Folder, name: &str) -> Result<Option<Self>> {
+        match Self::load(folder, name) {
+            Err(Error::BadFile { path, cause }) => {
+                tracing::warn!("ignoring {}: {cause}", path.display());
+                Ok(None)
+            }
+            other => other,
+        }
+    }
+
+    /// Replaces the file durably.
+    fn store(&self, folder: &Folder, name: &str) -> Result<()> {
+        folder.replace(name, &self.encode())
+    }
+}

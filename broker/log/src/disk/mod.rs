@@ -1,0 +1,82 @@
+//! The file system, passed in so that tests can fail it or cut its power.
+//!
+//! [`Disk`] and [`DiskFile`] are the system calls. Everything else goes through a [`Folder`],
+//! which adds the path to each error.
+
+mod document;
+mod failing;
+mod folder;
+mod os;
+
+use std::any::Any;
+use std::io;
+use std::ops::Deref;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+
+pub use document::Document;
+pub use failing::FailingDisk;
+pub use folder::{File, Folder};
+pub use os::OsDisk;
+
+use crate::Size;
+
+/// A file's bytes, in memory for as long as this lives, whatever happens to the file's name.
+pub type Map = Arc<dyn Deref<Target = [u8]> + Send + Sync>;
+
+/// Zeroed working space that threads can share.
+pub type Scratch = Box<dyn Deref<Target = [AtomicU8]> + Send + Sync>;
+
+/// Holds a lock on a file until dropped.
+pub type Lock = Box<dyn Any + Send + Sync>;
+
+/// How to open a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Read a file that exists.
+    Read,
+    /// Read and write a file, creating it if need be.
+    Write,
+    /// Read and write a file that starts empty.
+    Truncate,
+}
+
+/// A file system. A change to a folder's entries may be lost until [`Disk::sync_folder`].
+pub trait Disk: Send + Sync {
+    /// Opens a file.
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>>;
+    /// Creates a file without a name, which vanishes with its last handle or map.
+    fn temporary(&self, folder: &Path) -> io::Result<Box<dyn DiskFile>>;
+    /// Working space that the system may page out to `folder`.
+    fn scratch(&self, folder: &Path, len: usize) -> io::Result<Scratch>;
+    /// Locks a file against other processes; `None` if one holds it.
+    fn lock(&self, path: &Path) -> io::Result<Option<Lock>>;
+    /// Renames a file or folder, atomically replacing any file at `to`.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Unlinks a file.
+    fn remove_file(&self, path: &Path) -> io::Result<()>;
+    /// Creates a folder whose parent exists.
+    fn create_folder(&self, path: &Path) -> io::Result<()>;
+    /// Removes a folder and all that it holds.
+    fn remove_folder(&self, path: &Path) -> io::Result<()>;
+    /// The names in a folder.
+    fn list(&self, path: &Path) -> io::Result<Vec<String>>;
+    /// Makes a folder's entries durable.
+    fn sync_folder(&self, path: &Path) -> io::Result<()>;
+}
+
+/// An open file. A write may be lost until [`DiskFile::sync`].
+pub trait DiskFile: Send + Sync {
+    /// The file's length.
+    fn size(&self) -> io::Result<Size>;
+    /// Writes all of `bytes` at `position`.
+    fn write_at(&self, bytes: &[u8], position: Size) -> io::Result<()>;
+    /// Cuts the file to `size`.
+    fn truncate(&self, size: Size) -> io::Result<()>;
+    /// Makes the file's bytes and length durable.
+    fn sync(&self) -> io::Result<()>;
+    /// Maps the file as it stands. Bytes that are read through the map must not be changed or
+    /// cut off while it lives.
+    fn map(&self) -> io::Result<Map>;
+}

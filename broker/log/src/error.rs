@@ -1,0 +1,67 @@
+//! What can go wrong in a log, and what to do about it.
+
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use crate::batch::Flaw;
+use crate::{Offset, Size};
+
+/// The result of an operation on a log.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failed operation on a log.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each message documents its variant")]
+pub enum Error {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+
+    #[error(transparent)]
+    Damaged(#[from] Damage),
+
+    #[error("{} is damaged ({cause}); restore it from a backup", path.display())]
+    BadFile { path: PathBuf, cause: String },
+
+    #[error("{} has format version {found} and this weir reads up to {known}; run a newer weir", path.display())]
+    NewerFormat { path: PathBuf, found: u32, known: u32 },
+
+    #[error("{} is in use by another broker; stop that one, or choose another folder in log.dirs", path.display())]
+    Locked { path: PathBuf },
+
+    #[error("offset {offset} is outside the log; ask for one from {} to {}", log.start, log.end)]
+    OutOfRange { offset: Offset, log: Range<Offset> },
+
+    #[error("the batch is not valid: {0}")]
+    InvalidBatch(#[from] Flaw),
+
+    #[error("a batch of {size} bytes is larger than {setting} ({limit}); send less, or raise that setting")]
+    TooLarge { size: Size, setting: &'static str, limit: Size },
+
+    #[error("{} takes no more writes: {cause}", path.display())]
+    Stopped { path: PathBuf, cause: String },
+}
+
+impl Error {
+    /// Whether the cause is a file that does not exist.
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    }
+}
+
+/// A stretch of a segment that cannot be trusted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{} is damaged at byte {}, from offset {}: {flaw}; restore the file from a backup, or read on from offset {}",
+    path.display(), bytes.start, offsets.start, offsets.end
+)]
+pub struct Damage {
+    /// The segment's file.
+    pub path: PathBuf,
+    /// The bad bytes.
+    pub bytes: Range<usize>,
+    /// The offsets that those bytes may have held.
+    pub offsets: Range<Offset>,
+    /// What is wrong with them.
+    pub flaw: Flaw,
+}

@@ -1,0 +1,94 @@
+//! Appending batches, and rolling to a new segment.
+
+use std::ops::Range;
+
+use super::active::Active;
+use super::{Log, LogConfig, TimestampType};
+use crate::batch::{BatchMut, Flaw};
+use crate::disk::Document;
+use crate::segment::{FileKind, Stage, Tracker};
+use crate::{Batch, Error, LeaderEpoch, Offset, Result, Timestamp};
+
+impl Log {
+    /// Checks that [`Log::append`] would take `batches`, which lie back to back.
+    pub fn validate(&self, mut batches: &[u8]) -> Result<()> {
+        self.check_writable()?;
+        let (limit, setting) = self.config().batch_limit();
+        while !batches.is_empty() {
+            let batch = Batch::parse(batches)?;
+            if batch.size() > limit {
+                return Err(Error::TooLarge { size: batch.size(), setting, limit });
+            }
+            if batch.next_offset() - batch.base_offset() != i64::from(batch.record_count()) {
+                return Err(Flaw::Offsets.into());
+            }
+            batches = &batches[batch.bytes().len()..];
+        }
+        Ok(())
+    }
+
+    /// Gives `batches` the next offsets and writes them. If one is invalid, none is written.
+    ///
+    /// They are neither durable nor readable until [`Log::commit`].
+    pub fn append(&self, mut batches: &mut [u8], epoch: LeaderEpoch) -> Result<Range<Offset>> {
+        self.validate(batches)?;
+        let config = self.config();
+        let mut active = self.active.lock();
+        self.check_writable()?;
+        let (first, now) = (active.tracker.segment.next_offset, self.clock.now());
+        self.epochs.lock().begin(&self.folder, epoch, first)?;
+
+        while !batches.is_empty() {
+            let len = Batch::frame(batches)?.bytes().len();
+            let (bytes, rest) = batches.split_at_mut(len);
+            batches = rest;
+            BatchMut(bytes).place(active.tracker.segment.next_offset, epoch);
+            if config.timestamp_type == TimestampType::LogAppendTime {
+                BatchMut(bytes).stamp_append_time(now);
+            }
+            self.write(&mut active, &Batch::frame(bytes)?, &config, now)?;
+        }
+        Ok(first..active.tracker.segment.next_offset)
+    }
+
+    fn write(&self, active: &mut Active, batch: &Batch<'_>, config: &LogConfig, now: Timestamp) -> Result<()> {
+        if !active.admits(batch, config, now) {
+            self.roll_locked(active)?;
+        }
+        let end = active.tracker.segment.size;
+        if let Err(error) = active.file.write_at(batch.bytes(), end) {
+            // A full disk is no reason to stop for good, as long as no half batch stays behind.
+            active.file.truncate(end).map_err(|error| self.stop(error))?;
+            return Err(error);
+        }
+        active.tracker.add(batch, config.index_interval);
+        active.tracker.segment.opened_at.get_or_insert(now);
+        active.unsynced_since.get_or_insert(now);
+        Ok(())
+    }
+
+    /// Closes the active segment, unless it is empty.
+    pub fn roll(&self) -> Result<()> {
+        let mut active = self.active.lock();
+        self.check_writable()?;
+        if active.is_empty() { Ok(()) } else { self.roll_locked(&mut active) }
+    }
+
+    pub(super) fn roll_locked(&self, active: &mut Active) -> Result<()> {
+        active.file.sync().map_err(|error| self.stop(error))?;
+        let mut summary = active.tracker.finish(&self.folder, Stage::Live)?;
+        summary.segment.closed_at = Some(self.clock.now());
+        let closed = summary.segment;
+
+        // A summary closes the segment in the eyes of recovery, so no write may follow one.
+        let name = FileKind::Summary.name(closed.base_offset);
+        let draft = FileKind::Summary.staged(closed.base_offset, Stage::Cleaned);
+        self.folder.write(&draft, &summary.encode())?.sync()?;
+        *active = (self.folder.rename(&draft, &name))
+            .and_then(|()| Active::open(&self.folder, Tracker::new(closed.next_offset)))
+            .map_err(|error| self.stop(error))?;
+        self.closed.write().push(closed);
+        self.note_synced(closed.next_offset);
+        Ok(())
+    }
+}

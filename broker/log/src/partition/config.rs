@@ -1,0 +1,60 @@
+//! The settings that a log goes by.
+
+use std::time::Duration;
+
+use crate::Size;
+
+/// Whose time a record carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimestampType {
+    /// The producer's.
+    CreateTime,
+    /// The broker's, as it appends the record.
+    LogAppendTime,
+}
+
+/// A log's settings. Each field names the topic setting that it comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogConfig {
+    /// `segment.bytes`
+    pub segment_size: Size,
+    /// `segment.ms`, by the records' time or the broker's.
+    pub segment_age: Duration,
+    /// `segment.index.bytes`
+    pub index_size: Size,
+    /// `index.interval.bytes`
+    pub index_interval: Size,
+    /// `max.message.bytes`
+    pub max_batch_size: Size,
+    /// `message.timestamp.type`
+    pub timestamp_type: TimestampType,
+    /// `flush.messages`: sync once this many records are unsynced.
+    pub flush_records: Option<u64>,
+    /// `flush.ms`: sync once a record has been unsynced for this long.
+    pub flush_interval: Option<Duration>,
+    /// `file.delete.delay.ms`
+    pub file_delete_delay: Duration,
+}
+
+impl Default for LogConfig {
+    fn default() -> Self {
+        Self {
+            segment_size: Size::mib(1024),
+            segment_age: Duration::from_hours(168),
+            index_size: Size::mib(10),
+            index_interval: Size::kib(4),
+            max_batch_size: Size(1_048_588),
+            timestamp_type: TimestampType::CreateTime,
+            flush_records: Some(1),
+            flush_interval: None,
+            file_delete_delay: Duration::from_secs(60),
+        }
+    }
+}
+
+impl LogConfig {
+    /// The largest batch that the log takes, and the setting that says so.
+    pub fn batch_limit(&self) -> (Size, &'static str) {
+        (self.max_batch_size, "max.message.bytes").min((self.segment_size, "segment.bytes"))
+    }
+}

@@ -1,0 +1,54 @@
+//! Kafka's `leader-epoch-checkpoint`: the offset at which each leader began to write.
+
+use std::fmt::Write;
+
+use crate::{Error, Folder, LeaderEpoch, Offset, Result};
+
+const FILE: &str = "leader-epoch-checkpoint";
+
+pub struct LeaderEpochs(Vec<(LeaderEpoch, Offset)>);
+
+impl LeaderEpochs {
+    /// Reads the file, and forgets epochs that began after the log's `end`.
+    pub fn load(folder: &Folder, end: Offset) -> Result<Self> {
+        let Some(bytes) = folder.map(FILE)? else { return Ok(Self(Vec::new())) };
+        let cause = "it is not a version, a count and that many lines of epoch and offset";
+        let mut epochs = parse(&String::from_utf8_lossy(&bytes))
+            .ok_or_else(|| Error::BadFile { path: folder.path().join(FILE), cause: cause.into() })?;
+        if epochs.extract_if(.., |&mut (_, start)| start > end).count() > 0 {
+            store(folder, &epochs)?;
+        }
+        Ok(Self(epochs))
+    }
+
+    /// Records that `epoch` writes from `start`, if it is new.
+    pub fn begin(&mut self, folder: &Folder, epoch: LeaderEpoch, start: Offset) -> Result<()> {
+        if self.0.last().is_some_and(|&(latest, _)| latest >= epoch) {
+            return Ok(());
+        }
+        let wrote = self.0.iter().copied().filter(|&(_, began)| began < start);
+        let epochs: Vec<_> = wrote.chain([(epoch, start)]).collect();
+        store(folder, &epochs)?;
+        self.0 = epochs;
+        Ok(())
+    }
+}
+
+fn parse(text: &str) -> Option<Vec<(LeaderEpoch, Offset)>> {
+    let numbers: Vec<i64> = text.split_whitespace().map(|word| word.parse().ok()).collect::<Option<_>>()?;
+    match numbers.as_slice() {
+        [] => Some(Vec::new()),
+        [0, count, pairs @ ..] if count.checked_mul(2) == Some(pairs.len() as i64) => (pairs.as_chunks().0.iter())
+            .map(|&[epoch, start]| Some((LeaderEpoch(epoch.try_into().ok()?), Offset(start))))
+            .collect(),
+        _ => None,
+    }
+}
+
+fn store(folder: &Folder, epochs: &[(LeaderEpoch, Offset)]) -> Result<()> {
+    let mut text = format!("0\n{}\n", epochs.len());
+    for (epoch, start) in epochs {
+        let _ = writeln!(text, "{epoch} {start}");
+    }
+    folder.replace(FILE, text.as_bytes())
+}

@@ -1,0 +1,156 @@
+//! Finding batches by offset and records by time.
+
+use std::ops::Range;
+
+use super::Log;
+use crate::batch::Flaw;
+use crate::segment::index::{Entry, OffsetEntry, TimeEntry};
+use crate::segment::{Cursor, FileKind, SegmentBytes};
+use crate::{Batch, Damage, Error, Map, Offset, Result, Segment, Size, Timestamp};
+
+/// Whole, verified batches from one segment's file. Stays readable after the file is replaced.
+pub struct FileRange {
+    file: SegmentBytes,
+    bytes: Range<usize>,
+}
+
+impl FileRange {
+    /// The batches as stored, back to back.
+    pub fn bytes(&self) -> &[u8] {
+        &self.file.bytes()[self.bytes.clone()]
+    }
+
+    /// The batches, in order. The first may start before the offset that was asked for.
+    pub fn batches(&self) -> impl Iterator<Item = Batch<'_>> {
+        let mut rest = self.bytes();
+        std::iter::from_fn(move || Batch::frame(rest).ok().inspect(|batch| rest = &rest[batch.bytes().len()..]))
+    }
+
+    /// Describes a flaw found inside one of the batches.
+    pub fn damage_in(&self, batch: &Batch<'_>, flaw: Flaw) -> Damage {
+        self.file.damage_in(batch, flaw)
+    }
+}
+
+/// A segment's file with one of its indexes, opened together so that they match.
+struct Opened {
+    segment: Segment,
+    file: SegmentBytes,
+    index: Option<Map>,
+    /// The active segment's newest entries.
+    unwritten: Vec<u8>,
+}
+
+impl Opened {
+    fn last_where<const LEN: usize, E: Entry<LEN>>(&self, early: impl Fn(E) -> bool) -> Option<E> {
+        let base = self.segment.base_offset;
+        E::last_where(&self.unwritten, base, &early).or_else(|| E::last_where(self.index.as_ref()?, base, &early))
+    }
+
+    /// A place at or before `offset`. An entry is believed only if the file agrees with it.
+    fn seek(&self, offset: Offset) -> Cursor {
+        let indexed = self.last_where(|entry: OffsetEntry| entry.offset <= offset).and_then(|entry| {
+            let position = entry.position.as_usize();
+            let batch = Batch::frame(self.file.bytes().get(position..)?).ok()?;
+            (batch.last_offset() == entry.offset).then(|| Cursor { position, offset: batch.base_offset() })
+        });
+        indexed.unwrap_or(self.file.start())
+    }
+}
+
+impl Log {
+    /// The batches from the first that reaches `offset`, across any gap: up to `max` bytes of
+    /// them, and at least one. `None` if there is none below the high watermark.
+    pub fn read(&self, offset: Offset, max: Size) -> Result<Option<FileRange>> {
+        let log = self.start_offset()..self.high_watermark();
+        if offset < log.start || offset > log.end {
+            return Err(Error::OutOfRange { offset, log });
+        }
+        self.read_between(offset..log.end, max)
+    }
+
+    fn read_between(&self, mut wanted: Range<Offset>, max: Size) -> Result<Option<FileRange>> {
+        while !wanted.is_empty() {
+            let opened = self.open_segment(wanted.start, FileKind::Index)?;
+            if let Some(bytes) = self.find_batches(&opened, &wanted, max)? {
+                return Ok(Some(FileRange { file: opened.file, bytes }));
+            }
+            wanted.start = opened.segment.next_offset;
+        }
+        Ok(None)
+    }
+
+    fn find_batches(&self, opened: &Opened, wanted: &Range<Offset>, max: Size) -> Result<Option<Range<usize>>> {
+        let mut scan = opened.file.scan_from(opened.seek(wanted.start));
+        let mut found: Option<Range<usize>> = None;
+        while let Some(batch) = scan.next() {
+            let Cursor { position: end, offset: next_offset } = scan.cursor();
+            match (batch, &mut found) {
+                _ if next_offset <= wanted.start => {}
+                (Err(damage), None) => return Err(self.found(damage)),
+                (Ok(batch), None) if next_offset <= wanted.end => found = Some(end - batch.bytes().len()..end),
+                (Ok(_), Some(bytes)) if next_offset <= wanted.end && end - bytes.start <= max.as_usize() => {
+                    bytes.end = end;
+                }
+                _ => break,
+            }
+        }
+        Ok(found)
+    }
+
+    /// The first record, in offset order, stamped `time` or later.
+    pub fn offset_for_time(&self, time: Timestamp) -> Result<Option<Offset>> {
+        let end = self.high_watermark();
+        let segments = self.segments();
+        let Some(segment) = segments.iter().find(|segment| segment.max_timestamp >= Some(time)) else {
+            return Ok(None);
+        };
+        let opened = self.open_segment(segment.base_offset, FileKind::TimeIndex)?;
+        let earlier = opened.last_where(|entry: TimeEntry| entry.timestamp < time);
+        let mut from = earlier.map_or(opened.segment.base_offset, |entry| entry.offset + 1);
+
+        let mut buffer = Vec::new();
+        while let Some(range) = self.read_between(from..end, Size::kib(256))? {
+            for batch in range.batches() {
+                from = batch.next_offset();
+                if batch.max_timestamp() < time {
+                    continue;
+                }
+                let damaged = |flaw: Flaw| self.found(range.damage_in(&batch, flaw));
+                for record in batch.records(&mut buffer).map_err(damaged)? {
+                    let record = record.map_err(damaged)?;
+                    if record.timestamp >= time {
+                        return Ok(Some(record.offset));
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Opens the first segment that ends after `offset`, or else the active one.
+    fn open_segment(&self, offset: Offset, index: FileKind) -> Result<Opened> {
+        let open = |segment: &Segment, unwritten: Vec<u8>| -> Result<Opened> {
+            let (file, index) = (self.map(segment)?, self.folder.map(&index.name(segment.base_offset))?);
+            Ok(Opened { segment: *segment, file, index, unwritten })
+        };
+        loop {
+            let closed = self.closed.read();
+            if let Some(segment) = closed.get(closed.partition_point(|segment| segment.next_offset <= offset)) {
+                return open(segment, Vec::new());
+            }
+            drop(closed);
+
+            let active = self.active.lock();
+            // Keeps the files in place, should the segment be rolled and cleaned meanwhile.
+            let closed = self.closed.read();
+            if closed.last().is_none_or(|last| last.next_offset <= offset) {
+                let tracker = &active.tracker;
+                let growing = if index == FileKind::Index { &tracker.index } else { &tracker.time_index };
+                let (segment, unwritten) = (tracker.segment, growing.unwritten.clone());
+                drop(active);
+                return open(&segment, unwritten);
+            }
+        }
+    }
+}

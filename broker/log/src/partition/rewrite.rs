@@ -1,0 +1,163 @@
+//! Copies closed segments into new ones, leaving out the offsets that it is given.
+
+use std::iter::Peekable;
+
+use super::{Log, LogConfig};
+use crate::disk::{Access, Document, File};
+use crate::segment::{FileKind, MAX_SPAN, Stage, Tracker};
+use crate::{Batch, Folder, Offset, Result, Segment, Size};
+
+/// Batches are gathered into writes of about this size.
+const WRITE_SIZE: Size = Size::kib(512);
+
+/// A new segment being written from neighbouring old ones.
+pub struct Rewrite<'a> {
+    log: &'a Log,
+    config: LogConfig,
+    /// The end of the log when the removals were decided.
+    end: Offset,
+    file: File,
+    tracker: Tracker,
+    staged: Staged,
+}
+
+/// A new segment, whole on disk but not yet part of the log. Dropping it removes its files.
+pub struct Staged {
+    folder: Folder,
+    pub(super) segment: Segment,
+    pub(super) sources: Vec<Segment>,
+    pub(super) committed: bool,
+}
+
+impl Log {
+    /// Starts a segment named `base`, for removals that were decided when the log ended at `end`.
+    pub fn rewrite(&self, base: Offset, end: Offset) -> Result<Rewrite<'_>> {
+        self.check_writable()?;
+        let staged = Staged {
+            folder: self.folder.clone(),
+            segment: Segment::empty(base),
+            sources: Vec::new(),
+            committed: false,
+        };
+        let file = self.folder.open(&FileKind::Log.staged(base, Stage::Cleaned), Access::Truncate)?;
+        Ok(Rewrite { log: self, config: self.config(), end, file, tracker: Tracker::new(base), staged })
+    }
+
+    /// How large `source` would be after a rewrite.
+    pub fn size_without(&self, source: &Segment, removals: impl Iterator<Item = Offset>, end: Offset) -> Result<Size> {
+        let mut size = Size(0);
+        self.sieve(source, removals.peekable(), end, |batch| {
+            size += batch.size();
+            Ok(())
+        })?;
+        Ok(size)
+    }
+
+    /// Passes on what is left of each batch of `source`. `removals` must ascend.
+    fn sieve(
+        &self,
+        source: &Segment,
+        mut removals: Peekable<impl Iterator<Item = Offset>>,
+        end: Offset,
+        mut emit: impl FnMut(&Batch<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let file = self.map(source)?;
+        let (mut buffer, mut rebuilt) = (Vec::new(), Vec::new());
+        for batch in file.scan() {
+            let mut batch = batch.map_err(|damage| self.found(damage))?;
+            while removals.next_if(|&offset| offset < batch.base_offset()).is_some() {}
+            if removals.peek().is_some_and(|&offset| offset < batch.next_offset()) {
+                rebuilt.clear();
+                let keep = |record: &crate::Record<'_>| {
+                    while removals.next_if(|&offset| offset < record.offset).is_some() {}
+                    removals.next_if_eq(&record.offset).is_none()
+                };
+                batch
+                    .retain(keep, &mut buffer, &mut rebuilt)
+                    .map_err(|flaw| self.found(file.damage_in(&batch, flaw)))?;
+                batch = Batch::frame(&rebuilt)?;
+            }
+            // Kafka's consumers reach the end of a log only by reading a batch that ends there.
+            if batch.record_count() > 0 || batch.next_offset() == end {
+                emit(&batch)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Rewrite<'_> {
+    /// Appends `source`, the segment after the last one added, without `removals`.
+    ///
+    /// Returns false, having added nothing, if it does not fit beside what is there.
+    pub fn add(&mut self, source: &Segment, removals: impl Iterator<Item = Offset>) -> Result<bool> {
+        let alone = self.staged.sources.is_empty();
+        let mut tracker = self.tracker.clone();
+        let (mut pending, mut written) = (Vec::new(), tracker.segment.size);
+        self.log.sieve(source, removals.peekable(), self.end, |batch| {
+            tracker.add(batch, self.config.index_interval);
+            pending.extend_from_slice(batch.bytes());
+            if Size::of(&pending) >= WRITE_SIZE {
+                self.file.write_at(&pending, written)?;
+                written = tracker.segment.size;
+                pending.clear();
+            }
+            Ok(())
+        })?;
+
+        let (before, after) = (&self.tracker.segment, &mut tracker.segment);
+        after.opened_at = before.opened_at.into_iter().chain(source.opened_at).min();
+        after.closed_at = before.closed_at.max(source.closed_at);
+        let fits = after.next_offset - after.base_offset <= MAX_SPAN
+            && (before.size == Size(0)
+                || after.size <= self.config.segment_size && !tracker.index_is_full(self.config.index_size));
+        if !alone && !fits {
+            return Ok(false);
+        }
+        self.file.write_at(&pending, written)?;
+        self.tracker = tracker;
+        self.staged.sources.push(*source);
+        Ok(true)
+    }
+
+    /// Completes and syncs the new segment.
+    pub fn finish(mut self) -> Result<Staged> {
+        let (folder, segment) = (&self.log.folder, &mut self.tracker.segment);
+        segment.next_offset = self.staged.sources.last().map_or(segment.base_offset, |last| last.next_offset);
+        // Cleaning must not make the survivors look older, and so bring retention forward.
+        segment.max_timestamp = self.staged.sources.iter().filter_map(|source| source.max_timestamp).max();
+        self.file.truncate(segment.size)?;
+        self.file.sync()?;
+        let summary = self.tracker.finish(folder, Stage::Cleaned)?;
+        folder
+            .write(&FileKind::Summary.staged(summary.segment.base_offset, Stage::Cleaned), &summary.encode())?
+            .sync()?;
+        self.staged.segment = summary.segment;
+        Ok(self.staged)
+    }
+}
+
+impl Staged {
+    /// The new segment.
+    pub fn segment(&self) -> &Segment {
+        &self.segment
+    }
+
+    /// The segments that it replaces.
+    pub fn sources(&self) -> &[Segment] {
+        &self.sources
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        if self.committed {
+            return;
+        }
+        for kind in [FileKind::Summary, FileKind::Log, FileKind::Index, FileKind::TimeIndex] {
+            if let Err(error) = self.folder.remove(&kind.staged(self.segment.base_offset, Stage::Cleaned)) {
+                tracing::warn!("{error}");
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Segments: a file of batches, its two indexes, and weir's summary of it.
+
+pub mod index;
+mod name;
+mod scan;
+mod tracker;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use name::{FileKind, FileName, Stage};
+pub use scan::{Cursor, Scan, SegmentBytes};
+pub(crate) use tracker::{Summary, Tracker};
+
+use crate::{Batch, Offset, Size, Timestamp};
+
+/// Indexes hold positions and relative offsets as 32-bit signed integers.
+pub const MAX_SPAN: i64 = i32::MAX as i64;
+
+/// How far ahead of the broker's clock Kafka lets a record be stamped, by default.
+const PLAUSIBLE_SKEW: Duration = Duration::from_secs(3600);
+
+/// What is known about a segment without reading it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Segment {
+    /// The offset that names its files. No record in it is earlier.
+    pub base_offset: Offset,
+    /// Where the next segment starts, or the log ends.
+    pub next_offset: Offset,
+    /// The length of its `.log` file.
+    pub size: Size,
+    /// How many records it holds.
+    pub records: u64,
+    /// How many of its batches cleaning left without records.
+    pub empty_batches: u64,
+    /// The largest timestamp written to it. Cleaning does not lower this.
+    pub max_timestamp: Option<Timestamp>,
+    /// When it took its first write, by the broker's clock.
+    pub opened_at: Option<Timestamp>,
+    /// When it stopped taking writes, by the broker's clock.
+    pub closed_at: Option<Timestamp>,
+    /// Stands for its contents.
+    pub digest: Digest,
+}
+
+impl Segment {
+    pub(crate) fn empty(base_offset: Offset) -> Self {
+        Self { base_offset, next_offset: base_offset, ..Self::default() }
+    }
+
+    /// The offsets that it covers.
+    pub fn offsets(&self) -> Range<Offset> {
+        self.base_offset..self.next_offset
+    }
+
+    /// How old its newest record is.
+    ///
+    /// Where timestamps are missing or far in the future it ages from its closing instead, so
+    /// that one bad clock cannot stop retention.
+    pub fn age(&self, now: Timestamp) -> Duration {
+        let closed_at = self.closed_at.unwrap_or(now);
+        let newest = self.max_timestamp.filter(|&newest| newest <= closed_at + PLAUSIBLE_SKEW);
+        now.since(newest.unwrap_or(closed_at))
+    }
+}
+
+/// A running hash of batches' offsets and checksums, which ties cached facts to the bytes that
+/// they describe.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Digest(pub u64);
+
+impl Digest {
+    /// The digest once `batch` is appended.
+    #[must_use]
+    pub fn with(self, batch: &Batch<'_>) -> Self {
+        const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+        let mix = |state: u64, word: u64| (state ^ word).wrapping_mul(ODD).rotate_left(29);
+        Self(mix(mix(self.0, batch.next_offset().0 as u64), batch.crc().into()))
+    }
+}

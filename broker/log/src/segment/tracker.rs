@@ -1,0 +1,131 @@
+//! Works out a segment's summary and indexes from its batches, whether they are being appended,
+//! recovered or rewritten.
+
+use serde::{Deserialize, Serialize};
+
+use super::index::{OffsetEntry, TimeEntry};
+use super::{FileKind, Segment, Stage};
+use crate::disk::{Access, Document};
+use crate::{Batch, Folder, Offset, Result, Size, Timestamp};
+
+/// The `.summary` file, which marks a segment as closed.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    #[serde(flatten)]
+    pub segment: Segment,
+    /// Indexes are never synced: one that does not match its checksum is rebuilt.
+    pub index_crc: u32,
+    pub time_index_crc: u32,
+}
+
+impl Document for Summary {
+    const VERSION: u32 = 1;
+}
+
+impl Summary {
+    pub fn indexes_are_intact(&self, folder: &Folder) -> Result<bool> {
+        let crc = |kind: FileKind| -> Result<Option<u32>> {
+            Ok(folder.map(&kind.name(self.segment.base_offset))?.map(|index| crc32c::crc32c(&index)))
+        };
+        Ok(crc(FileKind::Index)? == Some(self.index_crc) && crc(FileKind::TimeIndex)? == Some(self.time_index_crc))
+    }
+}
+
+/// An index that is being written: a part on disk, and the newest entries in memory.
+#[derive(Clone, Debug, Default)]
+pub struct GrowingIndex {
+    pub unwritten: Vec<u8>,
+    written: Option<Size>,
+    crc: u32,
+}
+
+impl GrowingIndex {
+    fn size(&self) -> Size {
+        self.written.unwrap_or_default() + Size::of(&self.unwritten)
+    }
+
+    fn write(&mut self, folder: &Folder, name: &str) -> Result<()> {
+        let access = match self.written {
+            None => Access::Truncate,
+            Some(_) if self.unwritten.is_empty() => return Ok(()),
+            Some(_) => Access::Write,
+        };
+        folder.open(name, access)?.write_at(&self.unwritten, self.written.unwrap_or_default())?;
+        self.written = Some(self.size());
+        self.crc = crc32c::crc32c_append(self.crc, &std::mem::take(&mut self.unwritten));
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Tracker {
+    pub segment: Segment,
+    pub index: GrowingIndex,
+    pub time_index: GrowingIndex,
+    /// Kafka rolls by record time, counted from here.
+    pub first_timestamp: Option<Timestamp>,
+    unindexed: Size,
+    newest: Option<TimeEntry>,
+    newest_indexed: Option<TimeEntry>,
+}
+
+impl Tracker {
+    pub fn new(base_offset: Offset) -> Self {
+        Self {
+            segment: Segment::empty(base_offset),
+            index: GrowingIndex::default(),
+            time_index: GrowingIndex::default(),
+            first_timestamp: None,
+            unindexed: Size(0),
+            newest: None,
+            newest_indexed: None,
+        }
+    }
+
+    /// Notes that `batch` follows those seen so far.
+    pub fn add(&mut self, batch: &Batch<'_>, index_interval: Size) {
+        let (offset, timestamp) = (batch.last_offset(), batch.max_timestamp());
+        if timestamp > self.segment.max_timestamp.unwrap_or(Timestamp::NONE) {
+            self.segment.max_timestamp = Some(timestamp);
+            self.first_timestamp.get_or_insert(timestamp);
+            self.newest = Some(TimeEntry { timestamp, offset });
+        }
+        if self.unindexed > index_interval {
+            let entry = OffsetEntry { offset, position: self.segment.size };
+            entry.encode(self.segment.base_offset, &mut self.index.unwritten);
+            self.index_newest();
+            self.unindexed = Size(0);
+        }
+        self.unindexed += batch.size();
+        self.segment.size += batch.size();
+        self.segment.next_offset = batch.next_offset();
+        self.segment.records += u64::from(batch.record_count());
+        self.segment.empty_batches += u64::from(batch.record_count() == 0);
+        self.segment.digest = self.segment.digest.with(batch);
+    }
+
+    /// Whether another batch might take an index past `limit`, counting the closing time entry.
+    pub fn index_is_full(&self, limit: Size) -> bool {
+        self.index.size() + Size(8) > limit || self.time_index.size() + Size(2 * 12) > limit
+    }
+
+    fn index_newest(&mut self) {
+        if let Some(entry) = self.newest.filter(|_| self.newest != self.newest_indexed) {
+            entry.encode(self.segment.base_offset, &mut self.time_index.unwritten);
+            self.newest_indexed = self.newest;
+        }
+    }
+
+    pub fn write_indexes(&mut self, folder: &Folder, stage: Stage) -> Result<()> {
+        let base = self.segment.base_offset;
+        self.index.write(folder, &FileKind::Index.staged(base, stage))?;
+        self.time_index.write(folder, &FileKind::TimeIndex.staged(base, stage))
+    }
+
+    /// Completes the indexes of a segment that gets no more batches.
+    pub fn finish(&mut self, folder: &Folder, stage: Stage) -> Result<Summary> {
+        self.index_newest();
+        self.write_indexes(folder, stage)?;
+        Ok(Summary { segment: self.segment, index_crc: self.index.crc, time_index_crc: self.time_index.crc })
+    }
+}
