@@ -121,7 +121,7 @@ impl<'a> History<'a> {
     /// Tells the model what a pass that starts now covers: rule 5, and Kafka's retention.
     fn survey(&mut self, before: &[weir_log::Segment]) {
         let (config, now) = (&self.rig.config, self.rig.now());
-        let age = |segment: &weir_log::Segment| now - segment.max_timestamp.unwrap().0;
+        let age = |segment: &weir_log::Segment| now - segment.max_timestamp.or(segment.closed_at).unwrap().0;
         let (active, closed) = before.split_last().unwrap();
         let min_lag = if config.compact || self.rig.policy.is_some() { config.min_lag.as_millis() as i64 } else { 0 };
         self.model.now = now;

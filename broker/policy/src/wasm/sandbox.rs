@@ -1,0 +1,96 @@
+//! The wasmtime engine: what a module may contain and import, and the clock that stops it.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use wasmtime::{Config, Engine, InstancePre, Linker, Module};
+use weir_cleaner::Fingerprint;
+use weir_log::Size;
+
+use super::instance::Host;
+use super::{abi, guest_log};
+use crate::printable;
+
+/// The largest module that is compiled.
+pub const MAX_PLUGIN_SIZE: Size = Size::mib(16);
+
+/// How often running plugins are checked against their deadlines.
+pub const TICK: Duration = Duration::from_millis(20);
+
+/// Threads that call plugins need this much stack to spare.
+const GUEST_STACK: Size = Size::kib(512);
+
+/// Compiles plugins. It costs nothing until the first.
+#[derive(Default)]
+pub struct Sandbox(Mutex<Option<Started>>);
+
+struct Started {
+    linker: Linker<Host>,
+    modules: HashMap<[u8; 16], InstancePre<Host>>,
+}
+
+impl Sandbox {
+    pub(super) fn compile(&self, wasm: &[u8]) -> Result<InstancePre<Host>, String> {
+        if Size::of(wasm) > MAX_PLUGIN_SIZE {
+            return Err(format!("the plugin is larger than {MAX_PLUGIN_SIZE} bytes; build it with --release"));
+        }
+        let mut started = self.0.lock();
+        let started = match &mut *started {
+            Some(started) => started,
+            none => none.insert(start().map_err(|error| format!("cannot start the plugin sandbox: {error:#}"))?),
+        };
+        let Fingerprint(hash) = super::hash(&[wasm]);
+        if let Some(module) = started.modules.get(&hash) {
+            return Ok(module.clone());
+        }
+        let module = link(&started.linker, wasm).map_err(|cause| printable(cause.as_bytes()))?;
+        started.modules.insert(hash, module.clone());
+        Ok(module)
+    }
+}
+
+fn start() -> wasmtime::Result<Started> {
+    let mut config = Config::new();
+    config.epoch_interruption(true).max_wasm_stack(GUEST_STACK.as_usize()).wasm_backtrace_max_frames(None);
+    // Facts are cached and, in time, shared between machines, so they must not depend on the processor.
+    config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
+    config.wasm_multi_memory(false).wasm_memory64(false);
+    let engine = Engine::new(&config)?;
+
+    let ticking = engine.weak();
+    std::thread::Builder::new().name("plugin-clock".into()).spawn(move || {
+        while ticking.upgrade().inspect(Engine::increment_epoch).is_some() {
+            std::thread::sleep(TICK);
+        }
+    })?;
+
+    let mut linker = Linker::new(&engine);
+    linker.func_wrap(abi::IMPORT_MODULE, abi::LOG, guest_log::log)?;
+    Ok(Started { linker, modules: HashMap::new() })
+}
+
+fn link(linker: &Linker<Host>, wasm: &[u8]) -> Result<InstancePre<Host>, String> {
+    if !wasm.starts_with(b"\0asm") {
+        return Err("the plugin is not a WebAssembly module; give the .wasm file that cargo built".into());
+    }
+    let module =
+        Module::from_binary(linker.engine(), wasm).map_err(|error| format!("the plugin is not valid: {error:#}"))?;
+    if let Some(import) =
+        module.imports().find(|import| (import.module(), import.name()) != (abi::IMPORT_MODULE, abi::LOG))
+    {
+        let (module, name) = (import.module(), import.name());
+        return Err(format!(
+            "the plugin imports {module}.{name}, and only weir.log exists; build it for wasm32-unknown-unknown"
+        ));
+    }
+    if module.get_export(abi::VERSION).is_none() {
+        return Err(match module.exports().find(|export| export.name().starts_with(abi::VERSION_PREFIX)) {
+            Some(other) => {
+                format!("the plugin is for {}, and this weir has {}; run a newer weir", other.name(), abi::VERSION)
+            }
+            None => format!("the plugin does not export {}; add weir_sdk::export! to it", abi::VERSION),
+        });
+    }
+    linker.instantiate_pre(&module).map_err(|error| format!("the plugin cannot be linked: {error:#}"))
+}
