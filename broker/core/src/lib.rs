@@ -1,1 +1,34 @@
-//! x
+//! The broker without its front ends: topics, their settings, consumer groups, and the scheduling
+//! of the cleaner. It knows nothing of HTTP or of Kafka's framing.
+
+mod broker;
+mod cleaning;
+mod error;
+mod groups;
+pub mod metadata;
+mod name;
+pub mod settings;
+mod topic;
+
+pub use broker::{Broker, TopicChange};
+pub use cleaning::{CleanReport, CleanerState, CleanerStatus, PolicyChoice, check_policies};
+pub use error::{Error, Result};
+pub use groups::GroupOffset;
+pub use topic::{Page, Partition, Position, Prepared, ReadLimits, SegmentState, Submitted, Topic};
+
+/// Runs disk work off the async runtime. It runs to its end even if the caller goes away.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    joined(tokio::task::spawn_blocking(work)).await
+}
+
+async fn joined<T>(task: tokio::task::JoinHandle<T>) -> T {
+    match task.await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // Tasks are cancelled only when the runtime stops, which drops this one too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,2 +1,56 @@
-//! x
-fn main() {}
+//! The `weir` command: it runs the broker, talks to one, and reads its files.
+
+mod client;
+mod dump;
+mod output;
+mod serve;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A log broker whose cleaner is programmable.
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+enum Command {
+    /// Run the broker
+    Serve(serve::Serve),
+    /// Check a configuration file and its plugins, without touching any data
+    Check(serve::Check),
+    /// Create, list, describe, alter and delete topics
+    Topic(client::topic::Topic),
+    /// Send each line of standard input as a record
+    Produce(client::produce::Produce),
+    /// Print a topic's records
+    Consume(client::consume::Consume),
+    /// Remove all that a topic's rules allow, now, and approve its policy
+    Clean(client::clean::Clean),
+    /// Show the batches, records and indexes in segment files
+    Dump(dump::Dump),
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Serve(command) => command.run(),
+        Command::Check(command) => command.run(),
+        Command::Topic(command) => command.run(),
+        Command::Produce(command) => command.run(),
+        Command::Consume(command) => command.run(),
+        Command::Clean(command) => command.run(),
+        Command::Dump(command) => command.run(),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever read the output has had enough, as `head` does.
+        Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            for line in format!("{error:#}").lines() {
+                let _ = writeln!(std::io::stderr(), "error: {}", output::escaped(line.as_bytes()));
+            }
+            ExitCode::FAILURE
+        }
+    }
+}

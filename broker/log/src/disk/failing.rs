@@ -101,6 +101,10 @@ impl DiskFile for FailingFile {
         self.file.size()
     }
 
+    fn read_up_to(&self, most: Size) -> io::Result<Vec<u8>> {
+        self.file.read_up_to(most)
+    }
+
     fn write_at(&self, bytes: &[u8], position: Size) -> io::Result<()> {
         let allowed = self.disk.change();
         self.file.write_at(if allowed.is_ok() { bytes } else { &bytes[..bytes.len() / 2] }, position)?;

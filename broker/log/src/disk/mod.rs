@@ -70,6 +70,8 @@ pub trait Disk: Send + Sync {
 pub trait DiskFile: Send + Sync {
     /// The file's length.
     fn size(&self) -> io::Result<Size>;
+    /// A copy of the file's bytes, up to `most` of them.
+    fn read_up_to(&self, most: Size) -> io::Result<Vec<u8>>;
     /// Writes all of `bytes` at `position`.
     fn write_at(&self, bytes: &[u8], position: Size) -> io::Result<()>;
     /// Cuts the file to `size`.

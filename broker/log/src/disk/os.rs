@@ -80,6 +80,11 @@ impl DiskFile for File {
         Ok(Size(self.metadata()?.len()))
     }
 
+    fn read_up_to(&self, most: Size) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.size()?.min(most).as_usize()];
+        self.read_exact_at(&mut bytes, 0).map(|()| bytes)
+    }
+
     fn write_at(&self, bytes: &[u8], position: Size) -> io::Result<()> {
         self.write_all_at(bytes, position.0)
     }
@@ -96,9 +101,7 @@ impl DiskFile for File {
     fn map(&self) -> io::Result<Map> {
         let size = self.size()?;
         if size <= PAGE {
-            let mut bytes = vec![0; size.as_usize()];
-            self.read_exact_at(&mut bytes, 0)?;
-            return Ok(Arc::new(bytes));
+            return Ok(Arc::new(self.read_up_to(size)?));
         }
         // SAFETY: mapped files only grow or are replaced by renaming, and the data folder is
         // locked against other brokers. Recovery drops its map before it cuts a torn tail.

@@ -29,7 +29,8 @@ impl Active {
 
     /// Whether the broker's clock says to roll.
     pub fn is_due(&self, config: &LogConfig, now: Timestamp) -> bool {
-        self.tracker.segment.opened_at.is_some_and(|opened_at| opened_at + config.segment_age <= now)
+        let most = config.segment_age.min(config.cleaning_deadline.unwrap_or(config.segment_age));
+        self.tracker.segment.opened_at.is_some_and(|opened_at| opened_at + most <= now)
     }
 
     /// Whether `batch` may go here, or has to start a new segment.

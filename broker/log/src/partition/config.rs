@@ -20,6 +20,8 @@ pub struct LogConfig {
     pub segment_size: Size,
     /// `segment.ms`, by the records' time or the broker's.
     pub segment_age: Duration,
+    /// How long a segment may stay open, by the broker's clock, for `max.compaction.lag.ms` to be met.
+    pub cleaning_deadline: Option<Duration>,
     /// `segment.index.bytes`
     pub index_size: Size,
     /// `index.interval.bytes`
@@ -41,6 +43,7 @@ impl Default for LogConfig {
         Self {
             segment_size: Size::mib(1024),
             segment_age: Duration::from_hours(168),
+            cleaning_deadline: None,
             index_size: Size::mib(10),
             index_interval: Size::kib(4),
             max_batch_size: Size(1_048_588),

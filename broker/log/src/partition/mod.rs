@@ -135,10 +135,10 @@ impl Log {
     pub fn maintain(&self) -> Result<()> {
         let (config, now) = (self.config(), self.clock.now());
         self.empty_trash(now, config.file_delete_delay)?;
+        let mut active = self.active.lock();
         if self.stopped.get().is_some() {
             return Ok(());
         }
-        let mut active = self.active.lock();
         if active.is_due(&config, now) {
             return self.roll_locked(&mut active);
         }

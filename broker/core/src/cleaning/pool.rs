@@ -1,0 +1,54 @@
+//! The cleaner's threads: off the async runtime, and behind it in the queue for a core.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use tokio::sync::{Semaphore, oneshot};
+use weir_log::Size;
+
+use crate::{Error, Result};
+
+/// Room for a plugin's stack on top of passes that stole each other's work.
+const STACK: Size = Size::mib(16);
+
+pub struct Pool {
+    threads: rayon::ThreadPool,
+    /// One pass for each thread, which bounds the memory that passes hold.
+    passes: Arc<Semaphore>,
+}
+
+impl Pool {
+    pub fn new(count: usize) -> Result<Self> {
+        let threads = rayon::ThreadPoolBuilder::new()
+            .num_threads(count)
+            .thread_name(|index| format!("cleaner-{index}"))
+            .stack_size(STACK.as_usize())
+            .start_handler(|_| lower_priority())
+            .build()
+            .map_err(|error| {
+                Error::InvalidConfig(format!("cannot start {count} threads ({error}); lower log.cleaner.threads"))
+            })?;
+        Ok(Self { threads, passes: Arc::new(Semaphore::new(count)) })
+    }
+
+    /// Runs a pass when its turn comes. `None` if it panicked.
+    pub async fn run<T: Send + 'static>(&self, pass: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+        let turn = self.passes.clone().acquire_owned().await.ok()?;
+        let (finished, result) = oneshot::channel();
+        self.threads.spawn(move || {
+            let result = catch_unwind(AssertUnwindSafe(pass)).ok();
+            drop(turn);
+            let _ = finished.send(result);
+        });
+        result.await.ok().flatten()
+    }
+}
+
+fn lower_priority() {
+    // Elsewhere this would lower the whole process.
+    if cfg!(target_os = "linux")
+        && let Err(error) = rustix::process::nice(10)
+    {
+        tracing::debug!("the cleaner keeps its normal priority: {error}");
+    }
+}

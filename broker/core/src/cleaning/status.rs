@@ -1,0 +1,80 @@
+//! What a partition's cleaner is doing, and why it is not.
+
+use serde::Serialize;
+use weir_log::Timestamp;
+
+use crate::settings::CleanerMode;
+use crate::topic::Rules;
+use crate::{Broker, Partition, Topic};
+
+/// Where a partition's cleaner stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CleanerState {
+    /// Nothing is due.
+    Idle,
+    /// A pass is under way.
+    Running,
+    /// A new, changed or removed policy needs approval.
+    Waiting,
+    /// `weir.cleaner.mode` says so.
+    Paused,
+    /// The policy or the log is broken, so nothing is removed.
+    Blocked,
+}
+
+/// A state, and what the operator should know about it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct CleanerStatus {
+    /// The state.
+    pub state: CleanerState,
+    /// Its cause, or else what went wrong in the last pass without stopping it.
+    pub cause: Option<String>,
+}
+
+/// What passes have found.
+#[derive(Debug, Default)]
+pub struct Activity {
+    pub is_running: bool,
+    pub blocked: Option<String>,
+    pub warning: Option<String>,
+    /// A blocked partition rests until then.
+    pub retry_at: Timestamp,
+}
+
+impl Activity {
+    pub fn forget_last_pass(&mut self) {
+        *self = Self { is_running: self.is_running, ..Self::default() };
+    }
+}
+
+impl Rules {
+    /// Why the background cleaner must leave the topic alone, if it must.
+    pub(crate) fn obstacle(&self) -> Option<CleanerStatus> {
+        let (state, cause) = match (self.policy.as_ref().map(|slot| slot.identity()).transpose(), self.settings.mode) {
+            (Err(cause), _) => (CleanerState::Blocked, cause),
+            (_, CleanerMode::Paused) => (CleanerState::Paused, "weir.cleaner.mode is paused".into()),
+            (Ok(identity), CleanerMode::Approve) if identity != self.approved => {
+                let cause = "the policy is new, changed or removed; see what would go with `weir clean --dry-run`, \
+                             and approve it with `weir clean`";
+                (CleanerState::Waiting, cause.into())
+            }
+            _ => return None,
+        };
+        Some(CleanerStatus { state, cause: Some(cause) })
+    }
+}
+
+impl Broker {
+    /// Where a partition's cleaner stands.
+    pub fn cleaner_status(&self, topic: &Topic, partition: &Partition) -> CleanerStatus {
+        let (obstacle, activity) = (topic.rules().obstacle(), partition.activity.lock());
+        let disabled = (!self.settings.cleaner_enabled).then(|| "log.cleaner.enable is false".into());
+        match (&activity.blocked, obstacle) {
+            (Some(cause), _) => CleanerStatus { state: CleanerState::Blocked, cause: Some(cause.clone()) },
+            _ if activity.is_running => CleanerStatus { state: CleanerState::Running, cause: None },
+            (None, Some(obstacle)) => obstacle,
+            (None, None) => CleanerStatus { state: CleanerState::Idle, cause: activity.warning.clone().or(disabled) },
+        }
+    }
+}

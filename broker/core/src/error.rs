@@ -1,0 +1,49 @@
+//! Failures, sorted by what the caller can do about them.
+
+/// The result of a request to the broker.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failed request. Each message gives the cause and the remedy.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// No topic has this name.
+    #[error("there is no topic {0:?}; create it first")]
+    UnknownTopic(String),
+    /// The topic has fewer partitions.
+    #[error("topic {topic} has no partition {index}; choose one from 0 to {}", count - 1)]
+    #[expect(missing_docs, reason = "the message documents the fields")]
+    UnknownPartition { topic: String, index: i64, count: usize },
+    /// The name is taken.
+    #[error("{0}")]
+    TopicExists(String),
+    /// A topic or group name is not allowed.
+    #[error("{0}")]
+    InvalidName(String),
+    /// A setting is unknown, or its value is not allowed.
+    #[error("{0}")]
+    InvalidConfig(String),
+    /// A policy is malformed, or its plugin cannot load.
+    #[error("{0}")]
+    InvalidPolicy(String),
+    /// A record is not allowed.
+    #[error("{0}")]
+    InvalidRecord(String),
+    /// An offset cannot be committed.
+    #[error("offset {0} is negative; commit the next offset to read")]
+    InvalidOffset(weir_log::Offset),
+    /// Only the configuration file may change this.
+    #[error("{0} is set by the configuration file; change it there, and restart the broker")]
+    SetByFile(String),
+    /// The cleaner cannot work on a partition.
+    #[error("{0}")]
+    Blocked(String),
+    /// Another change, or the broker's stopping, got in between.
+    #[error("{0}; try again")]
+    Interrupted(String),
+    /// The data folders do not agree with the metadata.
+    #[error("{0}")]
+    Inconsistent(String),
+    /// The log or the disk refused.
+    #[error(transparent)]
+    Log(#[from] weir_log::Error),
+}

@@ -1,0 +1,134 @@
+//! The store's contents as types. Edit a catalog, and commit what changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+use weir_cleaner::{Fingerprint, Seed};
+
+use super::{Change, Entry, MetadataStore};
+use crate::settings::PolicySpec;
+use crate::{Error, Result};
+
+const SEED: &str = "seed";
+const TOPICS: &str = "topics/";
+const POLICIES: &str = "policies/";
+const DELETED: &str = "deleted/";
+
+/// Tells a topic from an earlier one of the same name. It is written as Kafka writes a UUID.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TopicId(pub String);
+
+impl TopicId {
+    pub fn random() -> Result<Self> {
+        Ok(Self(BASE64_URL_SAFE_NO_PAD.encode(random()?)))
+    }
+}
+
+impl fmt::Display for TopicId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TopicRecord {
+    pub id: TopicId,
+    pub partitions: u32,
+    pub config: BTreeMap<String, String>,
+    /// The names that the configuration file sets, if the topic has a section there.
+    pub set_by_file: Option<BTreeSet<String>>,
+    /// The identity of the policy that the cleaner may act on; `None` for Kafka's rules.
+    approved_policy: Option<[u8; 16]>,
+}
+
+impl TopicRecord {
+    /// A topic with no partitions yet.
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            id: TopicId::random()?,
+            partitions: 0,
+            config: BTreeMap::new(),
+            set_by_file: None,
+            approved_policy: None,
+        })
+    }
+
+    pub fn approved(&self) -> Option<Fingerprint> {
+        self.approved_policy.map(Fingerprint)
+    }
+
+    pub fn approve(&mut self, identity: Option<Fingerprint>) {
+        self.approved_policy = identity.map(|identity| identity.0);
+    }
+}
+
+#[derive(Clone)]
+pub struct Catalog {
+    pub seed: Seed,
+    pub topics: BTreeMap<String, TopicRecord>,
+    pub policies: BTreeMap<String, PolicySpec>,
+    /// Deleted topics whose folders may still be there: by id, each one's name and partitions.
+    pub deleted: BTreeMap<String, (String, u32)>,
+    read: BTreeMap<String, Entry>,
+}
+
+impl Catalog {
+    pub async fn read(store: &dyn MetadataStore) -> Result<Self> {
+        let read = store.read().await?;
+        let seed = match under(&read, SEED)?.into_values().next() {
+            Some(seed) => seed,
+            None => random()?,
+        };
+        let (topics, policies, deleted) = (under(&read, TOPICS)?, under(&read, POLICIES)?, under(&read, DELETED)?);
+        Ok(Self { seed: Seed(seed), topics, policies, deleted, read })
+    }
+
+    /// Stores what was edited, unless someone else has changed it since it was read.
+    pub async fn commit(&self, store: &dyn MetadataStore) -> Result<()> {
+        let mut wanted = BTreeMap::from([(SEED.to_owned(), json!(self.seed.0))]);
+        wanted.extend(
+            keyed(TOPICS, &self.topics).chain(keyed(POLICIES, &self.policies)).chain(keyed(DELETED, &self.deleted)),
+        );
+        let keys: BTreeSet<&String> = wanted.keys().chain(self.read.keys()).collect();
+        let change = |key: &String| {
+            let (old, value) = (self.read.get(key), wanted.get(key));
+            let is_changed = old.map(|old| &old.value) != value;
+            is_changed.then(|| Change {
+                key: key.clone(),
+                expected: old.map(|old| old.revision),
+                value: value.cloned(),
+            })
+        };
+        let changes: Vec<Change> = keys.into_iter().filter_map(change).collect();
+        if changes.is_empty() || store.commit(changes).await? {
+            return Ok(());
+        }
+        Err(Error::Interrupted("the metadata changed meanwhile".into()))
+    }
+}
+
+fn under<T: DeserializeOwned>(entries: &BTreeMap<String, Entry>, prefix: &str) -> Result<BTreeMap<String, T>> {
+    let read = |(key, entry): (&String, &Entry)| {
+        let name = key.strip_prefix(prefix)?.to_owned();
+        let unreadable =
+            |error| Error::Inconsistent(format!("cannot read {key} in the metadata ({error}); run a newer weir"));
+        Some(T::deserialize(&entry.value).map(|value| (name, value)).map_err(unreadable))
+    };
+    entries.iter().filter_map(read).collect()
+}
+
+fn keyed<T: Serialize>(prefix: &str, values: &BTreeMap<String, T>) -> impl Iterator<Item = (String, Json)> {
+    values.iter().map(move |(name, value)| (format!("{prefix}{name}"), json!(value)))
+}
+
+fn random() -> Result<[u8; 16]> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Error::Interrupted(format!("the system gave no random numbers: {error}")))?;
+    Ok(bytes)
+}

@@ -1,0 +1,71 @@
+//! The store of a single broker: one file, replaced at each commit.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, watch};
+use weir_log::Folder;
+use weir_log::disk::Document;
+
+use super::{Change, Entry, MetadataStore, Revision};
+use crate::{Result, blocking};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Contents {
+    revision: Revision,
+    entries: BTreeMap<String, Entry>,
+}
+
+impl Document for Contents {
+    const VERSION: u32 = 1;
+}
+
+/// Keeps the metadata in a data folder.
+pub struct LocalStore {
+    folder: Folder,
+    contents: Arc<Mutex<Contents>>,
+    revision: watch::Sender<Revision>,
+}
+
+impl LocalStore {
+    /// The file's name.
+    pub const FILE: &str = "weir-metadata";
+
+    /// Opens the store in `folder`, which is empty if there is no file yet.
+    pub fn open(folder: Folder) -> Result<Self> {
+        let contents = Contents::load(&folder, Self::FILE)?.unwrap_or_default();
+        Ok(Self { folder, revision: watch::Sender::new(contents.revision), contents: Arc::new(Mutex::new(contents)) })
+    }
+}
+
+#[async_trait]
+impl MetadataStore for LocalStore {
+    async fn read(&self) -> Result<BTreeMap<String, Entry>> {
+        Ok(self.contents.lock().await.entries.clone())
+    }
+
+    async fn commit(&self, changes: Vec<Change>) -> Result<bool> {
+        let mut contents = self.contents.clone().lock_owned().await;
+        let mut next = Contents { revision: Revision(contents.revision.0 + 1), entries: contents.entries.clone() };
+        for Change { key, expected, value } in changes {
+            if next.entries.remove(&key).map(|old| old.revision) != expected {
+                return Ok(false);
+            }
+            next.entries.extend(value.map(|value| (key, Entry { revision: next.revision, value })));
+        }
+        let (folder, revision) = (self.folder.clone(), self.revision.clone());
+        blocking(move || {
+            next.store(&folder, Self::FILE)?;
+            revision.send_replace(next.revision);
+            *contents = next;
+            Ok(true)
+        })
+        .await
+    }
+
+    fn watch(&self) -> watch::Receiver<Revision> {
+        self.revision.subscribe()
+    }
+}

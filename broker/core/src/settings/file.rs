@@ -1,0 +1,237 @@
+//! The TOML file. Names may be dotted, quoted or nested, and each fault is given its line.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::Path;
+
+use serde_json::{Map, Value as Json};
+use toml::Spanned;
+use toml::de::{DeString, DeTable, DeValue};
+
+use super::broker::BrokerSettingsBuilder;
+use super::{BrokerSettings, PolicySpec, TopicConfig, TopicSettings};
+use crate::name::{self, quoted};
+use crate::{Error, Result};
+
+/// A configuration file that has passed every check that needs no plugin and no data.
+#[derive(Clone, Debug)]
+pub struct ConfigFile {
+    /// What is outside `[topics]` and `[policies]`.
+    pub broker: BrokerSettings,
+    /// By name.
+    pub policies: BTreeMap<String, FilePolicy>,
+    /// By name.
+    pub topics: BTreeMap<String, FileTopic>,
+}
+
+/// A `[policies.NAME]` section.
+#[derive(Clone, Debug)]
+pub struct FilePolicy {
+    /// The file and line.
+    pub place: String,
+    /// What it says.
+    pub spec: PolicySpec,
+}
+
+/// A `[topics.NAME]` section.
+#[derive(Clone, Debug)]
+pub struct FileTopic {
+    /// The file and line.
+    pub place: String,
+    /// Its `partitions`.
+    pub partitions: Option<u32>,
+    /// Its other settings.
+    pub config: TopicConfig,
+}
+
+impl ConfigFile {
+    /// Reads `text`, the contents of the file at `path`. The error lists every fault.
+    pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        let mut reader = Reader { text, path, faults: Vec::new() };
+        let file = match DeTable::parse(text) {
+            Ok(root) => Some(reader.file(root.get_ref())),
+            Err(error) => {
+                reader.fault(error.span().unwrap_or_default(), format!("this is not valid TOML: {}", error.message()));
+                None
+            }
+        };
+        reader.faults.sort();
+        let faults = reader.faults.into_iter().map(|(_, fault)| fault).collect::<Vec<_>>();
+        file.filter(|_| faults.is_empty()).ok_or_else(|| Error::InvalidConfig(faults.join("\n")))
+    }
+
+    /// What is allowed, but probably not meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let warning = |(name, topic): (&String, &FileTopic)| {
+            let policy = self.policies.get(&topic.config.policy()?)?;
+            let partitions = topic.partitions.unwrap_or(self.broker.default_partitions);
+            crate::cleaning::derived_key_warning(name, partitions, &policy.spec)
+                .map(|text| format!("{}: {text}", topic.place))
+        };
+        self.topics.iter().filter_map(warning).collect()
+    }
+}
+
+/// A setting under its full dotted name. A list comes as its items, and anything else as one.
+struct Line {
+    name: String,
+    items: Vec<String>,
+    span: Range<usize>,
+}
+
+/// A table under `topics` or `policies`.
+struct Section<'t> {
+    name: &'t str,
+    table: &'t DeTable<'t>,
+    span: Range<usize>,
+}
+
+struct Reader<'a> {
+    text: &'a str,
+    path: &'a Path,
+    /// Each with its position, to sort by.
+    faults: Vec<(usize, String)>,
+}
+
+impl<'a> Reader<'a> {
+    fn file(&mut self, root: &DeTable<'_>) -> ConfigFile {
+        let mut broker = BrokerSettingsBuilder::new(self.folder());
+        let mut rest = root.clone();
+        rest.remove("topics");
+        rest.remove("policies");
+        for Line { name, items, span } in self.lines(&rest) {
+            let set = match name.split_once('.') {
+                Some(("topic", _)) => Err("topics go in [topics.NAME] sections".into()),
+                Some(("policy", _)) => Err("policies go in [policies.NAME] sections".into()),
+                _ => broker.set(&name, &items),
+            };
+            self.check(span, set);
+        }
+        let mut file = ConfigFile { broker: broker.finish(), policies: BTreeMap::new(), topics: BTreeMap::new() };
+        self.check(0..0, TopicSettings::resolve(TopicConfig::default(), &file.broker));
+
+        let policies = self.sections(root, "policies", "policy");
+        file.policies.extend(policies.iter().filter_map(|section| Some((section.name.into(), self.policy(section)?))));
+        for section in self.sections(root, "topics", "topic") {
+            let topic = self.topic(&section, &file.broker, &policies);
+            file.topics.insert(section.name.into(), topic);
+        }
+        file
+    }
+
+    fn policy(&mut self, section: &Section<'_>) -> Option<FilePolicy> {
+        let table = self.json_table(section.table);
+        match PolicySpec::from_table(&table, Some(self.folder())) {
+            Ok(spec) => Some(FilePolicy { place: self.place(&section.span), spec }),
+            Err(fault) => {
+                let key = section.table.keys().find(|key| Some(&**key.get_ref()) == fault.key.as_deref());
+                self.fault(
+                    key.map_or(section.span.clone(), Spanned::span),
+                    format!("policy {}: {}", section.name, fault.cause),
+                );
+                None
+            }
+        }
+    }
+
+    fn topic(&mut self, section: &Section<'_>, broker: &BrokerSettings, policies: &[Section<'_>]) -> FileTopic {
+        let mut topic =
+            FileTopic { place: self.place(&section.span), partitions: None, config: TopicConfig::default() };
+        let in_topic = |cause: String| format!("topic {}: {cause}", section.name);
+        let faults_before = self.faults.len();
+        for Line { name, items, span } in self.lines(section.table) {
+            let text = items.join(",");
+            let number =
+                || text.parse().map_err(|_| format!("{name} is {}, and must be a whole number", quoted(&text)));
+            let set = match name.as_str() {
+                "partitions" => number().and_then(super::partition_count).map(|count| topic.partitions = Some(count)),
+                "replication_factor" => number().and_then(super::check_replication_factor),
+                "weir.policy" if !text.is_empty() && policies.iter().all(|policy| policy.name != text) => {
+                    Err(name::unknown("policy", &text, policies.iter().map(|policy| policy.name)))
+                }
+                _ if strsim::damerau_levenshtein(&name, "partitions") <= 2 => {
+                    Err(name::unknown("topic setting", &name, ["partitions"]))
+                }
+                _ => topic.config.set(&name, Some(&text)),
+            };
+            self.check(span, set.map_err(in_topic));
+        }
+        if self.faults.len() == faults_before {
+            self.check(section.span.clone(), TopicSettings::resolve(topic.config.clone(), broker).map_err(in_topic));
+        }
+        topic
+    }
+
+    fn sections<'t>(&mut self, root: &'t DeTable<'t>, plural: &str, kind: &str) -> Vec<Section<'t>> {
+        let Some(all) = root.get(plural) else { return Vec::new() };
+        let not_a_section = format!("write each {kind} as a [{plural}.NAME] section");
+        let Some(all) = self.check(all.span(), all.get_ref().as_table().ok_or(not_a_section.clone())) else {
+            return Vec::new();
+        };
+        let section = |(key, value): (&'t Spanned<DeString<'t>>, &'t Spanned<DeValue<'t>>)| {
+            let name: &str = key.get_ref();
+            let table = self.check(key.span(), value.get_ref().as_table().ok_or(not_a_section.clone()))?;
+            self.check(key.span(), name::check(kind, name)).map(|()| Section { name, table, span: key.span() })
+        };
+        all.iter().filter_map(section).collect()
+    }
+
+    /// The settings in `table` and the tables within it.
+    fn lines(&mut self, table: &DeTable<'_>) -> Vec<Line> {
+        let (mut lines, mut seen) = (Vec::new(), BTreeSet::new());
+        let mut tables = vec![(String::new(), table)];
+        while let Some((prefix, table)) = tables.pop() {
+            for (key, value) in table {
+                let (name, span) = (format!("{prefix}{}", key.get_ref()), key.span());
+                if let Some(inner) = value.get_ref().as_table() {
+                    tables.push((name + ".", inner));
+                } else if seen.insert(name.clone()) {
+                    let text = |json: &Json| json.as_str().map_or_else(|| json.to_string(), String::from);
+                    let json = self.json(value);
+                    let items =
+                        json.as_array().map_or_else(|| vec![text(&json)], |list| list.iter().map(text).collect());
+                    lines.push(Line { name, items, span });
+                } else {
+                    self.fault(span, format!("{} is set twice; keep one", quoted(&name)));
+                }
+            }
+        }
+        lines
+    }
+
+    fn json_table(&mut self, table: &DeTable<'_>) -> Map<String, Json> {
+        table.iter().map(|(key, value)| (key.get_ref().to_string(), self.json(value))).collect()
+    }
+
+    fn json(&mut self, value: &Spanned<DeValue<'_>>) -> Json {
+        let json = match value.get_ref() {
+            DeValue::String(text) => Some(text.to_string().into()),
+            DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix()).ok().map(Json::from),
+            DeValue::Float(number) => {
+                number.as_str().parse().ok().and_then(serde_json::Number::from_f64).map(Json::from)
+            }
+            DeValue::Boolean(flag) => Some((*flag).into()),
+            DeValue::Datetime(time) => Some(time.to_string().into()),
+            DeValue::Array(items) => Some(items.iter().map(|item| self.json(item)).collect()),
+            DeValue::Table(table) => Some(self.json_table(table).into()),
+        };
+        self.check(value.span(), json.ok_or("this number is out of range".into())).unwrap_or_default()
+    }
+
+    fn check<T>(&mut self, span: Range<usize>, result: Result<T, String>) -> Option<T> {
+        result.map_err(|cause| self.fault(span, cause)).ok()
+    }
+
+    fn fault(&mut self, span: Range<usize>, cause: String) {
+        self.faults.push((span.start, format!("{}: {cause}", self.place(&span))));
+    }
+
+    fn place(&self, span: &Range<usize>) -> String {
+        let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+        format!("{}:{line}", self.path.display())
+    }
+
+    fn folder(&self) -> &'a Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+}

@@ -1,0 +1,116 @@
+//! Reads records a page at a time, and waits for more.
+
+use std::sync::Arc;
+
+use weir_log::{Offset, Record, Size, Timestamp};
+
+use super::{Partition, Topic};
+use crate::{Result, blocking};
+
+/// How much of the log is verified at a time, so that a small page costs little.
+const READ_SIZE: Size = Size::kib(128);
+
+/// Where a read starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    /// At the log's start.
+    Earliest,
+    /// At its end.
+    Latest,
+    /// At the first record from this offset on.
+    At(Offset),
+}
+
+/// How much a page may hold. It holds one record at least, if there is one.
+#[derive(Clone, Copy, Debug)]
+pub struct ReadLimits {
+    /// The most records.
+    pub records: usize,
+    /// The most bytes of records, before compression.
+    pub size: Size,
+}
+
+/// Where a read ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Page {
+    /// How many records it held.
+    pub records: usize,
+    /// Where the next page starts, past any gap.
+    pub next_offset: Offset,
+}
+
+impl Topic {
+    /// Shows `visit` a page of a partition's records. This blocks on the disk.
+    pub fn read(
+        &self,
+        partition: &Partition,
+        from: Position,
+        limits: ReadLimits,
+        mut visit: impl FnMut(&Record<'_>),
+    ) -> Result<Page> {
+        loop {
+            let start = match from {
+                Position::Earliest => partition.start_offset(),
+                Position::Latest => partition.high_watermark(),
+                Position::At(offset) => offset,
+            };
+            let mut page = Page { records: 0, next_offset: start };
+            let result = match fill(&mut page, partition, limits, &mut visit) {
+                // The records before a failure are good, and the next read will meet it again.
+                Err(_) if page.records > 0 => Ok(page),
+                // Retention got there first.
+                Err(weir_log::Error::OutOfRange { .. }) if from == Position::Earliest => continue,
+                result => result.map(|()| page).map_err(Into::into),
+            };
+            return self.unless_deleted(result);
+        }
+    }
+
+    /// The offset of a partition's first record that is stamped `time` or later.
+    pub async fn offset_for_time(&self, partition: Arc<Partition>, time: Timestamp) -> Result<Option<Offset>> {
+        self.unless_deleted(blocking(move || Ok(partition.log.offset_for_time(time)?)).await)
+    }
+}
+
+fn fill(
+    page: &mut Page,
+    partition: &Partition,
+    limits: ReadLimits,
+    mut visit: impl FnMut(&Record<'_>),
+) -> weir_log::Result<()> {
+    let (mut size, mut buffer) = (Size(0), Vec::new());
+    while let Some(range) = partition.log.read(page.next_offset, limits.size.min(READ_SIZE))? {
+        for batch in range.batches() {
+            let damaged = |flaw| range.damage_in(&batch, flaw);
+            for record in batch.records(&mut buffer).map_err(damaged)? {
+                let record = record.map_err(damaged)?;
+                if record.offset < page.next_offset {
+                    continue;
+                }
+                size += record.size();
+                if page.records > 0 && (page.records >= limits.records || size > limits.size) {
+                    page.next_offset = record.offset;
+                    return Ok(());
+                }
+                visit(&record);
+                *page = Page { records: page.records + 1, next_offset: record.offset + 1 };
+            }
+            page.next_offset = batch.next_offset();
+        }
+    }
+    Ok(())
+}
+
+impl Partition {
+    /// False once the topic is deleted or the broker is stopping.
+    pub fn is_open(&self) -> bool {
+        !*self.committed.borrow()
+    }
+
+    /// Waits until the log has grown past `offset`. Returns false if it is no longer open.
+    pub async fn wait_beyond(&self, offset: Offset) -> bool {
+        let mut committed = self.committed.subscribe();
+        let woken = committed.wait_for(|&is_over| is_over || self.high_watermark() > offset).await;
+        woken.is_ok_and(|is_over| !*is_over)
+    }
+}

@@ -1,0 +1,113 @@
+//! Topics: their partitions, and the rules that they go by.
+
+mod fetch;
+mod folders;
+mod partition;
+mod produce;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use parking_lot::RwLock;
+use weir_cleaner::{Fingerprint, Permit};
+
+pub use fetch::{Page, Position, ReadLimits};
+pub(crate) use folders::DataFolders;
+pub use partition::{Partition, SegmentState};
+pub use produce::{Prepared, Submitted};
+
+use crate::cleaning::PolicySlot;
+use crate::metadata::TopicId;
+use crate::settings::TopicSettings;
+use crate::{Error, Result};
+
+/// A topic on this broker.
+pub struct Topic {
+    name: String,
+    pub(crate) id: TopicId,
+    partitions: RwLock<Vec<Arc<Partition>>>,
+    rules: RwLock<Rules>,
+    /// Where the next request's keyless records go.
+    rotation: AtomicUsize,
+    deleted: AtomicBool,
+}
+
+/// What the cleaner may do to a topic, as of one moment.
+#[derive(Clone)]
+pub(crate) struct Rules {
+    pub settings: Arc<TopicSettings>,
+    pub policy: Option<Arc<PolicySlot>>,
+    /// The identity of the policy that the operator has approved.
+    pub approved: Option<Fingerprint>,
+    /// Revoked when the settings or the policy change.
+    pub permit: Arc<Permit>,
+}
+
+impl Topic {
+    pub(crate) fn new(name: String, id: TopicId, rules: Rules) -> Self {
+        let (partitions, rotation, deleted) = Default::default();
+        Self { name, id, partitions, rules: RwLock::new(rules), rotation, deleted }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its current settings.
+    pub fn settings(&self) -> Arc<TopicSettings> {
+        self.rules.read().settings.clone()
+    }
+
+    /// Its partitions, in order.
+    pub fn partitions(&self) -> Vec<Arc<Partition>> {
+        self.partitions.read().clone()
+    }
+
+    /// One partition.
+    pub fn partition(&self, index: i64) -> Result<Arc<Partition>> {
+        let partitions = self.partitions.read();
+        let partition = usize::try_from(index).ok().and_then(|index| partitions.get(index)).cloned();
+        partition.ok_or_else(|| Error::UnknownPartition { topic: self.name.clone(), index, count: partitions.len() })
+    }
+
+    pub(crate) fn add_partition(&self, partition: Partition) {
+        self.partitions.write().push(Arc::new(partition));
+    }
+
+    pub(crate) fn rules(&self) -> Rules {
+        self.rules.read().clone()
+    }
+
+    /// Once this returns, no pass commits anything under other settings or another policy.
+    pub(crate) fn set_rules(&self, new: Rules) {
+        let old = self.rules();
+        if new.settings == old.settings && new.policy.as_ref().map(Arc::as_ptr) == old.policy.as_ref().map(Arc::as_ptr)
+        {
+            self.rules.write().approved = new.approved;
+            return;
+        }
+        for partition in self.partitions() {
+            partition.log.configure(new.settings.log);
+            partition.forget_last_pass();
+        }
+        *self.rules.write() = new;
+        old.permit.revoke();
+    }
+
+    /// Stops cleaning and writing, and syncs what was written.
+    pub(crate) fn close(&self) -> Result<()> {
+        self.rules().permit.revoke();
+        let closed: Vec<Result<()>> = self.partitions().iter().map(|partition| partition.close()).collect();
+        closed.into_iter().collect()
+    }
+
+    pub(crate) fn mark_deleted(&self) {
+        self.deleted.store(true, Ordering::SeqCst);
+    }
+
+    /// Asked after work as well as before, since the files may go at any time.
+    fn unless_deleted<T>(&self, result: Result<T>) -> Result<T> {
+        if self.deleted.load(Ordering::SeqCst) { Err(Error::UnknownTopic(self.name.clone())) } else { result }
+    }
+}

@@ -1,0 +1,105 @@
+//! A partition: its log, its cleaner, and who is waiting on it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use weir_cleaner::{Cleaner, past_retention};
+use weir_log::{Clock, Folder, Log, LogConfig, Offset, Segment, Size};
+
+use crate::cleaning::Activity;
+use crate::settings::TopicSettings;
+use crate::{Result, blocking};
+
+/// One partition of a topic.
+pub struct Partition {
+    index: u32,
+    pub(crate) log: Log,
+    /// Held for the length of a pass.
+    pub(crate) cleaner: Arc<tokio::sync::Mutex<Cleaner>>,
+    pub(crate) activity: Mutex<Activity>,
+    /// Wakes readers at each commit. True once there will be no more.
+    pub(super) committed: watch::Sender<bool>,
+    maintenance_fails: AtomicBool,
+}
+
+/// A segment, and how it stands with retention.
+#[derive(Clone, Copy, Debug)]
+pub struct SegmentState {
+    /// The segment.
+    pub segment: Segment,
+    /// Whether `retention.ms` or `retention.bytes` would delete it.
+    pub past_retention: bool,
+}
+
+impl Partition {
+    pub(crate) fn open(index: u32, folder: Folder, clock: Arc<dyn Clock>, config: LogConfig) -> Result<Self> {
+        let cleaner = Arc::new(tokio::sync::Mutex::new(Cleaner::open(&folder)?));
+        let log = Log::open(folder, clock, config)?;
+        let (activity, committed, maintenance_fails) = Default::default();
+        Ok(Self { index, log, cleaner, activity, committed, maintenance_fails })
+    }
+
+    /// Its number.
+    pub fn index(&self) -> u32 {
+        self.index
+    }
+
+    /// The first offset that can be asked for.
+    pub fn start_offset(&self) -> Offset {
+        self.log.start_offset()
+    }
+
+    /// The offset after the last record that can be read.
+    pub fn high_watermark(&self) -> Offset {
+        self.log.high_watermark()
+    }
+
+    /// Its segments, oldest first. The last is the active one.
+    pub async fn segments(self: &Arc<Self>, settings: &TopicSettings) -> Vec<SegmentState> {
+        let partition = self.clone();
+        let (segments, now) = (blocking(move || partition.log.segments()).await, self.log.clock().now());
+        let mut size: Size = segments.iter().map(|segment| segment.size).sum();
+        let state = |segment: Segment| {
+            let limits = settings.cleaner.retention.filter(|_| segment.size > Size(0));
+            let past_retention = limits.is_some_and(|limits| past_retention(limits, &segment, size, now));
+            size = size - segment.size;
+            SegmentState { segment, past_retention }
+        };
+        segments.into_iter().map(state).collect()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.log.segments().iter().all(|segment| segment.records == 0)
+    }
+
+    /// Does what is due by the clock. A failure is logged once, however often it recurs.
+    pub(crate) fn maintain(&self) {
+        let high_watermark = self.high_watermark();
+        let result = self.log.maintain();
+        let was_failing = self.maintenance_fails.swap(result.is_err(), Ordering::Relaxed);
+        if let (Err(error), false) = (result, was_failing) {
+            tracing::error!("{error}");
+        }
+        if self.high_watermark() > high_watermark {
+            self.committed.send_modify(|_| ());
+        }
+    }
+
+    pub(super) fn forget_last_pass(&self) {
+        self.activity.lock().forget_last_pass();
+    }
+
+    /// Ends every wait for records, now and from now on.
+    pub(crate) fn release_readers(&self) {
+        self.committed.send_replace(true);
+    }
+
+    pub(super) fn close(&self) -> Result<()> {
+        self.release_readers();
+        // A revoked pass still has its drafts to remove.
+        let _no_pass = self.cleaner.blocking_lock();
+        Ok(self.log.close()?)
+    }
+}

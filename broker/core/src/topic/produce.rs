@@ -1,0 +1,133 @@
+//! Turns loose records into batches, and appends them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use weir_log::{BatchBuilder, Header, LeaderEpoch, NewRecord, Offset, Size, Timestamp, TimestampType};
+
+use super::{Partition, Topic};
+use crate::settings::TopicSettings;
+use crate::{Error, Result, blocking};
+
+/// A reader gets whole batches, so they are kept small even where the limits allow more.
+const BATCH_TARGET: Size = Size::kib(64);
+
+/// A single broker leads each of its partitions for good.
+const EPOCH: LeaderEpoch = LeaderEpoch(0);
+
+/// A record as a producer gives it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Submitted<'a> {
+    /// By default the key chooses.
+    pub partition: Option<i64>,
+    /// By default the broker's time.
+    pub timestamp: Option<Timestamp>,
+    /// The key, unless null.
+    pub key: Option<&'a [u8]>,
+    /// The value, unless null.
+    pub value: Option<&'a [u8]>,
+    /// The headers, in order.
+    pub headers: &'a [Header<'a>],
+}
+
+/// Records on their way to being written: checked and encoded one by one, then written all or none.
+pub struct Prepared {
+    topic: Arc<Topic>,
+    settings: Arc<TopicSettings>,
+    partitions: Vec<Arc<Partition>>,
+    keyless_partition: usize,
+    now: Timestamp,
+    batches: BTreeMap<usize, BatchBuilder>,
+    /// Each record's partition.
+    routes: Vec<usize>,
+}
+
+impl Topic {
+    /// Starts a request to produce.
+    pub fn prepare(self: &Arc<Self>) -> Prepared {
+        let partitions = self.partitions();
+        Prepared {
+            topic: self.clone(),
+            settings: self.settings(),
+            keyless_partition: self.rotation.fetch_add(1, Ordering::Relaxed) % partitions.len(),
+            now: partitions[0].log.clock().now(),
+            partitions,
+            batches: BTreeMap::new(),
+            routes: Vec::new(),
+        }
+    }
+}
+
+impl Prepared {
+    /// Adds a record, if the topic allows it.
+    pub fn push(&mut self, record: Submitted<'_>) -> Result<()> {
+        let Submitted { key, value, headers, .. } = record;
+        if key.is_none() && self.settings.cleaner.compact && self.settings.own.policy().is_none() {
+            return Err(Error::InvalidRecord("it has no key, which a compacted topic without a policy needs".into()));
+        }
+        let timestamp = record.timestamp.map_or(Ok(self.now), |timestamp| self.check_timestamp(timestamp))?;
+        let count = self.partitions.len();
+        let index = match (record.partition, key) {
+            (Some(index), _) => usize::try_from(index)
+                .ok()
+                .filter(|&index| index < count)
+                .ok_or_else(|| Error::UnknownPartition { topic: self.topic.name.clone(), index, count })?,
+            (None, Some(key)) => (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) as usize % count,
+            (None, None) => self.keyless_partition,
+        };
+        let new_builder =
+            || BatchBuilder::new(self.settings.codec, self.settings.log.batch_limit().0.min(BATCH_TARGET));
+        self.batches.entry(index).or_insert_with(new_builder).push(NewRecord { timestamp, key, value, headers });
+        self.routes.push(index);
+        Ok(())
+    }
+
+    fn check_timestamp(&self, timestamp: Timestamp) -> Result<Timestamp> {
+        let (before, after) = self.settings.timestamp_window;
+        let beyond = |setting: &str| format!("is further from the broker's time, {}, than {setting} allows", self.now);
+        let cause = match timestamp {
+            _ if self.settings.log.timestamp_type == TimestampType::LogAppendTime => return Ok(self.now),
+            Timestamp::NONE => return Ok(timestamp),
+            Timestamp(..0) => "is negative".into(),
+            _ if before.is_some_and(|most| self.now.since(timestamp) > most) => {
+                beyond("message.timestamp.before.max.ms")
+            }
+            _ if after.is_some_and(|most| timestamp.since(self.now) > most) => beyond("message.timestamp.after.max.ms"),
+            _ => return Ok(timestamp),
+        };
+        Err(Error::InvalidRecord(format!("its timestamp {timestamp} {cause}; timestamps are epoch milliseconds")))
+    }
+
+    /// Writes and commits the records, and returns each one's partition and offset.
+    pub async fn produce(self) -> Result<Vec<(u32, Offset)>> {
+        let topic = self.topic.clone();
+        topic.unless_deleted(blocking(move || self.write()).await)
+    }
+
+    fn write(self) -> Result<Vec<(u32, Offset)>> {
+        let mut batches: Vec<(usize, Vec<u8>)> =
+            self.batches.into_iter().map(|(index, builder)| (index, builder.finish())).collect();
+        if batches.len() > 1 {
+            batches.iter().try_for_each(|(index, bytes)| self.partitions[*index].log.validate(bytes))?;
+        }
+        // All are written before any is synced, so that the file system can make one commit of them.
+        let mut offsets = BTreeMap::new();
+        let appended = batches.iter_mut().try_for_each(|(index, bytes)| {
+            self.partitions[*index].log.append(bytes, EPOCH).map(|range| drop(offsets.insert(*index, range)))
+        });
+        for (&index, range) in &offsets {
+            self.partitions[index].log.commit(range.end)?;
+            self.partitions[index].committed.send_modify(|_| ());
+        }
+        appended?;
+
+        let next_offset = |index: usize| {
+            let range = offsets.get_mut(&index)?;
+            let offset = range.start;
+            range.start = offset + 1;
+            Some((index as u32, offset))
+        };
+        Ok(self.routes.into_iter().filter_map(next_offset).collect())
+    }
+}

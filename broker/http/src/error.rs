@@ -1,0 +1,74 @@
+//! Errors as `{error, message}`: a name that programs can rely on, and the cause with its remedy.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use weir_core::Error;
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+#[derive(Debug, Serialize)]
+pub struct Failure {
+    #[serde(skip)]
+    status: StatusCode,
+    error: &'static str,
+    message: String,
+}
+
+impl Failure {
+    pub fn new(status: StatusCode, error: &'static str, message: impl ToString) -> Self {
+        const LONGEST: usize = 4096;
+        let mut message = message.to_string();
+        // A parser's error may quote all of its input.
+        message.truncate(message.floor_char_boundary(LONGEST));
+        Self { status, error, message }
+    }
+
+    pub fn invalid_request(message: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid_request", message)
+    }
+
+    pub fn invalid_record(message: impl ToString) -> Self {
+        Error::InvalidRecord(message.to_string()).into()
+    }
+
+    /// Says which part of the request was at fault.
+    pub fn at(self, place: impl std::fmt::Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        use weir_log::Error as Log;
+        let (status, name) = match &error {
+            Error::InvalidName(_) => (StatusCode::BAD_REQUEST, "invalid_name"),
+            Error::InvalidConfig(_) => (StatusCode::BAD_REQUEST, "invalid_config"),
+            Error::InvalidPolicy(_) => (StatusCode::BAD_REQUEST, "invalid_policy"),
+            Error::InvalidOffset(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
+            Error::InvalidRecord(_) | Error::Log(Log::InvalidBatch(_)) => (StatusCode::BAD_REQUEST, "invalid_record"),
+            Error::Log(Log::OutOfRange { .. }) => (StatusCode::BAD_REQUEST, "offset_out_of_range"),
+            Error::UnknownTopic(_) => (StatusCode::NOT_FOUND, "unknown_topic"),
+            Error::UnknownPartition { .. } => (StatusCode::NOT_FOUND, "unknown_partition"),
+            Error::TopicExists(_) => (StatusCode::CONFLICT, "topic_exists"),
+            Error::SetByFile(_) => (StatusCode::CONFLICT, "set_by_file"),
+            Error::Blocked(_) => (StatusCode::CONFLICT, "blocked"),
+            Error::Interrupted(_) => (StatusCode::CONFLICT, "interrupted"),
+            Error::Log(Log::TooLarge { .. }) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Error::Inconsistent(_) | Error::Log(Log::Damaged(_) | Log::BadFile { .. } | Log::NewerFormat { .. }) => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "damaged")
+            }
+            Error::Log(Log::Io { .. } | Log::Locked { .. } | Log::Stopped { .. }) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "storage_failed")
+            }
+        };
+        Self::new(status, name, error)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        (self.status, Json(self)).into_response()
+    }
+}

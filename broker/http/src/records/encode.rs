@@ -1,0 +1,67 @@
+//! Writes a record as JSON, without losing a byte of it.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::RawValue;
+use weir_log::{Header, Record};
+
+/// How keys and values are shown. In each, null is null, and nothing else is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    /// As strings, or in base64 if they are not UTF-8.
+    #[default]
+    Text,
+    /// Embedded if they are JSON, and otherwise as text.
+    Json,
+    Base64,
+}
+
+pub fn write(record: &Record<'_>, format: Format, out: &mut Vec<u8>) {
+    serde_json::to_writer(out, &Shown(record, format)).expect("writing to memory cannot fail");
+}
+
+struct Shown<T>(T, Format);
+
+impl Serialize for Shown<&Record<'_>> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let &Self(record, format) = self;
+        let header_format = if format == Format::Json { Format::Text } else { format };
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("offset", &record.offset)?;
+        map.serialize_entry("timestamp", &record.timestamp)?;
+        entry(&mut map, ["key", "key_base64"], record.key, format)?;
+        entry(&mut map, ["value", "value_base64"], record.value, format)?;
+        map.serialize_entry("headers", &Vec::from_iter(record.headers.map(|header| Shown(header, header_format))))?;
+        map.end()
+    }
+}
+
+impl Serialize for Shown<Header<'_>> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        entry(&mut map, ["key", "key_base64"], Some(self.0.key), Format::Text)?;
+        entry(&mut map, ["value", "value_base64"], self.0.value, self.1)?;
+        map.end()
+    }
+}
+
+fn entry<M: SerializeMap>(
+    map: &mut M,
+    [name, name_base64]: [&str; 2],
+    bytes: Option<&[u8]>,
+    format: Format,
+) -> Result<(), M::Error> {
+    let Some(bytes) = bytes else { return map.serialize_entry(name, &()) };
+    match (format, str::from_utf8(bytes)) {
+        (Format::Base64, _) | (_, Err(_)) => map.serialize_entry(name_base64, &BASE64_STANDARD.encode(bytes)),
+        (Format::Text, Ok(text)) => map.serialize_entry(name, text),
+        // The text `null`, were it embedded, would read as a tombstone.
+        (Format::Json, Ok(text)) => match serde_json::from_str::<&RawValue>(text) {
+            Ok(json) if json.get() != "null" => map.serialize_entry(name, json),
+            _ => map.serialize_entry(name, text),
+        },
+    }
+}

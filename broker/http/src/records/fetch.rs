@@ -1,0 +1,133 @@
+//! Fetching: a page, perhaps after a wait, or a live stream of server-sent events.
+
+use std::convert::Infallible;
+use std::num::NonZero;
+use std::time::Duration;
+
+use axum::http::{HeaderMap, HeaderName, header};
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::{Instant, timeout_at};
+use weir_core::{Page, Position, ReadLimits, blocking};
+use weir_log::{Offset, Record, Size};
+
+use super::encode::{self, Format};
+use crate::error::{Failure, Result};
+use crate::request::{Query, TopicPartition, text};
+
+const DEFAULT_LIMITS: ReadLimits = ReadLimits { records: 500, size: Size::mib(1) };
+/// A request for more gets this much.
+const MAX_LIMITS: ReadLimits = ReadLimits { records: 200_000, size: Size::mib(64) };
+const MAX_WAIT: Duration = Duration::from_mins(10);
+/// An idle stream sends a comment this often, so that proxies keep it open.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+const EVENT_STREAM: &str = "text/event-stream";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FetchQuery {
+    offset: Option<String>,
+    max_records: Option<NonZero<usize>>,
+    max_bytes: Option<Size>,
+    #[serde(default)]
+    wait_ms: u64,
+    #[serde(default)]
+    format: Format,
+}
+
+/// Adds a record to a reply.
+type Append = fn(&Record<'_>, Format, &mut Vec<u8>);
+
+#[derive(Clone)]
+struct Reader {
+    at: TopicPartition,
+    from: Position,
+    limits: ReadLimits,
+    format: Format,
+    append: Append,
+}
+
+pub async fn fetch(at: TopicPartition, Query(query): Query<FetchQuery>, headers: HeaderMap) -> Result<Response> {
+    let limits = ReadLimits {
+        records: query.max_records.map_or(DEFAULT_LIMITS.records, NonZero::get).min(MAX_LIMITS.records),
+        size: query.max_bytes.unwrap_or(DEFAULT_LIMITS.size).min(MAX_LIMITS.size),
+    };
+    let from = match query.offset.as_deref() {
+        None | Some("earliest") => Position::Earliest,
+        Some("latest") => Position::Latest,
+        Some(number) => Position::At(Offset(number.parse().map_err(|_| {
+            Failure::invalid_request(format!("offset is {number:?}; give a number, earliest or latest"))
+        })?)),
+    };
+    let mut reader = Reader { at, from, limits, format: query.format, append: as_item };
+    if !text(&headers, header::ACCEPT).contains(EVENT_STREAM) {
+        return page(reader, Duration::from_millis(query.wait_ms).min(MAX_WAIT)).await;
+    }
+    if let Ok(last) = text(&headers, HeaderName::from_static("last-event-id")).parse() {
+        reader.from = Position::At(Offset(last) + 1);
+    }
+    events(Reader { append: as_event, ..reader }).await
+}
+
+async fn page(mut reader: Reader, wait: Duration) -> Result<Response> {
+    let (mut body, page) = reader.next(br#"{"records":["#.to_vec(), wait).await?;
+    body.pop_if(|last| *last == b',');
+    let (next, start, end) =
+        (page.next_offset, reader.at.partition.start_offset(), reader.at.partition.high_watermark());
+    body.extend(format!(r#"],"next_offset":{next},"log_start_offset":{start},"high_watermark":{end}}}"#).bytes());
+    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
+}
+
+async fn events(mut reader: Reader) -> Result<Response> {
+    const COMMENT: &[u8] = b":\n\n";
+    // The first page is read before the status is sent, so that a bad offset gets a plain error.
+    let (first, ..) = reader.next(COMMENT.to_vec(), Duration::ZERO).await?;
+    let rest = stream::unfold(Some(reader), |reader| async {
+        let mut reader = reader.filter(|reader| reader.at.partition.is_open())?;
+        Some(match reader.next(Vec::new(), KEEP_ALIVE).await {
+            Ok((events, _)) => (if events.is_empty() { COMMENT.to_vec() } else { events }, Some(reader)),
+            Err(failure) => (format!("event: error\ndata: {}\n\n", json!(failure)).into_bytes(), None),
+        })
+    });
+    let body = axum::body::Body::from_stream(stream::iter([first]).chain(rest).map(Ok::<_, Infallible>));
+    Ok(([(header::CONTENT_TYPE, EVENT_STREAM), (header::CACHE_CONTROL, "no-cache")], body).into_response())
+}
+
+impl Reader {
+    /// Appends the next page to `out`, waiting up to `wait` for a first record.
+    async fn next(&mut self, mut out: Vec<u8>, wait: Duration) -> Result<(Vec<u8>, Page)> {
+        let deadline = Instant::now() + wait;
+        loop {
+            let reader = self.clone();
+            let page;
+            (out, page) = blocking(move || reader.read(out)).await?;
+            self.from = Position::At(page.next_offset);
+            let more = self.at.partition.wait_beyond(page.next_offset);
+            if page.records > 0 || wait.is_zero() || timeout_at(deadline, more).await != Ok(true) {
+                return Ok((out, page));
+            }
+        }
+    }
+
+    fn read(&self, mut out: Vec<u8>) -> Result<(Vec<u8>, Page)> {
+        let append = |record: &Record<'_>| (self.append)(record, self.format, &mut out);
+        let page = self.at.topic.read(&self.at.partition, self.from, self.limits, append)?;
+        Ok((out, page))
+    }
+}
+
+fn as_item(record: &Record<'_>, format: Format, out: &mut Vec<u8>) {
+    encode::write(record, format, out);
+    out.push(b',');
+}
+
+fn as_event(record: &Record<'_>, format: Format, out: &mut Vec<u8>) {
+    out.extend(format!("id: {}\ndata: ", record.offset).bytes());
+    let start = out.len();
+    encode::write(record, format, out);
+    // Embedded JSON may have line breaks between its tokens, and one would end the event.
+    out[start..].iter_mut().filter(|byte| b"\r\n".contains(byte)).for_each(|byte| *byte = b' ');
+    out.extend(b"\n\n");
+}

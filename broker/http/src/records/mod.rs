@@ -1,0 +1,46 @@
+//! Records in and out.
+
+mod decode;
+mod encode;
+mod fetch;
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{HeaderMap, header};
+use serde::Serialize;
+use weir_core::{Broker, blocking};
+use weir_log::Offset;
+
+pub use fetch::fetch;
+
+use crate::error::Result;
+use crate::request::{Body, Empty, Path, Query, text};
+
+#[derive(Serialize)]
+pub struct Produced {
+    offsets: Vec<Placed>,
+}
+
+#[derive(Serialize)]
+struct Placed {
+    partition: u32,
+    offset: Offset,
+}
+
+pub async fn produce(
+    State(broker): State<Arc<Broker>>,
+    Path(topic): Path<String>,
+    _: Query<Empty>,
+    headers: HeaderMap,
+    Body(body): Body,
+) -> Result<Json<Produced>> {
+    let mut prepared = broker.topic(&topic)?.prepare();
+    let content_type = text(&headers, header::CONTENT_TYPE).to_ascii_lowercase();
+    let decode =
+        if content_type.contains("ndjson") || content_type.contains("jsonl") { decode::lines } else { decode::list };
+    let prepared = blocking(move || decode(&body, &mut prepared).map(|()| prepared)).await?;
+    let offsets = prepared.produce().await?.into_iter().map(|(partition, offset)| Placed { partition, offset });
+    Ok(Json(Produced { offsets: offsets.collect() }))
+}

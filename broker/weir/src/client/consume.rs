@@ -1,0 +1,171 @@
+//! `weir consume`.
+
+use std::io::{BufWriter, IsTerminal, Write};
+use std::sync::mpsc::{SyncSender, sync_channel};
+
+use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::Deserialize;
+use serde_json::Value;
+use weir_log::Offset;
+
+use super::topic::{Description, PartitionState};
+use super::{Client, Options, separator, topic_path};
+use crate::output::escaped;
+
+#[derive(clap::Args)]
+pub struct Consume {
+    /// The topic
+    topic: String,
+    /// Read only this partition
+    #[arg(short, long, value_name = "N")]
+    partition: Option<u32>,
+    /// Start at: earliest, latest, an offset, or -N for N offsets before the end
+    #[arg(short, long, default_value = "earliest", value_parser = start, allow_negative_numbers = true)]
+    offset: Start,
+    /// Stop after this many records
+    #[arg(short = 'n', long, short_alias = 'c', value_name = "N")]
+    count: Option<u64>,
+    /// Stop at the end of the topic, rather than wait for more
+    #[arg(short, long)]
+    exit: bool,
+    /// Print each key and SEP before its value; \t is a tab
+    #[arg(short = 'K', long, value_name = "SEP", value_parser = separator)]
+    key_separator: Option<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Clone, Copy)]
+enum Start {
+    Earliest,
+    At(Offset),
+    BeforeEnd(i64),
+}
+
+fn start(text: &str) -> Result<Start, &'static str> {
+    match (text, text.parse::<i64>()) {
+        ("earliest" | "beginning" | "start", _) => Ok(Start::Earliest),
+        ("latest" | "end", _) => Ok(Start::BeforeEnd(0)),
+        (_, Ok(back @ ..0)) => Ok(Start::BeforeEnd(back)),
+        (_, Ok(offset)) => Ok(Start::At(Offset(offset))),
+        _ => Err("give earliest, latest or a number"),
+    }
+}
+
+#[derive(Deserialize)]
+struct Page {
+    records: Vec<Value>,
+    next_offset: Offset,
+}
+
+/// Reads one partition.
+struct Follower {
+    client: Client,
+    topic: String,
+    partition: u32,
+    from: String,
+    /// Where to stop, if anywhere.
+    end: Option<Offset>,
+}
+
+impl Consume {
+    pub fn run(self) -> Result<()> {
+        let (client, topic) = (self.options.client(), topic_path(&self.topic));
+        let mut partitions = client.get::<Description>(&topic)?.partition_states;
+        if let Some(wanted) = self.partition {
+            // The broker has the words for a partition that does not exist.
+            client.get::<Value>(&format!("{topic}/partitions/{wanted}/records?offset=latest"))?;
+            partitions.retain(|state| state.partition == wanted);
+        }
+        let followers: Vec<Follower> = partitions.iter().map(|state| self.follower(&client, state)).collect();
+
+        let (pages, received) = sync_channel(1);
+        if self.exit {
+            // One after another, so that the output is the same each time.
+            std::thread::Builder::new()
+                .spawn(move || followers.into_iter().for_each(|follower| follower.run(&pages)))?;
+        } else {
+            for (follower, pages) in followers.into_iter().zip(std::iter::repeat(pages)) {
+                std::thread::Builder::new().spawn(move || follower.run(&pages))?;
+            }
+        }
+
+        let (mut out, mut left) = (BufWriter::new(std::io::stdout().lock()), self.count.unwrap_or(u64::MAX));
+        let is_terminal = out.get_ref().is_terminal();
+        while left > 0
+            && let Ok(page) = received.recv()
+        {
+            for record in page?.iter().take(left.try_into()?) {
+                self.print(record, is_terminal, &mut out)?;
+                left -= 1;
+            }
+            out.flush()?;
+        }
+        Ok(())
+    }
+
+    fn follower(&self, client: &Client, state: &PartitionState) -> Follower {
+        let from = match self.offset {
+            Start::Earliest => "earliest".into(),
+            Start::At(offset) => offset.to_string(),
+            Start::BeforeEnd(back) => (state.high_watermark + back).max(state.log_start_offset).to_string(),
+        };
+        let end = self.exit.then_some(state.high_watermark);
+        Follower { client: client.clone(), topic: topic_path(&self.topic), partition: state.partition, from, end }
+    }
+
+    /// A pipe gets the bytes exactly, and a terminal gets them escaped.
+    fn print(&self, record: &Value, is_terminal: bool, out: &mut impl Write) -> Result<()> {
+        if self.options.json {
+            return Ok(writeln!(out, "{}", escaped_json(record))?);
+        }
+        let shown = |field: &str| -> Result<Vec<u8>> {
+            let bytes = match (record[field].as_str(), record[format!("{field}_base64")].as_str()) {
+                (Some(text), _) => text.into(),
+                (None, Some(base64)) => BASE64_STANDARD.decode(base64)?,
+                (None, None) => b"NULL".into(),
+            };
+            Ok(if is_terminal { escaped(&bytes).into_bytes() } else { bytes })
+        };
+        if let Some(separator) = &self.key_separator {
+            out.write_all(&shown("key")?)?;
+            out.write_all(separator.as_bytes())?;
+        }
+        out.write_all(&shown("value")?)?;
+        Ok(out.write_all(b"\n")?)
+    }
+}
+
+/// JSON lets through the control characters above 31, which some terminals obey.
+fn escaped_json(value: &Value) -> String {
+    let escape = |character: char| {
+        if character.is_control() { format!("\\u{:04x}", character as u32) } else { character.into() }
+    };
+    let json = value.to_string();
+    if json.contains(char::is_control) { json.chars().map(escape).collect() } else { json }
+}
+
+impl Follower {
+    fn run(mut self, pages: &SyncSender<Result<Vec<Value>>>) {
+        let wait_ms = if self.end.is_some() { 0 } else { 30_000 };
+        loop {
+            let Self { topic, partition, from, .. } = &self;
+            let path =
+                format!("{topic}/partitions/{partition}/records?offset={from}&max_records=5000&wait_ms={wait_ms}");
+            let Page { mut records, next_offset } = match self.client.get(&path) {
+                Ok(page) => page,
+                Err(error) => return drop(pages.send(Err(error))),
+            };
+            let is_done = self.end.is_some_and(|end| next_offset >= end || records.is_empty());
+            for record in records.iter_mut().filter_map(Value::as_object_mut) {
+                record.insert("partition".into(), self.partition.into());
+            }
+            if pages.send(Ok(records)).is_err() || is_done {
+                return;
+            }
+            self.from = next_offset.to_string();
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Commands that talk to a running broker over HTTP.
+
+pub mod clean;
+pub mod consume;
+pub mod produce;
+pub mod topic;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use ureq::Agent;
+use ureq::http::{Method, Request};
+
+use crate::output;
+
+/// The flags that every client command takes.
+#[derive(Clone, clap::Args)]
+pub struct Options {
+    /// The broker's address
+    #[arg(long, global = true, env = "WEIR_URL", default_value = "http://127.0.0.1:8082")]
+    url: String,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Options {
+    fn client(&self) -> Client {
+        // A proxy that is meant for the internet would not find the broker.
+        let config = Agent::config_builder()
+            .http_status_as_error(false)
+            .proxy(None)
+            .timeout_connect(Some(Duration::from_secs(10)));
+        let scheme = if self.url.contains("://") { "" } else { "http://" };
+        Client { agent: config.build().into(), url: format!("{scheme}{}", self.url.trim_end_matches('/')) }
+    }
+
+    /// Prints a reply as it is with `--json`, and otherwise as `render` has it.
+    fn show<T: DeserializeOwned>(&self, reply: Value, render: impl FnOnce(T) -> String) -> Result<()> {
+        if self.json {
+            output::print(format_args!("{reply:#}"))
+        } else {
+            output::print(render(serde_json::from_value(reply)?))
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Client {
+    agent: Agent,
+    url: String,
+}
+
+/// The broker's answer to a request that it did not carry out.
+#[derive(Debug, Deserialize, thiserror::Error)]
+#[error("{message} ({error})")]
+struct Refusal {
+    error: String,
+    message: String,
+}
+
+impl Client {
+    fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.send(Method::GET, path, "")
+    }
+
+    /// `path` is under `/v1`, and `body` is JSON or empty.
+    fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: impl ToString) -> Result<T> {
+        let url = &self.url;
+        let request =
+            Request::builder().method(method).uri(format!("{url}/v1{path}")).header("content-type", "application/json");
+        let request =
+            request.body(body.to_string()).with_context(|| format!("{url} is not a URL; check --url or WEIR_URL"))?;
+        let unreachable =
+            |error: ureq::Error| anyhow!("no answer from {url} ({error}); start a broker, or check --url or WEIR_URL");
+        let mut response = self.agent.run(request).map_err(unreachable)?;
+        let body = response.body_mut().with_config().read_to_vec().map_err(unreachable)?;
+
+        let status = response.status();
+        let not_weir = || format!("{url} answered {status}, but not as weir does; check --url or WEIR_URL");
+        if !status.is_success() {
+            bail!(serde_json::from_slice::<Refusal>(&body).with_context(not_weir)?);
+        }
+        serde_json::from_slice(&body).with_context(not_weir)
+    }
+}
+
+fn topic_path(topic: &str) -> String {
+    format!("/topics/{}", utf8_percent_encode(topic, NON_ALPHANUMERIC))
+}
+
+/// Reads `NAME=VALUE`.
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
+}
+
+/// Reads a separator, in which `\t` is a tab.
+fn separator(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() { Err("it must not be empty") } else { Ok(text.replace("\\t", "\t")) }
+}

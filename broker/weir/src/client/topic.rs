@@ -1,0 +1,161 @@
+//! `weir topic`.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use ureq::http::Method;
+use weir_log::Offset;
+
+use super::{Options, pair, topic_path};
+use crate::output::{confirm, size, table};
+
+#[derive(clap::Args)]
+pub struct Topic {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Create a topic
+    Create(Change),
+    /// List the topics
+    List,
+    /// Show a topic's partitions, the state of their cleaners, and its settings
+    Describe {
+        /// The topic
+        topic: String,
+    },
+    /// Change a topic's settings, or add partitions
+    Alter {
+        #[command(flatten)]
+        change: Change,
+        /// Return a setting to its default; may be repeated
+        #[arg(long, value_name = "NAME")]
+        reset: Vec<String>,
+    },
+    /// Delete a topic and all its records
+    Delete {
+        /// The topic
+        topic: String,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+#[derive(clap::Args)]
+struct Change {
+    /// The topic
+    topic: String,
+    /// How many partitions it has
+    #[arg(short, long, value_name = "COUNT")]
+    partitions: Option<u32>,
+    /// A setting, such as cleanup.policy=compact; may be repeated
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = pair)]
+    config: Vec<(String, String)>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Description {
+    name: String,
+    config: BTreeMap<String, String>,
+    effective_config: BTreeMap<String, String>,
+    pub partition_states: Vec<PartitionState>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct PartitionState {
+    pub partition: u32,
+    pub log_start_offset: Offset,
+    pub high_watermark: Offset,
+    records: u64,
+    bytes: u64,
+    cleaner: Cleaner,
+}
+
+#[derive(Deserialize)]
+struct Cleaner {
+    state: String,
+    cause: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct List {
+    topics: Vec<Description>,
+}
+
+impl Topic {
+    pub fn run(self) -> Result<()> {
+        let (client, options) = (self.options.client(), &self.options);
+        match self.action {
+            Action::Create(change) => {
+                let reply = client.send(Method::PUT, &topic_path(&change.topic), change.body(Vec::new()))?;
+                options.show(reply, |topic: Description| summary(&[topic]))
+            }
+            Action::List => options.show(client.get("/topics")?, |list: List| summary(&list.topics)),
+            Action::Describe { topic } => options.show(client.get(&topic_path(&topic))?, details),
+            Action::Alter { change, reset } => {
+                let is_a_change = change.partitions.is_some() || !change.config.is_empty() || !reset.is_empty();
+                ensure!(is_a_change, "nothing to change; give --config, --reset or --partitions");
+                let reply = client.send(Method::PATCH, &topic_path(&change.topic), change.body(reset))?;
+                options.show(reply, |topic: Description| summary(&[topic]))
+            }
+            Action::Delete { topic, yes } => {
+                let path = topic_path(&topic);
+                confirm(yes, || Ok(format!("This topic will go:\n{}", summary(&[client.get(&path)?]))))?;
+                options.show(client.send(Method::DELETE, &path, "")?, |_: Value| format!("deleted {topic}"))
+            }
+        }
+    }
+}
+
+impl Change {
+    fn body(&self, reset: Vec<String>) -> Value {
+        let set = self.config.iter().map(|(name, value)| (name.clone(), json!(value)));
+        let config: Map<String, Value> = reset.into_iter().map(|name| (name, Value::Null)).chain(set).collect();
+        json!({"partitions": self.partitions, "config": config})
+    }
+}
+
+fn summary(topics: &[Description]) -> String {
+    let row = |topic: &Description| {
+        let partitions = &topic.partition_states;
+        let setting = |name: &str| {
+            topic.effective_config.get(name).filter(|value| !value.is_empty()).map_or("-".into(), String::clone)
+        };
+        let mut states: Vec<&str> = partitions.iter().map(|partition| partition.cleaner.state.as_str()).collect();
+        states.sort_unstable();
+        states.dedup();
+        [
+            topic.name.clone(),
+            partitions.len().to_string(),
+            partitions.iter().map(|partition| partition.records).sum::<u64>().to_string(),
+            size(partitions.iter().map(|partition| partition.bytes).sum()),
+            setting("cleanup.policy"),
+            setting("weir.policy"),
+            states.join(","),
+        ]
+    };
+    table(["TOPIC", "PARTITIONS", "RECORDS", "SIZE", "CLEANUP", "POLICY", "CLEANER"], topics.iter().map(row))
+}
+
+fn details(topic: Description) -> String {
+    let partitions = topic.partition_states.iter().map(|state| {
+        let cause = state.cleaner.cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
+        let numbers =
+            [state.partition.to_string(), state.log_start_offset.to_string(), state.high_watermark.to_string()];
+        let [partition, start, end] = numbers;
+        [partition, start, end, state.records.to_string(), size(state.bytes), format!("{}{cause}", state.cleaner.state)]
+    });
+    let settings = topic.effective_config.iter().map(|(name, value)| {
+        [name.clone(), value.clone(), if topic.config.contains_key(name) { "topic" } else { "default" }.into()]
+    });
+    let partitions = table(["PARTITION", "START", "END", "RECORDS", "SIZE", "CLEANER"], partitions);
+    let settings = table(["SETTING", "VALUE", "FROM"], settings);
+    format!("{}\n\n{partitions}\n\n{settings}", summary(&[topic]))
+}
