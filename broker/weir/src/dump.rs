@@ -34,11 +34,7 @@ impl Dump {
             files.into_iter().try_for_each(|file| dumper.file(&folder, file))?;
         }
         dumper.out.flush()?;
-        ensure!(
-            dumper.faults == 0,
-            "found damage in {} places; see the lines that start with \"Damage\"",
-            dumper.faults
-        );
+        ensure!(dumper.faults == 0, "faults found: {}; see the lines that start with \"Damage\"", dumper.faults);
         Ok(())
     }
 }

@@ -97,14 +97,14 @@ impl Cleaner {
         self.progress.retention_offset
     }
 
-    /// Runs a background pass, if one is due.
-    pub fn tend(&mut self, job: &Job<'_>) -> Result<Option<Report>> {
+    /// Runs a background pass, if one is due, and tells `on_start` when it is.
+    pub fn tend(&mut self, job: &Job<'_>, on_start: impl FnOnce()) -> Result<Option<Report>> {
         let mut survey = self.survey(job, job.log.segments())?;
         if retention::has_reached_active(job, &survey) {
             job.permit.commit(|| job.log.roll())?;
             survey = self.survey(job, job.log.segments())?;
         }
-        self.effort_due(job, &survey).map(|effort| self.run(job, survey, effort)).transpose()
+        self.effort_due(job, &survey).inspect(|_| on_start()).map(|effort| self.run(job, survey, effort)).transpose()
     }
 
     /// Rolls the active segment, and removes all that may go.

@@ -209,7 +209,7 @@ impl Rig {
     }
 
     pub fn tend(&mut self) -> Result<Option<Report>> {
-        self.with_job(|cleaner, job| cleaner.tend(job))
+        self.with_job(|cleaner, job| cleaner.tend(job, || ()))
     }
 
     pub fn clean(&mut self) -> Result<Report> {

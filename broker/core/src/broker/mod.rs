@@ -104,7 +104,7 @@ impl Broker {
         };
         let cleaning = async {
             let mut passes = JoinSet::new();
-            while self.settings.cleaner_enabled {
+            loop {
                 self.start_passes(&mut passes);
                 tokio::time::sleep(self.settings.cleaner_interval).await;
                 while passes.try_join_next().is_some() {}
@@ -117,9 +117,7 @@ impl Broker {
     pub async fn tick(self: &Arc<Self>) {
         self.maintain().await;
         let mut passes = JoinSet::new();
-        if self.settings.cleaner_enabled {
-            self.start_passes(&mut passes);
-        }
+        self.start_passes(&mut passes);
         passes.join_all().await;
     }
 

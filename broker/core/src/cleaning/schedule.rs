@@ -32,6 +32,9 @@ pub(super) struct Pass {
 impl Broker {
     /// Starts a background pass on each partition that may have one and has none running.
     pub(crate) fn start_passes(self: &Arc<Self>, passes: &mut JoinSet<()>) {
+        if !self.settings.cleaner_enabled {
+            return;
+        }
         for topic in self.all_topics() {
             let rules = topic.rules();
             let wanted = match rules.obstacle() {
@@ -70,7 +73,7 @@ impl Broker {
     fn run_here(&self, pass: &Pass, cleaner: &mut Cleaner) -> Result<Option<Report>, Error> {
         let Pass { topic, partition, rules, occasion } = pass;
         let started = self.clock.now();
-        partition.activity.lock().is_running = *occasion != Occasion::DryRun;
+        let start = || partition.activity.lock().is_running = true;
         let policy = rules.policy.as_ref().map(|slot| slot.load()).transpose().map_err(Error::Policy);
         let result = policy.and_then(|policy| {
             let job = Job {
@@ -85,8 +88,11 @@ impl Broker {
             match occasion {
                 // A policy that has only now loaded may still need approval.
                 Occasion::Background if rules.obstacle().is_some() => Ok(None),
-                Occasion::Background => cleaner.tend(&job),
-                Occasion::Request => cleaner.clean(&job).map(Some),
+                Occasion::Background => cleaner.tend(&job, start),
+                Occasion::Request => {
+                    start();
+                    cleaner.clean(&job).map(Some)
+                }
                 Occasion::DryRun => cleaner.preview(&job).map(Some),
             }
         });

@@ -114,7 +114,8 @@ impl Prepared {
         // All are written before any is synced, so that the file system can make one commit of them.
         let mut offsets = BTreeMap::new();
         let appended = batches.iter_mut().try_for_each(|(index, bytes)| {
-            self.partitions[*index].log.append(bytes, EPOCH).map(|range| drop(offsets.insert(*index, range)))
+            offsets.insert(*index, self.partitions[*index].log.append(bytes, EPOCH)?);
+            Ok::<_, Error>(())
         });
         for (&index, range) in &offsets {
             self.partitions[index].log.commit(range.end)?;

@@ -77,6 +77,7 @@ impl Produce {
         }
         match sender.offsets {
             Some(offsets) => output::print(json!({"offsets": offsets})),
+            None if sender.written == 1 => output::print(format_args!("wrote 1 record to {}", self.topic)),
             None => output::print(format_args!("wrote {} records to {}", sender.written, self.topic)),
         }
     }

@@ -1,0 +1,33 @@
+//! A data folder of each stored format, as its release wrote it, opens whole in this build.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::harness::{Broker, repository, run};
+
+/// Made by `tests/fixtures/make`.
+#[test]
+fn format_1_opens_whole() {
+    let fixture = repository().join("tests/fixtures/format-1");
+    let mut broker = Broker::new(&std::fs::read_to_string(fixture.join("settings.toml")).unwrap());
+    run(Command::new("cp").arg("-R").arg(fixture.join("data")).arg(broker.path("data")), "").ok();
+    broker.start();
+
+    let records = ["rows", "events"].map(|topic| broker.weir(&format!("consume {topic} --exit --json"), "").ok());
+    assert_eq!(records.concat(), std::fs::read_to_string(fixture.join("records.ndjson")).unwrap());
+    assert_eq!(
+        broker.get("/groups/billing/offsets"),
+        json!({"offsets": [{"topic": "events", "partition": 0, "offset": 2}]})
+    );
+    assert_eq!(broker.get("/topics/events")["config"], json!({"compression.type": "zstd", "retention.ms": "-1"}));
+    assert!(!broker.log().contains("WARN"), "nothing should have been rebuilt, or be waiting for approval");
+
+    // The retention offset and the tombstone's clock have lasted.
+    broker.alter("rows", json!({"delete.retention.ms": "1s"}));
+    let report = broker.clean("rows");
+    assert_eq!(
+        (&report["held"], &report["removed"]["spent"], &report["records_after"]),
+        (&json!(1), &json!(1), &json!(3))
+    );
+}

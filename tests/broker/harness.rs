@@ -1,0 +1,255 @@
+//! Runs `weir serve` in a temporary folder, on a port of the system's choosing.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+/// The binary under test: this build's, unless `WEIR_BINARY` names another.
+pub fn weir() -> PathBuf {
+    std::env::var_os("WEIR_BINARY").map_or(env!("CARGO_BIN_EXE_weir").into(), PathBuf::from)
+}
+
+/// The background cleaner looks often, so that tests need not wait for it.
+pub const EAGER: &str = "log.cleaner.backoff.ms = 10\n";
+/// Only `weir clean` removes anything.
+pub const MANUAL: &str = "log.cleaner.enable = false\n";
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+}
+
+/// Waits for something that a background thread brings about.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        assert!(Instant::now() < deadline, "it never came about that {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub struct Output {
+    pub succeeded: bool,
+    pub out: String,
+    pub err: String,
+}
+
+impl Output {
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert!(self.succeeded, "{}{}", self.out, self.err);
+        self.out
+    }
+
+    #[track_caller]
+    pub fn fails_with(self, cause: &str) {
+        assert!(!self.succeeded && self.err.contains(cause), "expected {cause:?} in: {}", self.err);
+    }
+}
+
+pub fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Output {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref().to_vec());
+    std::thread::spawn(move || stdin.write_all(&input));
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+    Output { succeeded: output.status.success(), out: text(output.stdout), err: text(output.stderr) }
+}
+
+pub struct Broker {
+    pub url: String,
+    child: Option<Child>,
+    log: Arc<Mutex<String>>,
+    agent: ureq::Agent,
+    folder: tempfile::TempDir,
+}
+
+impl Broker {
+    /// A folder with a `weir.toml`, and no process yet.
+    pub fn new(settings: &str) -> Self {
+        let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
+        let broker =
+            Self { url: String::new(), child: None, log: Arc::default(), agent, folder: tempfile::tempdir().unwrap() };
+        broker.configure(settings);
+        broker
+    }
+
+    pub fn with(settings: &str) -> Self {
+        let mut broker = Self::new(settings);
+        broker.start();
+        broker
+    }
+
+    pub fn configure(&self, settings: &str) {
+        std::fs::write(self.path("weir.toml"), format!("listen.http = \"127.0.0.1:0\"\n{settings}")).unwrap();
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn start(&mut self) {
+        let mut child = Command::new(weir())
+            .args(["serve", "-c"])
+            .arg(self.path("weir.toml"))
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+        (self.child, self.log) = (Some(child), Arc::default());
+        let log = self.log.clone();
+        let note = move |line: &String| *log.lock().unwrap() += &format!("{line}\n");
+        let url = lines.by_ref().inspect(&note).find_map(|line| Some(line.split_once("listening on ")?.1.to_owned()));
+        self.url = url.unwrap_or_else(|| panic!("the broker did not start: {}", self.log()));
+        std::thread::spawn(move || lines.for_each(|line| note(&line)));
+    }
+
+    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+        let mut child = self.child.take().unwrap();
+        kill_process(Pid::from_child(&child), signal).unwrap();
+        child.wait().unwrap()
+    }
+
+    pub fn restart(&mut self) {
+        assert!(self.stop(Signal::TERM).success());
+        self.start();
+    }
+
+    pub fn log(&self) -> String {
+        self.log.lock().unwrap().clone()
+    }
+
+    /// Runs `weir` in the broker's folder, with arguments that have no spaces.
+    pub fn weir(&self, arguments: &str, input: impl AsRef<[u8]>) -> Output {
+        run(
+            Command::new(weir()).args(arguments.split(' ')).env("WEIR_URL", &self.url).current_dir(self.folder.path()),
+            input,
+        )
+    }
+
+    /// `request` is a method and a path.
+    pub fn raw(&self, request: &str, headers: &[(&str, &str)], body: &[u8]) -> ureq::http::Response<ureq::Body> {
+        let (method, path) = request.split_once(' ').unwrap();
+        let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
+        self.agent.run(request.body(body).unwrap()).unwrap()
+    }
+
+    pub fn send(&self, request: &str, content_type: &str, body: &[u8]) -> (u16, Value) {
+        let mut response = self.raw(request, &[("content-type", content_type)], body);
+        (
+            response.status().as_u16(),
+            serde_json::from_slice(&response.body_mut().with_config().read_to_vec().unwrap()).unwrap(),
+        )
+    }
+
+    #[track_caller]
+    pub fn ok(&self, request: &str, body: Value) -> Value {
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        let (status, reply) = self.send(request, "application/json", body.as_bytes());
+        assert_eq!(status, 200, "{request}: {reply}");
+        reply
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        self.ok(&format!("GET /v1{path}"), Value::Null)
+    }
+
+    /// `expected` is a status, an error's name and part of its message.
+    #[track_caller]
+    pub fn refuses(&self, request: &str, body: impl ToString, expected: (u16, &str, &str)) {
+        let (status, reply) = self.send(request, "application/json", body.to_string().as_bytes());
+        assert_eq!((status, reply["error"].as_str()), (expected.0, Some(expected.1)), "{request}: {reply}");
+        assert!(reply["message"].as_str().unwrap().contains(expected.2), "{request}: {reply}");
+    }
+
+    #[track_caller]
+    pub fn create(&self, topic: &str, config: Value) {
+        self.ok(&format!("PUT /v1/topics/{topic}"), json!({"config": config}));
+    }
+
+    #[track_caller]
+    pub fn alter(&self, topic: &str, config: Value) {
+        self.ok(&format!("PATCH /v1/topics/{topic}"), json!({"config": config}));
+    }
+
+    #[track_caller]
+    pub fn produce(&self, topic: &str, records: impl IntoIterator<Item = Value>) -> Value {
+        self.ok(&format!("POST /v1/topics/{topic}/records"), json!({"records": Vec::from_iter(records)}))
+    }
+
+    /// One record for each character, with that as its key.
+    #[track_caller]
+    pub fn produce_keys(&self, topic: &str, keys: &str) {
+        self.produce(topic, keys.chars().map(|key| json!({"key": key, "value": "v"})));
+    }
+
+    #[track_caller]
+    pub fn clean(&self, topic: &str) -> Value {
+        self.ok(&format!("POST /v1/topics/{topic}/clean"), Value::Null)
+    }
+
+    /// Partition 0 from `offset` to its end, a page at a time.
+    #[track_caller]
+    pub fn read_from(&self, topic: &str, mut offset: i64, query: &str) -> Vec<Value> {
+        let mut records = Vec::new();
+        loop {
+            let page = self.get(&format!("/topics/{topic}/partitions/0/records?offset={offset}&{query}"));
+            records.extend_from_slice(page["records"].as_array().unwrap());
+            if page["next_offset"] == page["high_watermark"] {
+                return records;
+            }
+            assert!(page["next_offset"].as_i64().unwrap() > offset, "the reader is stuck");
+            offset = page["next_offset"].as_i64().unwrap();
+        }
+    }
+
+    #[track_caller]
+    pub fn read(&self, topic: &str) -> Vec<Value> {
+        self.read_from(topic, self.state(topic)["log_start_offset"].as_i64().unwrap(), "max_records=10000")
+    }
+
+    #[track_caller]
+    pub fn offsets(&self, topic: &str) -> Vec<i64> {
+        offsets(&self.read(topic))
+    }
+
+    /// The state of partition 0.
+    #[track_caller]
+    pub fn state(&self, topic: &str) -> Value {
+        self.get(&format!("/topics/{topic}"))["partition_states"][0].take()
+    }
+
+    pub fn segments(&self, topic: &str) -> Vec<Value> {
+        self.get(&format!("/topics/{topic}/partitions/0/segments"))["segments"].as_array().unwrap().clone()
+    }
+
+    /// The files of partition 0 that end in `suffix`, in order.
+    pub fn files(&self, topic: &str, suffix: &str) -> Vec<PathBuf> {
+        let all = std::fs::read_dir(self.path(&format!("data/{topic}-0"))).unwrap().map(|entry| entry.unwrap().path());
+        let mut files: Vec<PathBuf> = all.filter(|path| path.to_str().unwrap().ends_with(suffix)).collect();
+        files.sort();
+        files
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        if self.child.is_some() {
+            self.stop(Signal::KILL);
+        }
+        if std::thread::panicking() {
+            eprintln!("the broker's log:\n{}", self.log());
+        }
+    }
+}
+
+pub fn offsets(records: &[Value]) -> Vec<i64> {
+    records.iter().map(|record| record["offset"].as_i64().unwrap()).collect()
+}

@@ -1,0 +1,16 @@
+//! The real `weir` binary, used as its users use it.
+//!
+//! Tests that need something from outside are ignored here, and `tests/run` runs them if it can.
+
+#![allow(clippy::unwrap_used, reason = "these are all tests")]
+
+mod cleaning;
+mod commands;
+mod docs;
+mod formats;
+mod harness;
+mod history;
+mod http;
+mod kafka;
+mod lifecycle;
+mod plugins;
