@@ -28,6 +28,7 @@ fn a_bad_line_stops_produce_and_says_what_was_written() {
         .weir("produce t -K :", "a:1\nb\nc:3\n")
         .fails_with("line 2: it has no \":\" to end its key\nerror: records written before that: 1");
     broker.weir("produce t -K :", b"a:\xff\n").fails_with("line 1: stream did not contain valid UTF-8");
+    broker.weir("produce t -K :", "a:1\rb:2\r").fails_with("line 1: it has a carriage return within it");
     broker.weir("produce t", "no key\n").fails_with("it has no key");
     broker.weir("produce other", "").fails_with("there is no topic \"other\"");
     assert_eq!(broker.offsets("t"), [0]);

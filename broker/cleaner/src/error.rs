@@ -13,7 +13,7 @@ pub enum Error {
     #[error("{0}")]
     Policy(String),
     /// The pass's [`Permit`](crate::Permit) was revoked.
-    #[error("the topic's settings changed, or the broker is stopping")]
+    #[error("the topic's settings or its groups changed, or the broker is stopping")]
     Revoked,
 }
 

@@ -81,7 +81,7 @@ pub struct Report {
     /// The first few removals of each reason.
     #[serde(skip)]
     pub samples: Vec<Removal>,
-    /// Where the policy failed without stopping the pass.
+    /// Why some records could not be cleaned.
     #[serde(skip)]
     pub warnings: Vec<String>,
 }
@@ -117,8 +117,7 @@ impl Report {
         self.records_after -= records;
         self.resize(bytes, Size(0));
         // Only of a segment without gaps is it known which offsets it holds.
-        let dense =
-            dropped.iter().filter(|segment| segment.records as i64 == segment.next_offset - segment.base_offset);
+        let dense = dropped.iter().filter(|segment| segment.is_dense());
         let offsets = dense.flat_map(|segment| segment.base_offset.0..segment.next_offset.0).map(Offset);
         let samples = offsets.map(|offset| Removal { offset, reason: Reason::Retention });
         self.samples.extend(samples.take(SAMPLES_PER_REASON as usize));

@@ -45,8 +45,10 @@ enum Key {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Value {
-    offset: Offset,
+pub struct Value {
+    pub offset: Offset,
+    /// The same, but no further than the log reached at the time. Later records cannot have been read.
+    pub read_to: Offset,
 }
 
 pub struct Groups {
@@ -83,11 +85,11 @@ impl Groups {
     }
 
     /// Each group's offset in one partition.
-    pub fn of_partition(&self, id: &TopicId, index: u32) -> BTreeMap<String, Offset> {
+    pub fn of_partition(&self, id: &TopicId, index: u32) -> BTreeMap<String, Value> {
         let first = |partition: u32| Key::Offset { topic_id: id.clone(), partition, group: String::new() };
         let committed = self.committed.read();
         let within = committed.range(first(index)..first(index + 1));
-        within.map(|(Key::Offset { group, .. }, (value, _))| (group.clone(), value.offset)).collect()
+        within.map(|(Key::Offset { group, .. }, (value, _))| (group.clone(), *value)).collect()
     }
 
     /// Drops the offsets of topics that no longer exist.
@@ -127,19 +129,27 @@ impl Broker {
     /// Commits a group's offsets, all or none.
     pub async fn commit_offsets(self: &Arc<Self>, group: &str, offsets: &[GroupOffset]) -> Result<()> {
         name::check_group(group).map_err(Error::InvalidName)?;
-        let change = |GroupOffset { topic, partition, offset }: &GroupOffset| {
+        let (mut changes, mut rewound) = (Vec::new(), Vec::new());
+        for &GroupOffset { ref topic, partition, offset } in offsets {
             let topic = self.topic(topic)?;
-            let partition = topic.partition(*partition)?.index();
+            let partition = topic.partition(partition)?;
             if offset.0 < 0 {
-                return Err(Error::InvalidOffset(*offset));
+                return Err(Error::InvalidOffset(offset));
             }
-            Ok((
-                Key::Offset { topic_id: topic.id.clone(), partition, group: group.into() },
-                Some(Value { offset: *offset }),
-            ))
-        };
-        let (changes, broker) = (offsets.iter().map(change).collect::<Result<_>>()?, self.clone());
-        crate::joined(tokio::spawn(async move { broker.groups.store(changes).await })).await
+            let key = Key::Offset { topic_id: topic.id.clone(), partition: partition.index(), group: group.into() };
+            // A group that is new to the partition counts too, for a policy that waits for all groups.
+            if self.groups.committed.read().get(&key).is_none_or(|(old, _)| offset < old.read_to) {
+                rewound.push(topic);
+            }
+            changes.push((key, Some(Value { offset, read_to: offset.min(partition.high_watermark()) })));
+        }
+        let broker = self.clone();
+        crate::joined(tokio::spawn(async move {
+            broker.groups.store(changes).await?;
+            crate::blocking(move || rewound.iter().for_each(|topic| topic.forget_groups())).await;
+            Ok(())
+        }))
+        .await
     }
 
     /// Every group's offsets, by the group's name.
@@ -147,7 +157,7 @@ impl Broker {
         let mut groups: BTreeMap<String, Vec<GroupOffset>> = BTreeMap::new();
         for topic in self.topics() {
             for partition in topic.partitions() {
-                for (group, offset) in self.groups.of_partition(&topic.id, partition.index()) {
+                for (group, Value { offset, .. }) in self.groups.of_partition(&topic.id, partition.index()) {
                     let offset =
                         GroupOffset { topic: topic.name().into(), partition: partition.index().into(), offset };
                     groups.entry(group).or_default().push(offset);

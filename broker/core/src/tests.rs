@@ -145,6 +145,51 @@ async fn a_topic_that_leaves_the_file_keeps_its_data_settings_and_policy() {
 }
 
 #[tokio::test]
+async fn leaving_a_setting_out_never_makes_a_topic_keep_less_but_stating_one_does() {
+    for (before, after) in [
+        ("log.cleanup.policy = 'compact'\n[topics.t]", ""),
+        ("log.retention.hours = -1\n[topics.t]", "[topics.t]"),
+        ("[topics.t]\ncleanup.policy = 'compact'", "log.cleanup.policy = 'delete'\n[topics.t]"),
+    ] {
+        let machine = Machine::new();
+        produce(&*machine.open(before).await, "a").await;
+        let broker = machine.open(after).await;
+        machine.pass_time(&broker, 200).await;
+        assert_eq!(offsets(&broker), [0], "{before}");
+        drop(broker);
+
+        let broker = machine.open("[topics.t]\ncleanup.policy = 'delete'\nretention.ms = '7d'").await;
+        broker.tick().await;
+        assert_eq!(offsets(&broker), [0; 0]);
+    }
+}
+
+#[tokio::test]
+async fn records_count_as_consumed_only_if_they_came_before_the_commit_and_no_rewind_followed() {
+    let machine = Machine::new();
+    let topic = "[topics.t]\ncleanup.policy = 'delete'\nretention.ms = -1\nweir.policy = 'p'";
+    let broker = machine.open(&format!("policies.p = {{ plugin = 'consumed', config.groups = ['g'] }}\n{topic}")).await;
+    let commit = async |offset: i64| {
+        let offsets = [GroupOffset { topic: "t".into(), partition: 0, offset: weir_log::Offset(offset) }];
+        broker.commit_offsets("g", &offsets).await.unwrap();
+    };
+    commit(1000).await;
+    produce(&broker, "ab").await;
+    assert_eq!(broker.clean("t").await.unwrap().totals.records_after, 2);
+
+    commit(1000).await;
+    let stalled = broker.topic("t").unwrap().partition(0).unwrap().cleaner.clone().lock_owned().await;
+    let rewind = async {
+        commit(0).await;
+        drop(stalled);
+    };
+    let (pass, ()) = tokio::join!(biased; broker.clean("t"), rewind);
+    assert!(matches!(pass, Err(Error::Interrupted(_))));
+    commit(1000).await;
+    assert_eq!(broker.clean("t").await.unwrap().totals.records_after, 0);
+}
+
+#[tokio::test]
 async fn the_file_owns_only_what_it_sets_and_cannot_drop_partitions() {
     let machine = Machine::new();
     let broker = machine.open("[topics.t]\npartitions = 2\nsegment.ms = 5\nretention.ms = 6").await;

@@ -56,7 +56,10 @@ impl FromRequestParts<Arc<Broker>> for TopicPartition {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, broker: &Arc<Broker>) -> Result<Self> {
-        let Path((topic, index)): Path<(String, i64)> = Path::from_request_parts(parts, broker).await?;
+        let Path((topic, index)): Path<(String, String)> = Path::from_request_parts(parts, broker).await?;
+        let index = index
+            .parse()
+            .map_err(|_| Failure::invalid_request(format!("the partition is {index:?}; give its number")))?;
         let topic = broker.topic(&topic)?;
         Ok(Self { partition: topic.partition(index)?, topic })
     }

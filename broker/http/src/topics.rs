@@ -57,6 +57,7 @@ async fn description(broker: &Broker, topic: &Topic) -> Value {
         "config": settings.own.to_text(),
         "effective_config": settings.effective.to_text(),
         "partition_states": states,
+        "warnings": topic.warnings(),
     })
 }
 

@@ -38,7 +38,7 @@ pub enum Error {
     #[error("a batch of {size} bytes is larger than {setting} ({limit}); send less, or raise that setting")]
     TooLarge { size: Size, setting: &'static str, limit: Size },
 
-    #[error("{} takes no more writes: {cause}", path.display())]
+    #[error("{} has stopped: {cause}", path.display())]
     Stopped { path: PathBuf, cause: String },
 }
 

@@ -43,7 +43,7 @@ impl Fields {
 
     pub fn add(&mut self, pointer: &str) -> Result<Field> {
         if !pointer.is_empty() && !pointer.starts_with('/') {
-            return Err(format!("{pointer:?} is not a JSON pointer; write \"/{pointer}\"").into());
+            return Err(format!("{pointer:?} is not a JSON pointer; write \"/{pointer}\", or for the text itself {{ constant = {pointer:?} }}").into());
         }
         if self.is_empty() {
             self.children.push(Vec::new());

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use weir_log::disk::Document;
-use weir_log::{Folder, Log, Offset, Segment, Size, Timestamp};
+use weir_log::{Log, Offset, Segment, Size, Timestamp};
 
 pub use retention::past_retention;
 
@@ -63,9 +63,11 @@ struct Outlook {
 enum Effort {
     /// Only from segments where that pays.
     Thrifty,
-    /// All that it may.
+    /// From every segment.
     Thorough,
-    /// Nothing, but it reports as if thorough.
+    /// The same, for as many rounds as it takes.
+    Exhaustive,
+    /// Nothing, but it reports as if exhaustive.
     DryRun,
 }
 
@@ -87,9 +89,15 @@ pub struct Cleaner {
 }
 
 impl Cleaner {
-    /// Picks up where the cleaner of the log in `folder` left off.
-    pub fn open(folder: &Folder) -> weir_log::Result<Self> {
-        Ok(Self { progress: Progress::load_if_intact(folder, PROGRESS_FILE)?.unwrap_or_default(), outlook: None })
+    /// Picks up where the cleaner of `log` left off.
+    pub fn open(log: &Log) -> weir_log::Result<Self> {
+        let mut progress = Progress::load_if_intact(log.folder(), PROGRESS_FILE)?.unwrap_or_default();
+        if progress.retention_offset > log.high_watermark() {
+            // The log was replaced by a shorter one, whose new records would be born dead.
+            progress = Progress::default();
+            progress.store(log.folder(), PROGRESS_FILE)?;
+        }
+        Ok(Self { progress, outlook: None })
     }
 
     /// Records below this offset are dead.
@@ -110,7 +118,7 @@ impl Cleaner {
     /// Rolls the active segment, and removes all that may go.
     pub fn clean(&mut self, job: &Job<'_>) -> Result<Report> {
         job.permit.commit(|| job.log.roll())?;
-        self.run(job, self.survey(job, job.log.segments())?, Effort::Thorough)
+        self.run(job, self.survey(job, job.log.segments())?, Effort::Exhaustive)
     }
 
     /// The report that [`Cleaner::clean`] would give. Changes nothing.
@@ -125,6 +133,7 @@ impl Cleaner {
     }
 
     fn survey(&self, job: &Job<'_>, segments: Vec<Segment>) -> Result<Survey> {
+        job.permit.check()?;
         let now = job.log.clock().now();
         let (retention_offset, warning) = retention::advance(job, &segments, self.progress.retention_offset, now)?;
         let min_lag = if job.needs_facts() { job.config.min_lag } else { Duration::ZERO };

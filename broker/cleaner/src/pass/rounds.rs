@@ -11,6 +11,9 @@ use crate::facts::{FactsCache, ask_again, too_many_traps};
 use crate::plan::{Circumstances, Plan, TombstoneClocks, room_for_marks};
 use crate::{Job, Report, Result};
 
+/// Erasers can be chained so that each round lifts one pin. After this many, others get a turn.
+const BACKGROUND_ROUNDS: u32 = 16;
+
 pub struct Outcome {
     pub report: Report,
     /// When something next dies or is released by the clock alone.
@@ -54,6 +57,10 @@ pub fn run(
     let (next_change, left_removals) = rounds.until_settled()?;
     let Rounds { mut report, rewritten, .. } = rounds;
 
+    let young: u64 = survey.segments[survey.in_scope().len()..].iter().map(|segment| segment.records).sum();
+    if young > 0 && matches!(effort, Effort::Exhaustive | Effort::DryRun) && !job.config.min_lag.is_zero() {
+        report.warnings.push(format!("{young} left alone as younger than min.compaction.lag.ms"));
+    }
     report.unjudged = plan.unjudged().count() as u64;
     if let Some(first) = plan.unjudged().next() {
         let (count, cause) = (report.unjudged, ask_again(job, first));
@@ -84,7 +91,7 @@ impl Rounds<'_> {
         let identity = job.policy.map(|policy| policy.identity()).unwrap_or_default();
         let mut clocks = TombstoneClocks::load(job.log.folder(), identity)?;
         clocks.inform(plan);
-        loop {
+        for rounds in 1.. {
             let round = plan.round();
             (self.report.held, self.report.pinned) = (round.held, round.pinned);
             let removed_before = self.report.removed.total();
@@ -101,7 +108,11 @@ impl Rounds<'_> {
                 }
                 return Ok((round.next_change.into_iter().chain(next_spent).min(), left_removals));
             }
+            if rounds == BACKGROUND_ROUNDS && matches!(self.effort, Effort::Thrifty | Effort::Thorough) {
+                break;
+            }
         }
+        Ok((Some(self.survey.now), true))
     }
 
     /// Carries out the round, and says whether it left anything that could have gone.

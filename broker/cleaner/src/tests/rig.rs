@@ -126,14 +126,14 @@ impl Rig {
             min_dirty_ratio: 0.0,
             memory: Size::mib(1),
         };
-        let cleaner = Cleaner::open(log.folder()).unwrap();
+        let cleaner = Cleaner::open(&log).unwrap();
         Self { log, config, policy, permit: Permit::default(), disk, clock, cleaner, folder }
     }
 
     /// Reopens everything without closing it first, as after a kill.
     pub fn restart(&mut self) {
         self.log = Log::open(self.log.folder().clone(), self.clock.clone(), self.log.config()).unwrap();
-        self.cleaner = Cleaner::open(self.log.folder()).unwrap();
+        self.cleaner = Cleaner::open(&self.log).unwrap();
     }
 
     pub fn now(&self) -> i64 {

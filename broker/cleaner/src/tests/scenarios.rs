@@ -234,6 +234,33 @@ fn damage_to_the_winner_blocks_the_removal_of_the_loser_until_it_is_mended() {
 }
 
 #[test]
+fn a_retention_offset_past_the_end_of_a_replaced_log_is_dropped() {
+    let mut rig = Rig::new(None);
+    rig.config.retention = Some(Retention { age: Some(Duration::from_secs(1)), size: None });
+    rig.write_segment(&keys([1, 2]));
+    rig.wait(2);
+    rig.clean().unwrap();
+    for name in rig.files().into_keys().filter(|name| name != "weir-cleaner") {
+        rig.log.folder().remove(&name).unwrap();
+    }
+    rig.restart();
+    rig.write(&keys([3]));
+    rig.restart();
+    assert_eq!(rig.clean().unwrap().records_after, 1);
+}
+
+#[test]
+fn a_long_chain_of_pins_takes_several_background_passes() {
+    let mut rig = with_policy();
+    let link =
+        |n: u8| [(n, false), (n + 1, true)].map(|(key, erases)| Spec { subject: Some(n), erases, ..Spec::key(key) });
+    rig.write_segment(&(0..30).flat_map(link).collect::<Vec<_>>());
+    let left = rig.preview().unwrap().records_after;
+    assert!(std::iter::from_fn(|| rig.tend().unwrap()).count() > 1);
+    assert_eq!(rig.offsets().len() as u64, left);
+}
+
+#[test]
 fn a_revoked_pass_removes_nothing() {
     let mut rig = Rig::new(None);
     rig.write_segment(&keys([1, 1]));

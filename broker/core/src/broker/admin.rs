@@ -1,17 +1,17 @@
 //! Changes to topics, from the configuration file and from requests. Each is an edit of the catalog.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use weir_cleaner::Fingerprint;
 
 use super::Broker;
 use crate::metadata::{Catalog, TopicRecord};
-use crate::settings::{self, ConfigFile, TopicConfig};
-use crate::{Error, Result, Topic, groups, joined, name};
+use crate::settings::{self, TopicConfig};
+use crate::{Error, Result, Topic, joined, name};
 
 /// Among the names that the file sets, stands for the topic's number of partitions.
-const PARTITIONS: &str = "partitions";
+pub(super) const PARTITIONS: &str = "partitions";
 
 /// What a request says about a topic. What it leaves out stays as it is, or takes its default.
 #[derive(Clone, Debug, Default)]
@@ -116,7 +116,7 @@ fn changed(topic: &str, old: &TopicRecord, change: &TopicChange) -> Result<Topic
     }
 }
 
-fn grow(record: &mut TopicRecord, partitions: u32) -> Result<(), String> {
+pub(super) fn grow(record: &mut TopicRecord, partitions: u32) -> Result<(), String> {
     if partitions < record.partitions {
         return Err(format!(
             "it has {} partitions, and going down to {partitions} would lose records",
@@ -124,43 +124,5 @@ fn grow(record: &mut TopicRecord, partitions: u32) -> Result<(), String> {
         ));
     }
     record.partitions = partitions;
-    Ok(())
-}
-
-/// Lays the file over the catalog. A topic whose section has left keeps its last settings, and so
-/// a policy that has left is kept for as long as a topic names it.
-pub fn apply_file(file: &ConfigFile, catalog: &mut Catalog) -> Result<()> {
-    for (name, section) in &file.topics {
-        let mut record = catalog.topics.remove(name).map_or_else(TopicRecord::new, Ok)?;
-        let formerly = record.set_by_file.take().unwrap_or_default();
-        record.config.retain(|name, _| !formerly.contains(name));
-        let config = section.config.to_text();
-        record.set_by_file =
-            Some(config.keys().cloned().chain(section.partitions.map(|_| PARTITIONS.into())).collect());
-        record.config.extend(config);
-
-        let unstated = if record.partitions == 0 { file.broker.default_partitions } else { record.partitions };
-        grow(&mut record, section.partitions.unwrap_or(unstated))
-            .map_err(|cause| Error::InvalidConfig(format!("{}: topic {name}: {cause}", section.place)))?;
-        catalog.topics.insert(name.clone(), record);
-    }
-    for (_, record) in catalog.topics.iter_mut().filter(|(name, _)| !file.topics.contains_key(*name)) {
-        record.set_by_file = None;
-    }
-
-    let named: BTreeSet<&String> =
-        catalog.topics.values().filter_map(|record| record.config.get("weir.policy")).collect();
-    catalog.policies.retain(|name, _| named.contains(name));
-    for name in catalog.policies.keys().filter(|name| !file.policies.contains_key(*name)) {
-        tracing::warn!(
-            "policy {name} is not in the configuration file, and is kept as it was because a topic names it"
-        );
-    }
-    catalog.policies.extend(file.policies.iter().map(|(name, section)| (name.clone(), section.spec.clone())));
-
-    let mut record = catalog.topics.remove(groups::TOPIC).map_or_else(TopicRecord::new, Ok)?;
-    record.partitions = record.partitions.max(1);
-    record.config = groups::TOPIC_CONFIG.map(|(name, value)| (name.into(), value.into())).into();
-    catalog.topics.insert(groups::TOPIC.into(), record);
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The broker: its parts, its start, its background work, and its stop.
 
 mod admin;
+mod apply;
 mod registry;
 
 use std::sync::Arc;
@@ -55,7 +56,7 @@ impl Broker {
 
         let edit = {
             let file = file.clone();
-            move |catalog: &mut Catalog| admin::apply_file(&file, catalog)
+            move |catalog: &mut Catalog| apply::apply_file(&file, catalog)
         };
         let seed = registry.change(&store, edit).await?.seed;
         let groups_topic = registry.get(groups::TOPIC).ok_or_else(|| Error::UnknownTopic(groups::TOPIC.into()))?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use weir_log::Clock;
 
-use crate::cleaning::{Policies, derived_key_warning};
+use crate::cleaning::Policies;
 use crate::metadata::{Catalog, MetadataStore, TopicRecord};
 use crate::settings::{BrokerSettings, CleanerMode, TopicConfig, TopicSettings};
 use crate::topic::{DataFolders, Rules};
@@ -121,12 +121,12 @@ impl Registry {
             let (rules, known) = (self.rules(&name, record, catalog)?, self.get(&name));
             let is_news =
                 !partitions.is_empty() || known.as_ref().is_none_or(|topic| topic.settings() != rules.settings);
-            if is_news {
-                warn_of_surprises(&name, record, &rules, catalog);
-            }
             let topic = known.unwrap_or_else(|| Arc::new(Topic::new(name.clone(), record.id.clone(), rules.clone())));
             partitions.into_iter().for_each(|partition| topic.add_partition(partition));
             topic.set_rules(rules);
+            if is_news {
+                warn_of_surprises(&topic);
+            }
             self.topics.write().insert(name, topic);
         }
 
@@ -154,12 +154,11 @@ impl Registry {
     }
 }
 
-fn warn_of_surprises(topic: &str, record: &TopicRecord, rules: &Rules, catalog: &Catalog) {
-    if let Some(CleanerStatus { state: CleanerState::Waiting, cause: Some(cause) }) = rules.obstacle() {
-        tracing::warn!("topic {topic} is not being cleaned: {cause}");
+fn warn_of_surprises(topic: &Topic) {
+    if let Some(CleanerStatus { state: CleanerState::Waiting, cause: Some(cause) }) = topic.rules().obstacle() {
+        tracing::warn!("topic {} is not being cleaned: {cause}", topic.name());
     }
-    let spec = rules.settings.own.policy().and_then(|name| catalog.policies.get(&name));
-    if let Some(warning) = spec.and_then(|spec| derived_key_warning(topic, record.partitions, spec)) {
+    for warning in topic.warnings() {
         tracing::warn!("{warning}");
     }
 }

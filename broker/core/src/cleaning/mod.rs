@@ -7,7 +7,7 @@ mod schedule;
 mod status;
 
 pub use policies::check_policies;
-pub(crate) use policies::{Policies, PolicySlot, derived_key_warning};
+pub(crate) use policies::{Policies, PolicySlot};
 pub(crate) use pool::Pool;
 pub use request::{CleanReport, PolicyChoice};
 pub(crate) use status::Activity;

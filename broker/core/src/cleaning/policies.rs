@@ -65,6 +65,10 @@ impl Policies {
 }
 
 impl PolicySlot {
+    pub fn spec(&self) -> &PolicySpec {
+        &self.spec
+    }
+
     /// The policy. This may read a file and compile it.
     pub fn load(&self) -> Result<Arc<dyn Policy>, String> {
         let loaded = self.loaded.lock().clone();
@@ -102,13 +106,4 @@ impl Loader {
 pub fn check_policies(file: &ConfigFile, disk: Arc<dyn Disk>) -> Result<()> {
     let faults = Policies::new(disk).faults(file, |_| true);
     if faults.is_empty() { Ok(()) } else { Err(Error::InvalidPolicy(faults.join("\n"))) }
-}
-
-pub fn derived_key_warning(topic: &str, partitions: u32, policy: &PolicySpec) -> Option<String> {
-    (partitions > 1 && policy.derives_keys()).then(|| {
-        format!(
-            "topic {topic} has {partitions} partitions and a policy that derives keys; records compete only within a \
-             partition, so send those of one key to one partition"
-        )
-    })
 }

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use weir_log::Size;
 
 use crate::{Error, Result};
@@ -31,13 +31,24 @@ impl Pool {
         Ok(Self { threads, passes: Arc::new(Semaphore::new(count)) })
     }
 
-    /// Runs a pass when its turn comes. `None` if it panicked.
-    pub async fn run<T: Send + 'static>(&self, pass: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-        let turn = self.passes.clone().acquire_owned().await.ok()?;
+    /// Waits for a turn to run a pass.
+    pub async fn turn(&self) -> Turn<'_> {
+        Turn { pool: self, permit: self.passes.clone().acquire_owned().await.expect("the semaphore is never closed") }
+    }
+}
+
+pub struct Turn<'a> {
+    pool: &'a Pool,
+    permit: OwnedSemaphorePermit,
+}
+
+impl Turn<'_> {
+    /// `None` if the pass panicked.
+    pub async fn run<T: Send + 'static>(self, pass: impl FnOnce() -> T + Send + 'static) -> Option<T> {
         let (finished, result) = oneshot::channel();
-        self.threads.spawn(move || {
+        self.pool.threads.spawn(move || {
             let result = catch_unwind(AssertUnwindSafe(pass)).ok();
-            drop(turn);
+            drop(self.permit);
             let _ = finished.send(result);
         });
         result.await.ok().flatten()

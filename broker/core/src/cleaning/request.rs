@@ -31,7 +31,7 @@ pub struct CleanReport {
     pub totals: Report,
     /// Some removals, each with its partition.
     pub samples: Vec<(u32, Removal)>,
-    /// Where the policy failed without stopping the pass, by partition.
+    /// Why some records could not be cleaned, by partition.
     pub warnings: Vec<(u32, String)>,
 }
 
@@ -74,9 +74,9 @@ impl Broker {
     /// A blocked partition fails the request, but does not stop the others.
     async fn pass_over(self: &Arc<Self>, topic: Arc<Topic>, rules: Rules, occasion: Occasion) -> Result<CleanReport> {
         let start = |partition: Arc<crate::Partition>| {
-            let (broker, cleaner) = (self.clone(), partition.cleaner.clone());
+            let broker = self.clone();
             let pass = Pass { topic: topic.clone(), partition, rules: rules.clone(), occasion };
-            tokio::spawn(async move { broker.run_pass(pass, cleaner.lock_owned().await).await })
+            tokio::spawn(async move { broker.run_pass(pass).await })
         };
         let passes: Vec<_> = topic.partitions().into_iter().map(start).collect();
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use tokio::sync::OwnedMutexGuard;
 use tokio::task::JoinSet;
 use weir_cleaner::{Cleaner, Error, Job, PartitionName, Report};
 use weir_log::Timestamp;
@@ -43,25 +42,29 @@ impl Broker {
                 Some(obstacle) => usize::from(obstacle.state == CleanerState::Blocked),
             };
             for partition in topic.partitions().into_iter().take(wanted) {
-                let is_resting = self.clock.now() < partition.activity.lock().retry_at;
-                if !is_resting && let Ok(cleaner) = partition.cleaner.clone().try_lock_owned() {
-                    let pass =
-                        Pass { topic: topic.clone(), partition, rules: rules.clone(), occasion: Occasion::Background };
-                    let broker = self.clone();
-                    passes.spawn(async move { drop(broker.run_pass(pass, cleaner).await) });
+                let mut activity = partition.activity.lock();
+                if activity.is_queued || activity.is_running || self.clock.now() < activity.retry_at {
+                    continue;
                 }
+                activity.is_queued = true;
+                drop(activity);
+                let (broker, occasion) = (self.clone(), Occasion::Background);
+                let pass = Pass { topic: topic.clone(), partition: partition.clone(), rules: rules.clone(), occasion };
+                passes.spawn(async move {
+                    let _ = broker.run_pass(pass).await;
+                    partition.activity.lock().is_queued = false;
+                });
             }
         }
     }
 
     /// `None` if it was a background pass, and none was due.
-    pub(super) async fn run_pass(
-        self: &Arc<Self>,
-        pass: Pass,
-        mut cleaner: OwnedMutexGuard<Cleaner>,
-    ) -> Result<Option<Report>, Error> {
+    pub(super) async fn run_pass(self: &Arc<Self>, pass: Pass) -> Result<Option<Report>, Error> {
         let (broker, partition) = (self.clone(), pass.partition.clone());
-        let result = self.pool.run(move || broker.run_here(&pass, &mut cleaner)).await;
+        // In this order only a running pass holds the cleaner, and closing never waits on a queue.
+        let turn = self.pool.turn().await;
+        let mut cleaner = partition.cleaner.clone().lock_owned().await;
+        let result = turn.run(move || broker.run_here(&pass, &mut cleaner)).await;
         result.unwrap_or_else(|| {
             let cause = "the cleaner panicked, which is a fault in weir; the broker's log has the details";
             let mut activity = partition.activity.lock();
@@ -76,13 +79,14 @@ impl Broker {
         let start = || partition.activity.lock().is_running = true;
         let policy = rules.policy.as_ref().map(|slot| slot.load()).transpose().map_err(Error::Policy);
         let result = policy.and_then(|policy| {
+            let groups = self.groups.of_partition(&topic.id, partition.index()).into_iter();
             let job = Job {
                 log: &partition.log,
                 partition: PartitionName { topic: topic.name(), index: partition.index() },
                 config: &rules.settings.cleaner,
                 policy: policy.as_deref(),
                 seed: self.seed,
-                groups: &self.groups.of_partition(&topic.id, partition.index()),
+                groups: &groups.map(|(group, committed)| (group, committed.read_to)).collect(),
                 permit: &rules.permit,
             };
             match occasion {

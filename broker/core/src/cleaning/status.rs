@@ -35,6 +35,8 @@ pub struct CleanerStatus {
 /// What passes have found.
 #[derive(Debug, Default)]
 pub struct Activity {
+    /// A background pass has been started, and may be waiting for its turn.
+    pub is_queued: bool,
     pub is_running: bool,
     pub blocked: Option<String>,
     pub warning: Option<String>,
@@ -44,7 +46,7 @@ pub struct Activity {
 
 impl Activity {
     pub fn forget_last_pass(&mut self) {
-        *self = Self { is_running: self.is_running, ..Self::default() };
+        *self = Self { is_queued: self.is_queued, is_running: self.is_running, ..Self::default() };
     }
 }
 

@@ -15,6 +15,7 @@ use crate::settings::PolicySpec;
 use crate::{Error, Result};
 
 const SEED: &str = "seed";
+const DEFAULTS: &str = "defaults/";
 const TOPICS: &str = "topics/";
 const POLICIES: &str = "policies/";
 const DELETED: &str = "deleted/";
@@ -70,6 +71,8 @@ impl TopicRecord {
 #[derive(Clone)]
 pub struct Catalog {
     pub seed: Seed,
+    /// The defaults for topics that the configuration file last gave.
+    pub defaults: BTreeMap<String, String>,
     pub topics: BTreeMap<String, TopicRecord>,
     pub policies: BTreeMap<String, PolicySpec>,
     /// Deleted topics whose folders may still be there: by id, each one's name and partitions.
@@ -85,12 +88,13 @@ impl Catalog {
             None => random()?,
         };
         let (topics, policies, deleted) = (under(&read, TOPICS)?, under(&read, POLICIES)?, under(&read, DELETED)?);
-        Ok(Self { seed: Seed(seed), topics, policies, deleted, read })
+        Ok(Self { seed: Seed(seed), defaults: under(&read, DEFAULTS)?, topics, policies, deleted, read })
     }
 
     /// Stores what was edited, unless someone else has changed it since it was read.
     pub async fn commit(&self, store: &dyn MetadataStore) -> Result<()> {
         let mut wanted = BTreeMap::from([(SEED.to_owned(), json!(self.seed.0))]);
+        wanted.extend(keyed(DEFAULTS, &self.defaults));
         wanted.extend(
             keyed(TOPICS, &self.topics).chain(keyed(POLICIES, &self.policies)).chain(keyed(DELETED, &self.deleted)),
         );

@@ -16,6 +16,9 @@ use crate::{Result, blocking};
 struct Contents {
     revision: Revision,
     entries: BTreeMap<String, Entry>,
+    /// A commit failed, and the file may or may not have it.
+    #[serde(skip)]
+    in_doubt: bool,
 }
 
 impl Document for Contents {
@@ -35,6 +38,8 @@ impl LocalStore {
 
     /// Opens the store in `folder`, which is empty if there is no file yet.
     pub fn open(folder: Folder) -> Result<Self> {
+        // A killed process may have left its last commit visible but not yet durable.
+        folder.sync()?;
         let contents = Contents::load(&folder, Self::FILE)?.unwrap_or_default();
         Ok(Self { folder, revision: watch::Sender::new(contents.revision), contents: Arc::new(Mutex::new(contents)) })
     }
@@ -43,12 +48,24 @@ impl LocalStore {
 #[async_trait]
 impl MetadataStore for LocalStore {
     async fn read(&self) -> Result<BTreeMap<String, Entry>> {
-        Ok(self.contents.lock().await.entries.clone())
+        let (folder, mut contents) = (self.folder.clone(), self.contents.clone().lock_owned().await);
+        blocking(move || {
+            if contents.in_doubt {
+                contents.store(&folder, Self::FILE)?;
+                contents.in_doubt = false;
+            }
+            Ok(contents.entries.clone())
+        })
+        .await
     }
 
     async fn commit(&self, changes: Vec<Change>) -> Result<bool> {
         let mut contents = self.contents.clone().lock_owned().await;
-        let mut next = Contents { revision: Revision(contents.revision.0 + 1), entries: contents.entries.clone() };
+        let mut next = Contents {
+            revision: Revision(contents.revision.0 + 1),
+            entries: contents.entries.clone(),
+            in_doubt: false,
+        };
         for Change { key, expected, value } in changes {
             if next.entries.remove(&key).map(|old| old.revision) != expected {
                 return Ok(false);
@@ -57,7 +74,7 @@ impl MetadataStore for LocalStore {
         }
         let (folder, revision) = (self.folder.clone(), self.revision.clone());
         blocking(move || {
-            next.store(&folder, Self::FILE)?;
+            next.store(&folder, Self::FILE).inspect_err(|_| contents.in_doubt = true)?;
             revision.send_replace(next.revision);
             *contents = next;
             Ok(true)

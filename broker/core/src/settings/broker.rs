@@ -51,7 +51,7 @@ pub struct BrokerSettings {
     /// How long the scheduler waits between looks at each partition.
     pub(crate) cleaner_interval: Duration,
     pub(crate) cleaner_memory: Size,
-    pub(super) topic_defaults: TopicConfig,
+    pub(crate) topic_defaults: TopicConfig,
 }
 
 /// Gathers the broker's settings one by one.

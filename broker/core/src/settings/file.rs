@@ -65,10 +65,11 @@ impl ConfigFile {
         let warning = |(name, topic): (&String, &FileTopic)| {
             let policy = self.policies.get(&topic.config.policy()?)?;
             let partitions = topic.partitions.unwrap_or(self.broker.default_partitions);
-            crate::cleaning::derived_key_warning(name, partitions, &policy.spec)
-                .map(|text| format!("{}: {text}", topic.place))
+            let settings = TopicSettings::resolve(topic.config.clone(), &self.broker).ok()?;
+            let warnings = policy.spec.warnings(name, partitions as usize, &settings);
+            Some(Vec::from_iter(warnings.iter().map(|text| format!("{}: {text}", topic.place))))
         };
-        self.topics.iter().filter_map(warning).collect()
+        self.topics.iter().filter_map(warning).flatten().collect()
     }
 }
 

@@ -9,6 +9,7 @@ mod value;
 pub use broker::BrokerSettings;
 pub use file::{ConfigFile, FilePolicy, FileTopic};
 pub use policy::PolicySpec;
+pub(crate) use topic::keeps_less;
 pub use topic::{CleanerMode, TopicConfig, TopicSettings};
 pub use value::Value;
 

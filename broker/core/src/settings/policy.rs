@@ -9,6 +9,7 @@ use weir_cleaner::OnError;
 use weir_log::Size;
 use weir_policy::{Limits, stock};
 
+use super::TopicSettings;
 use super::value::Kind;
 use crate::name;
 
@@ -83,9 +84,30 @@ impl PolicySpec {
         stock::find(&self.plugin).is_some()
     }
 
-    /// Whether it is known to make keys of its own, which need not follow the partitioning.
-    pub(crate) fn derives_keys(&self) -> bool {
-        self.is_stock() && self.config.get("key").is_some()
+    /// What is allowed on a topic with this policy, but probably not meant.
+    pub(crate) fn warnings(&self, topic: &str, partitions: usize, settings: &TopicSettings) -> Vec<String> {
+        let states = |fact: &str| self.is_stock() && self.config.get(fact).is_some();
+        let split_keys = format!(
+            "{partitions} partitions and a policy that derives keys; records compete only within a partition, so send \
+             those of one key to one partition"
+        );
+        let competes = ["key", "version", "tombstone", "keep_versions"].into_iter().any(states);
+        let warnings = [
+            (partitions > 1 && states("key"), split_keys.as_str()),
+            (
+                competes && !settings.cleaner.compact,
+                "a policy about keys, which counts only if cleanup.policy has compact",
+            ),
+            (
+                self.plugin == "consumed" && settings.cleaner.retention.is_none(),
+                "a policy that counts only if cleanup.policy has delete",
+            ),
+        ];
+        warnings
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, what)| format!("topic {topic} has {what}"))
+            .collect()
     }
 }
 

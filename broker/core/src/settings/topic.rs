@@ -56,6 +56,18 @@ pub(super) const SETTINGS: [Setting; 21] = [
     Setting { name: "weir.policy", broker_name: None, kind: Kind::PolicyName, default: "" },
 ];
 
+/// Whether going from `old` to `new`, or else to the default, could remove records that are kept now.
+pub(crate) fn keeps_less(name: &str, old: &str, new: Option<&String>) -> bool {
+    let Some(setting) = SETTINGS.iter().find(|setting| setting.name == name) else { return false };
+    let new = new.map_or(setting.default, String::as_str);
+    let limit = |text: &str| setting.kind.parse(name, text).map(|value| value.number()).ok();
+    match name {
+        "cleanup.policy" => new.split(',').any(|policy| !old.contains(policy)),
+        "retention.ms" | "retention.bytes" | "delete.retention.ms" => limit(new) < limit(old),
+        _ => false,
+    }
+}
+
 /// Some of a topic's settings, each checked by itself.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TopicConfig(pub(super) BTreeMap<&'static str, Value>);
@@ -73,6 +85,9 @@ impl TopicConfig {
         let Some(setting) = SETTINGS.iter().find(|setting| setting.name == name) else {
             return Err(match SETTINGS.iter().find(|setting| setting.broker_name == Some(name)) {
                 Some(setting) => format!("{name} is the broker's setting; a topic's is {}", setting.name),
+                None if ["retention.hours", "retention.minutes"].contains(&name) => {
+                    format!("a topic has no {name}; set retention.ms, which takes units such as \"12h\"")
+                }
                 None => name::unknown("topic setting", name, SETTINGS.iter().map(|setting| setting.name)),
             });
         };

@@ -66,6 +66,13 @@ impl Topic {
         }
     }
 
+    /// Waits until a partition has grown past `offset`. Returns false if the broker is stopping.
+    pub async fn wait_beyond(&self, partition: &Partition, offset: Offset) -> Result<bool> {
+        let mut committed = partition.committed.subscribe();
+        let woken = committed.wait_for(|&is_over| is_over || partition.high_watermark() > offset).await;
+        self.unless_deleted(Ok(woken.is_ok_and(|is_over| !*is_over)))
+    }
+
     /// The offset of a partition's first record that is stamped `time` or later.
     pub async fn offset_for_time(&self, partition: Arc<Partition>, time: Timestamp) -> Result<Option<Offset>> {
         self.unless_deleted(blocking(move || Ok(partition.log.offset_for_time(time)?)).await)
@@ -105,12 +112,5 @@ impl Partition {
     /// False once the topic is deleted or the broker is stopping.
     pub fn is_open(&self) -> bool {
         !*self.committed.borrow()
-    }
-
-    /// Waits until the log has grown past `offset`. Returns false if it is no longer open.
-    pub async fn wait_beyond(&self, offset: Offset) -> bool {
-        let mut committed = self.committed.subscribe();
-        let woken = committed.wait_for(|&is_over| is_over || self.high_watermark() > offset).await;
-        woken.is_ok_and(|is_over| !*is_over)
     }
 }

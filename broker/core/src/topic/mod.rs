@@ -59,6 +59,12 @@ impl Topic {
         self.rules.read().settings.clone()
     }
 
+    /// What is allowed in its settings, but probably not meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let Rules { settings, policy, .. } = self.rules();
+        policy.map(|slot| slot.spec().warnings(&self.name, self.partitions.read().len(), &settings)).unwrap_or_default()
+    }
+
     /// Its partitions, in order.
     pub fn partitions(&self) -> Vec<Arc<Partition>> {
         self.partitions.read().clone()
@@ -91,8 +97,18 @@ impl Topic {
             partition.log.configure(new.settings.log);
             partition.forget_last_pass();
         }
-        *self.rules.write() = new;
+        let old = std::mem::replace(&mut *self.rules.write(), new);
         old.permit.revoke();
+    }
+
+    /// Stops any pass whose `delete_segment` may have gone by groups' earlier offsets.
+    pub(crate) fn forget_groups(&self) {
+        let mut rules = self.rules.write();
+        if rules.policy.is_some() && rules.settings.cleaner.retention.is_some() {
+            let old = std::mem::take(&mut rules.permit);
+            drop(rules);
+            old.revoke();
+        }
     }
 
     /// Stops cleaning and writing, and syncs what was written.

@@ -35,8 +35,8 @@ pub struct SegmentState {
 
 impl Partition {
     pub(crate) fn open(index: u32, folder: Folder, clock: Arc<dyn Clock>, config: LogConfig) -> Result<Self> {
-        let cleaner = Arc::new(tokio::sync::Mutex::new(Cleaner::open(&folder)?));
         let log = Log::open(folder, clock, config)?;
+        let cleaner = Arc::new(tokio::sync::Mutex::new(Cleaner::open(&log)?));
         let (activity, committed, maintenance_fails) = Default::default();
         Ok(Self { index, log, cleaner, activity, committed, maintenance_fails })
     }

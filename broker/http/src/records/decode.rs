@@ -73,7 +73,14 @@ fn record(json: &[u8], prepared: &mut Prepared) -> Result<()> {
         serde_json::from_slice(object(json).map_err(Failure::invalid_record)?).map_err(|error| {
             // The caller gives the place in the request, and a place within the record would mislead.
             let place = format!(" at line {} column {}", error.line(), error.column());
-            Failure::invalid_record(error.to_string().trim_end_matches(&place))
+            let cause = error.to_string().replace(&place, "");
+            Failure::invalid_record(match error.is_data() {
+                true => cause,
+                false if json.trim_ascii().contains(&b'\r') => {
+                    format!("{cause}; end lines with LF or CRLF, not CR alone")
+                }
+                false => format!("it is not valid JSON: {cause} at column {}", error.column()),
+            })
         })?;
     let key = bytes(
         "key",

@@ -65,8 +65,16 @@ pub async fn fetch(at: TopicPartition, Query(query): Query<FetchQuery>, headers:
     if !text(&headers, header::ACCEPT).contains(EVENT_STREAM) {
         return page(reader, Duration::from_millis(query.wait_ms).min(MAX_WAIT)).await;
     }
-    if let Ok(last) = text(&headers, HeaderName::from_static("last-event-id")).parse() {
-        reader.from = Position::At(Offset(last) + 1);
+    match text(&headers, HeaderName::from_static("last-event-id")) {
+        "" => {}
+        last => {
+            let bad = |_| {
+                Failure::invalid_request(format!(
+                    "Last-Event-ID is {last:?}; give the id of an event, which is an offset"
+                ))
+            };
+            reader.from = Position::At(Offset(last.parse().map_err(bad)?) + 1);
+        }
     }
     events(Reader { append: as_event, ..reader }).await
 }
@@ -104,8 +112,9 @@ impl Reader {
             let page;
             (out, page) = blocking(move || reader.read(out)).await?;
             self.from = Position::At(page.next_offset);
-            let more = self.at.partition.wait_beyond(page.next_offset);
-            if page.records > 0 || wait.is_zero() || timeout_at(deadline, more).await != Ok(true) {
+            let Self { at: TopicPartition { topic, partition }, .. } = &*self;
+            let more = topic.wait_beyond(partition, page.next_offset);
+            if page.records > 0 || wait.is_zero() || !timeout_at(deadline, more).await.unwrap_or(Ok(false))? {
                 return Ok((out, page));
             }
         }

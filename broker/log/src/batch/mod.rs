@@ -56,6 +56,8 @@ pub enum Flaw {
     Checksum,
     #[error("the batch's offsets are out of order")]
     Offsets,
+    #[error("the batches differ from those that its summary describes")]
+    Digest,
     #[error("a record is malformed")]
     Record,
     #[error("the records do not decompress as {0}")]

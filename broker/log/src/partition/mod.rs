@@ -11,6 +11,7 @@ mod swap;
 mod sync;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -50,6 +51,8 @@ pub struct Log {
     high_watermark: AtomicI64,
     /// Why the log takes no more writes.
     stopped: OnceLock<String>,
+    /// Where a swap failed midway, leaving files that only recovery can sort out.
+    half_swapped: OnceLock<Range<Offset>>,
 }
 
 impl Log {

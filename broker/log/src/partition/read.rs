@@ -72,12 +72,27 @@ impl Log {
     fn read_between(&self, mut wanted: Range<Offset>, max: Size) -> Result<Option<FileRange>> {
         while !wanted.is_empty() {
             let opened = self.open_segment(wanted.start, FileKind::Index)?;
+            self.check_offsets_once(&opened)?;
             if let Some(bytes) = self.find_batches(&opened, &wanted, max)? {
                 return Ok(Some(FileRange { file: opened.file, bytes }));
             }
             wanted.start = opened.segment.next_offset;
         }
         Ok(None)
+    }
+
+    /// Beside a gap, a damaged base offset can look sound until the whole segment is added up.
+    fn check_offsets_once(&self, Opened { segment, file, .. }: &Opened) -> Result<()> {
+        if segment.is_dense() || !self.unverified.lock().contains(&segment.base_offset) {
+            return Ok(());
+        }
+        match file.scan().find_map(Result::err) {
+            Some(damage) if damage.flaw == Flaw::Digest => return Err(self.found(damage)),
+            // Any other damage has a place, and spoils only the reads that reach it.
+            Some(damage) => drop(self.found(damage)),
+            None => self.note_verified(segment),
+        }
+        Ok(())
     }
 
     fn find_batches(&self, opened: &Opened, wanted: &Range<Offset>, max: Size) -> Result<Option<Range<usize>>> {
@@ -131,6 +146,9 @@ impl Log {
     /// Opens the first segment that ends after `offset`, or else the active one.
     fn open_segment(&self, offset: Offset, index: FileKind) -> Result<Opened> {
         let open = |segment: &Segment, unwritten: Vec<u8>| -> Result<Opened> {
+            if self.half_swapped.get().is_some_and(|offsets| offsets.contains(&segment.base_offset)) {
+                self.check_writable()?;
+            }
             let (file, index) = (self.map(segment)?, self.folder.map(&index.name(segment.base_offset))?);
             Ok(Opened { segment: *segment, file, index, unwritten })
         };

@@ -7,7 +7,7 @@
 //! | A closed segment without summary or sound indexes | Scanned, and those are rebuilt          |
 //! | A closed segment that is short or missing         | Kept as damaged                         |
 //! | The active segment                                | Scanned, and a torn tail is cut off     |
-//! | Bad bytes in it that had been synced              | Kept as damaged; a new segment follows  |
+//! | Synced bytes of it that are bad or missing        | Kept as damaged; a new segment follows  |
 
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicI64;
@@ -19,6 +19,7 @@ use super::active::Active;
 use super::epochs::LeaderEpochs;
 use super::sync::{Mark, MarkFile};
 use super::{Log, LogConfig, swap};
+use crate::batch::Flaw;
 use crate::disk::{Access, Document};
 use crate::segment::{FileKind, FileName, SegmentBytes, Stage, Summary, Tracker};
 use crate::{Clock, Damage, Error, Folder, Offset, Result, Segment, Size, Timestamp};
@@ -27,7 +28,8 @@ impl Log {
     /// Opens the log in `folder`, which must exist, and repairs what a crash left undone.
     pub fn open(folder: Folder, clock: Arc<dyn Clock>, config: LogConfig) -> Result<Self> {
         swap::complete_interrupted(&folder)?;
-        let mut recovery = Recovery { folder: &folder, config, now: clock.now(), damage: Vec::new() };
+        let mut recovery =
+            Recovery { folder: &folder, config, now: clock.now(), mark: Mark::read(&folder)?, damage: Vec::new() };
         let mut bases = recovery.find_segments()?;
         let last = bases.pop().unwrap_or_default();
         let next_bases = bases.iter().skip(1).chain([&last]);
@@ -60,6 +62,7 @@ impl Log {
             synced_offset: AtomicI64::new(segment.next_offset.0),
             high_watermark: AtomicI64::new(segment.next_offset.0),
             stopped: OnceLock::new(),
+            half_swapped: OnceLock::new(),
         };
         for damage in damage {
             log.found(damage);
@@ -72,6 +75,7 @@ struct Recovery<'a> {
     folder: &'a Folder,
     config: LogConfig,
     now: Timestamp,
+    mark: Option<Mark>,
     damage: Vec<Damage>,
 }
 
@@ -93,16 +97,19 @@ impl Recovery<'_> {
                 self.folder.remove(name)?;
             }
         }
-        Ok(bases.into_iter().collect())
+        // The active segment counts even if all its files are gone, lest its offsets be used again.
+        let active = self.mark.map(|mark| mark.base_offset).filter(|base| Some(base) > bases.last());
+        Ok(bases.into_iter().chain(active).collect())
     }
 
     fn closed(&mut self, base: Offset, next_offset: Offset) -> Result<Segment> {
         let segment = match Summary::load_if_intact(self.folder, &FileKind::Summary.name(base))? {
             Some(summary) => self.summarised(summary)?,
             None => {
-                let (tracker, damage) = self.scan(&self.unsummarised(base, Some(next_offset))?, usize::MAX);
-                self.damage.extend(damage);
-                self.close(tracker, next_offset)?
+                let file = self.unsummarised(base, Some(next_offset))?;
+                tracing::warn!("{} has no summary, and is taken to be whole", file.path().display());
+                let (tracker, damage) = self.scan(&file, usize::MAX);
+                self.close(tracker, next_offset, damage)?
             }
         };
         Ok(Segment { next_offset, ..segment })
@@ -111,6 +118,12 @@ impl Recovery<'_> {
     fn summarised(&mut self, summary: Summary) -> Result<Segment> {
         let segment = summary.segment;
         let size = self.folder.size_of(&FileKind::Log.name(segment.base_offset))?;
+        if summary.provisional {
+            let file = SegmentBytes::open(self.folder, &segment)?.without_digest();
+            let (mut tracker, damage) = self.scan(&file, usize::MAX);
+            (tracker.segment.opened_at, tracker.segment.closed_at) = (segment.opened_at, segment.closed_at);
+            return self.close(tracker, segment.next_offset, damage);
+        }
         if size < Some(segment.size) || !summary.indexes_are_intact(self.folder)? {
             let file = SegmentBytes::open(self.folder, &segment)?;
             tracing::warn!("rebuilding the indexes of {}", file.path().display());
@@ -122,14 +135,18 @@ impl Recovery<'_> {
         Ok(segment)
     }
 
-    fn close(&self, mut tracker: Tracker, next_offset: Offset) -> Result<Segment> {
+    fn close(&mut self, mut tracker: Tracker, next_offset: Offset, mut damage: Vec<Damage>) -> Result<Segment> {
         let segment = &mut tracker.segment;
         segment.next_offset = next_offset;
         segment.opened_at.get_or_insert(self.now);
-        segment.closed_at = Some(self.now);
+        segment.closed_at.get_or_insert(self.now);
         self.folder.open(&FileKind::Log.name(segment.base_offset), Access::Write)?.sync()?;
-        let summary = tracker.finish(self.folder, Stage::Live)?;
+        let summary = Summary { provisional: !damage.is_empty(), ..tracker.finish(self.folder, Stage::Live)? };
         summary.store(self.folder, &FileKind::Summary.name(summary.segment.base_offset))?;
+        for damage in &mut damage {
+            damage.offsets.end = damage.offsets.end.min(next_offset);
+        }
+        self.damage.extend(damage);
         Ok(summary.segment)
     }
 
@@ -143,54 +160,61 @@ impl Recovery<'_> {
         }
         self.folder.remove(&summary_name)?;
 
-        let mark = Mark::read(self.folder)?.filter(|mark| mark.base_offset <= base);
-        let own_mark = mark.filter(|mark| mark.base_offset == base);
-        // A mark at the file's very end also vouches for the last batch's offsets.
-        let size = self.folder.size_of(&FileKind::Log.name(base))?;
-        let end = own_mark.filter(|mark| Some(mark.size) == size).map(|mark| mark.next_offset);
-        let file = self.unsummarised(base, end)?;
-        let (path, len) = (file.path().to_owned(), file.bytes().len());
-        let synced = match mark.map(|_| own_mark.map_or(0, |mark| mark.size.as_usize())) {
-            Some(synced) if synced <= len => synced,
-            // Without a mark to go by, bad bytes are damage if a sound batch follows them.
-            _ => file
-                .scan()
-                .filter_map(Result::err)
-                .find(|damage| damage.bytes.end == len)
-                .map_or(len, |torn| torn.bytes.start),
-        };
-        let (mut tracker, mut damage) = self.scan(&file, synced);
-        drop(file);
-
-        let segment = &mut tracker.segment;
-        if segment.size.as_usize() < len {
-            tracing::warn!("cutting a torn write off {}, from byte {}", path.display(), segment.size);
-            let file = self.folder.open(&FileKind::Log.name(base), Access::Write)?;
-            file.truncate(segment.size)?;
-            file.sync()?;
-        }
+        // A mark for an earlier segment means that none of this one was synced.
+        let nothing = Mark { base_offset: base, next_offset: base, size: Size(0), opened_at: None };
+        let mark = self.mark.map(|mark| if mark.base_offset == base { mark } else { nothing });
+        let (mut tracker, damage) = self.cut_torn_tail(base, mark)?;
+        let (segment, mark) = (&mut tracker.segment, mark.unwrap_or(nothing));
         if segment.size > Size(0) {
-            segment.opened_at = own_mark.and_then(|mark| mark.opened_at).or(Some(self.now));
+            segment.opened_at = mark.opened_at.or(Some(self.now));
         }
-        let synced_offset = own_mark.map_or(base, |mark| mark.next_offset);
-        if damage.is_empty() {
-            if segment.next_offset < synced_offset {
-                let (from, path) = (segment.next_offset, path.display());
-                tracing::error!(
-                    "{path} is shorter than when it was synced: offsets {from} to {} are lost",
-                    synced_offset + -1
-                );
-            }
+        if damage.is_empty() && segment.next_offset >= mark.next_offset {
             return Ok(tracker);
         }
-
-        let end = segment.next_offset.max(synced_offset);
-        for damage in &mut damage {
-            damage.offsets.end = damage.offsets.end.min(end);
-        }
-        self.damage.extend(damage);
-        closed.push(self.close(tracker, end)?);
+        let end = segment.next_offset.max(mark.next_offset);
+        closed.push(self.close(tracker, end, damage)?);
         Ok(Tracker::new(end))
+    }
+
+    /// Scans the active segment, and truncates it to what is sound or damaged, rather than torn.
+    fn cut_torn_tail(&self, base: Offset, mark: Option<Mark>) -> Result<(Tracker, Vec<Damage>)> {
+        let name = FileKind::Log.name(base);
+        let size = self.folder.size_of(&name)?.unwrap_or_default();
+        // A mark at or past the file's end also vouches for the last batch's offsets.
+        let mut file = self.unsummarised(base, mark.filter(|mark| mark.size >= size).map(|mark| mark.next_offset))?;
+        let path = file.path().display().to_string();
+        let bad_end = || file.scan().filter_map(Result::err).find(|damage| damage.bytes.end == size.as_usize());
+        let synced = match mark {
+            // With nothing to go by, bad bytes are damage if a sound batch follows them.
+            None => bad_end().map_or(size.as_usize(), |torn| torn.bytes.start),
+            Some(mark) if mark.size <= size => mark.size.as_usize(),
+            Some(Mark { next_offset, size: synced, .. }) => {
+                match bad_end().filter(|bad| bad.flaw == Flaw::Incomplete) {
+                    Some(torn) => {
+                        let (first, last) = (torn.offsets.start, next_offset + -1);
+                        tracing::error!(
+                            "the disk tore a write to {path} that it had synced: offsets {first} to {last} are lost"
+                        );
+                        torn.bytes.start
+                    }
+                    None => {
+                        let whole = Segment { next_offset, size: synced, ..Segment::empty(base) };
+                        file = SegmentBytes::open(self.folder, &whole)?.without_digest();
+                        usize::MAX
+                    }
+                }
+            }
+        };
+        let (tracker, damage) = self.scan(&file, synced);
+        drop(file);
+
+        if tracker.segment.size < size {
+            tracing::warn!("cutting a torn write off {path}, from byte {}", tracker.segment.size);
+            let file = self.folder.open(&name, Access::Write)?;
+            file.truncate(tracker.segment.size)?;
+            file.sync()?;
+        }
+        Ok((tracker, damage))
     }
 
     fn unsummarised(&self, base: Offset, next_base: Option<Offset>) -> Result<SegmentBytes> {

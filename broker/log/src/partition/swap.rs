@@ -42,16 +42,24 @@ impl Log {
             let first = closed.partition_point(|old| old.base_offset < segment.base_offset);
             let after = closed.partition_point(|old| old.base_offset < segment.next_offset);
             let next_offset = closed[first..after].last().map_or(segment.next_offset, |last| last.next_offset);
-            // Should a rename fail, readers find a file missing and report it, rather than a gap.
-            closed.splice(first..after, [Segment { next_offset, ..*segment }]);
-            for source in sources {
-                self.folder.remove(&FileKind::Summary.name(source.base_offset))?;
-                self.retire(source)?;
+            if let Err(error) = self.exchange_files(segment, sources) {
+                self.half_swapped.get_or_init(|| segment.offsets());
+                return Err(self.stop(error));
             }
-            promote(&self.folder, segment.base_offset)?;
+            closed.splice(first..after, [Segment { next_offset, ..*segment }]);
         }
         self.folder.sync()?;
-        move_summaries(Stage::Swap, Stage::Live)
+        move_summaries(Stage::Swap, Stage::Live)?;
+        // Were the commit to outlive this, recovery would promote the next rewrite's drafts.
+        self.folder.sync()
+    }
+
+    fn exchange_files(&self, new: &Segment, sources: &[Segment]) -> Result<()> {
+        for source in sources {
+            self.folder.remove(&FileKind::Summary.name(source.base_offset))?;
+            self.retire(source)?;
+        }
+        promote(&self.folder, new.base_offset)
     }
 
     /// Removes closed segments, given in order. Removing the first moves the log's start.

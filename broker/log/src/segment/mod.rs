@@ -55,6 +55,11 @@ impl Segment {
         self.base_offset..self.next_offset
     }
 
+    /// Whether it has a record at each of its offsets.
+    pub fn is_dense(&self) -> bool {
+        self.records as i64 == self.next_offset - self.base_offset
+    }
+
     /// How old its newest record is.
     ///
     /// Where timestamps are missing or far in the future it ages from its closing instead, so

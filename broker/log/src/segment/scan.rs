@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{FileKind, MAX_SPAN, Segment};
+use super::{Digest, FileKind, MAX_SPAN, Segment};
 use crate::batch::Flaw;
 use crate::{Batch, Damage, Folder, Map, Offset, Result};
 
@@ -25,6 +25,8 @@ pub struct SegmentBytes {
     /// How long the file should be. A shorter one is damaged.
     len: usize,
     offsets: Range<Offset>,
+    /// What its batches should add up to, if that is known.
+    digest: Option<Digest>,
 }
 
 impl SegmentBytes {
@@ -32,12 +34,23 @@ impl SegmentBytes {
     pub fn open(folder: &Folder, segment: &Segment) -> Result<Self> {
         let name = FileKind::Log.name(segment.base_offset);
         let map = folder.map(&name)?.unwrap_or_else(|| Arc::new(Vec::new()));
-        Ok(Self { map, path: folder.path().join(name), len: segment.size.as_usize(), offsets: segment.offsets() })
+        Ok(Self {
+            map,
+            path: folder.path().join(name),
+            len: segment.size.as_usize(),
+            offsets: segment.offsets(),
+            digest: Some(segment.digest),
+        })
     }
 
     /// Takes a file for which there is no summary; `next_base` starts the segment after it.
     pub fn unsummarised(map: Map, path: PathBuf, base: Offset, next_base: Option<Offset>) -> Self {
-        Self { len: map.len(), map, path, offsets: base..next_base.unwrap_or(base + (MAX_SPAN + 1)) }
+        Self { len: map.len(), map, path, offsets: base..next_base.unwrap_or(base + (MAX_SPAN + 1)), digest: None }
+    }
+
+    /// The same file, for a summary whose digest is in doubt.
+    pub(crate) fn without_digest(self) -> Self {
+        Self { digest: None, ..self }
     }
 
     /// The file's path.
@@ -62,7 +75,7 @@ impl SegmentBytes {
 
     /// Walks the batches from `cursor` on.
     pub fn scan_from(&self, cursor: Cursor) -> Scan<'_> {
-        Scan { file: self, cursor }
+        Scan { file: self, cursor, digest: (cursor.position == 0).then(Digest::default) }
     }
 
     /// Describes a flaw found inside `batch`, which came from a scan of this file.
@@ -93,21 +106,27 @@ impl SegmentBytes {
 
     /// The first sound batch after the bad one at `bad`.
     fn resume_after(&self, bad: Cursor) -> Option<Cursor> {
-        let sound = |position: usize| -> Option<(Cursor, usize)> {
-            let base = Batch::frame(self.rest(position)).ok()?.base_offset();
-            let batch = self.batch_at(Cursor { position, offset: bad.offset }).ok().filter(|_| base > bad.offset)?;
-            Some((Cursor { position, offset: base }, position + batch.bytes().len()))
+        let framed = |position: usize| {
+            let batch = Batch::frame(self.rest(position)).ok().filter(|batch| batch.base_offset() > bad.offset)?;
+            Some((Cursor { position, offset: batch.base_offset() }, batch.bytes().len()))
         };
-        if let Ok(framed) = Batch::frame(self.rest(bad.position)) {
-            let end = bad.position + framed.bytes().len();
-            if let Some((cursor, _)) = sound(end) {
-                return Some(cursor);
-            }
+        let is_sound = |at: Cursor| self.batch_at(Cursor { offset: bad.offset, ..at }).is_ok();
+        let by_its_length =
+            Batch::frame(self.rest(bad.position)).ok().and_then(|it| framed(bad.position + it.bytes().len()));
+        if let Some((next, _)) = by_its_length.filter(|&(next, _)| is_sound(next)) {
+            return Some(next);
         }
+
         // A value may itself hold a batch, but the rest of its record then comes after it.
         let ends_cleanly = |end: usize| self.rest(end).is_empty() || Batch::frame(self.rest(end)).is_ok();
-        let mut candidates = (bad.position + 1..self.bytes().len()).filter_map(sound);
-        candidates.find(|&(_, end)| ends_cleanly(end)).map(|(cursor, _)| cursor)
+        let candidates = (bad.position + 1..self.bytes().len()).filter_map(framed);
+        // Values that are full of false headers must not cost a long checksum each.
+        let mut allowance = 4 * self.bytes().len();
+        let mut affordable = candidates.filter(|&(at, len)| ends_cleanly(at.position + len)).map_while(|(at, len)| {
+            allowance = allowance.checked_sub(len)?;
+            Some(at)
+        });
+        affordable.find(|&at| is_sound(at))
     }
 }
 
@@ -115,6 +134,8 @@ impl SegmentBytes {
 pub struct Scan<'a> {
     file: &'a SegmentBytes,
     cursor: Cursor,
+    /// Of all batches so far, if the scan began at the first and has met no damage.
+    digest: Option<Digest>,
 }
 
 impl Scan<'_> {
@@ -130,14 +151,24 @@ impl<'a> Iterator for Scan<'a> {
     fn next(&mut self) -> Option<Self::Item> {
         let (file, at) = (self.file, self.cursor);
         if at.position >= file.len {
-            return None;
+            // An offset that has slipped into a gap shows nowhere else, and nor does which one it is.
+            let (found, expected) = (self.digest.take()?, file.digest?);
+            let (path, offsets) = (file.path.clone(), file.offsets.clone());
+            return (found != expected).then_some(Err(Damage {
+                path,
+                bytes: 0..file.len,
+                offsets,
+                flaw: Flaw::Digest,
+            }));
         }
         Some(match file.batch_at(at) {
             Ok(batch) => {
                 self.cursor = Cursor { position: at.position + batch.bytes().len(), offset: batch.next_offset() };
+                self.digest = self.digest.map(|digest| digest.with(&batch));
                 Ok(batch)
             }
             Err(flaw) => {
+                self.digest = None;
                 self.cursor = file.resume_after(at).unwrap_or(Cursor { position: file.len, offset: file.offsets.end });
                 let (bytes, offsets) = (at.position..self.cursor.position, at.offset..self.cursor.offset);
                 Err(Damage { path: file.path.clone(), bytes, offsets, flaw })

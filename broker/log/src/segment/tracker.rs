@@ -16,6 +16,8 @@ pub struct Summary {
     /// Indexes are never synced: one that does not match its checksum is rebuilt.
     pub index_crc: u32,
     pub time_index_crc: u32,
+    /// It was worked out from a damaged file, and so is worked out again at each start.
+    pub provisional: bool,
 }
 
 impl Document for Summary {
@@ -126,6 +128,11 @@ impl Tracker {
     pub fn finish(&mut self, folder: &Folder, stage: Stage) -> Result<Summary> {
         self.index_newest();
         self.write_indexes(folder, stage)?;
-        Ok(Summary { segment: self.segment, index_crc: self.index.crc, time_index_crc: self.time_index.crc })
+        Ok(Summary {
+            segment: self.segment,
+            index_crc: self.index.crc,
+            time_index_crc: self.time_index.crc,
+            provisional: false,
+        })
     }
 }

@@ -156,7 +156,7 @@ impl Follower {
                 format!("{topic}/partitions/{partition}/records?offset={from}&max_records=5000&wait_ms={wait_ms}");
             let Page { mut records, next_offset } = match self.client.get(&path) {
                 Ok(page) => page,
-                Err(error) => return drop(pages.send(Err(error))),
+                Err(error) => return drop(pages.send(Err(error.context(format!("partition {partition}"))))),
             };
             let is_done = self.end.is_some_and(|end| next_offset >= end || records.is_empty());
             for record in records.iter_mut().filter_map(Value::as_object_mut) {

@@ -111,6 +111,7 @@ impl Produce {
 
     /// `None` for a blank line, unless that is the way to delete `--key`.
     fn record(&self, line: &str) -> Result<Option<Value>> {
+        ensure!(!line.contains('\r'), "it has a carriage return within it; end lines with LF or CRLF");
         let (key, value) = match &self.key_separator {
             _ if line.is_empty() && !(self.tombstone && self.key.is_some()) => return Ok(None),
             None => (self.key.as_deref(), line),

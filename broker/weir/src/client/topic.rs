@@ -66,6 +66,7 @@ pub(super) struct Description {
     config: BTreeMap<String, String>,
     effective_config: BTreeMap<String, String>,
     pub partition_states: Vec<PartitionState>,
+    warnings: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -141,7 +142,9 @@ fn summary(topics: &[Description]) -> String {
             states.join(","),
         ]
     };
-    table(["TOPIC", "PARTITIONS", "RECORDS", "SIZE", "CLEANUP", "POLICY", "CLEANER"], topics.iter().map(row))
+    let table =
+        table(["TOPIC", "PARTITIONS", "RECORDS", "SIZE", "CLEANUP", "POLICY", "CLEANER"], topics.iter().map(row));
+    topics.iter().flat_map(|topic| &topic.warnings).fold(table, |text, warning| format!("{text}\nwarning: {warning}"))
 }
 
 fn details(topic: Description) -> String {

@@ -76,6 +76,65 @@ fn a_short_or_missing_closed_segment_is_damage_and_not_a_gap() {
 }
 
 #[test]
+fn synced_offsets_are_not_used_again_whatever_becomes_of_the_active_segment() {
+    let missing = |rig: &Rig| std::fs::remove_file(rig.path(9, FileKind::Log)).unwrap();
+    let short = |rig: &Rig| rig.edit(9, FileKind::Log, |bytes| bytes.truncate(BATCH));
+    for (harm, lost) in [(&missing as &dyn Fn(&Rig), 9), (&short, 10)] {
+        let mut rig = Rig::with(12);
+        harm(&rig);
+        for _ in 0..2 {
+            rig.restart();
+            assert_eq!(damage(rig.read_from(0)).offsets, Offset(lost)..Offset(12));
+        }
+        rig.write(&[0]).unwrap();
+        assert_eq!(rig.read_from(12).unwrap(), [12]);
+    }
+
+    let mut torn = Rig::with(12);
+    torn.edit(9, FileKind::Log, |bytes| bytes.truncate(3 * BATCH - 7));
+    torn.restart();
+    torn.write(&[0]).unwrap();
+    assert_eq!(torn.read_from(9).unwrap(), [9, 10, 12]);
+}
+
+#[test]
+fn a_segment_that_was_closed_over_damage_is_counted_again_once_restored() {
+    let mut rig = Rig::with(3);
+    let mut counts = Vec::new();
+    for _ in 0..2 {
+        rig.edit(0, FileKind::Log, |bytes| bytes[BATCH + 80] ^= 1);
+        // Restored under a running broker, it no longer matches what was counted.
+        assert!(counts.is_empty() || rig.log.recheck_damage().is_err());
+        rig.restart();
+        counts.push((rig.log.segments()[0].records, rig.log.recheck_damage().is_ok()));
+    }
+    assert_eq!(counts, [(2, false), (3, true)]);
+}
+
+#[test]
+fn a_base_offset_that_slips_into_a_gap_is_neither_served_nor_rewritten() {
+    let mut rig = Rig::with(10);
+    rig.rewrite(0, &[3, 4]).unwrap();
+    rig.edit(0, FileKind::Log, |bytes| bytes[3 * BATCH + 7] = 4);
+    rig.restart();
+    assert_eq!(damage(rig.read_from(0)).offsets, Offset(0)..Offset(9));
+    assert!(matches!(rig.rewrite(0, &[0]), Err(Error::Damaged(_))));
+    assert_eq!(rig.read_from(9).unwrap(), [9]);
+}
+
+#[test]
+fn after_a_swap_fails_at_any_step_a_read_is_whole_or_fails() {
+    for step in 0..40 {
+        let rig = Rig::with(30);
+        rig.disk.fail_after(step);
+        let _ = rig.rewrite(1, &range(10..26));
+        if let Ok(found) = rig.read_from(0) {
+            assert!(found == range(0..30) || found == [range(0..10), range(26..30)].concat(), "at step {step}");
+        }
+    }
+}
+
+#[test]
 fn lost_zeroed_or_short_indexes_and_summaries_are_rebuilt() {
     let harms: [fn(PathBuf) -> std::io::Result<()>; 3] = [
         std::fs::remove_file,

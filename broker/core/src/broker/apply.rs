@@ -1,0 +1,71 @@
+//! What the configuration file does to the catalog.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::admin::{PARTITIONS, grow};
+use crate::metadata::{Catalog, TopicRecord};
+use crate::settings::{self, ConfigFile};
+use crate::{Error, Result, groups};
+
+type Settings = BTreeMap<String, String>;
+
+/// Lays the file over the catalog. A topic whose section has left keeps its last settings, and so
+/// a policy that has left is kept for as long as a topic names it.
+pub fn apply_file(file: &ConfigFile, catalog: &mut Catalog) -> Result<()> {
+    let before = catalog.clone();
+    catalog.defaults = file.broker.topic_defaults.to_text();
+    for (name, section) in &file.topics {
+        let mut record = catalog.topics.remove(name).map_or_else(TopicRecord::new, Ok)?;
+        let formerly = record.set_by_file.take().unwrap_or_default();
+        record.config.retain(|name, _| !formerly.contains(name));
+        let config = section.config.to_text();
+        record.set_by_file =
+            Some(config.keys().cloned().chain(section.partitions.map(|_| PARTITIONS.into())).collect());
+        record.config.extend(config);
+
+        let unstated = if record.partitions == 0 { file.broker.default_partitions } else { record.partitions };
+        grow(&mut record, section.partitions.unwrap_or(unstated))
+            .map_err(|cause| Error::InvalidConfig(format!("{}: topic {name}: {cause}", section.place)))?;
+        catalog.topics.insert(name.clone(), record);
+    }
+    for (_, record) in catalog.topics.iter_mut().filter(|(name, _)| !file.topics.contains_key(*name)) {
+        record.set_by_file = None;
+    }
+    for (name, old) in &before.topics {
+        if let Some(record) = catalog.topics.get_mut(name) {
+            keep_protections(name, (&old.config, &before.defaults), (&mut record.config, &catalog.defaults));
+        }
+    }
+
+    let named: BTreeSet<&String> =
+        catalog.topics.values().filter_map(|record| record.config.get("weir.policy")).collect();
+    catalog.policies.retain(|name, _| named.contains(name));
+    for name in catalog.policies.keys().filter(|name| !file.policies.contains_key(*name)) {
+        tracing::warn!(
+            "policy {name} is not in the configuration file, and is kept as it was because a topic names it"
+        );
+    }
+    catalog.policies.extend(file.policies.iter().map(|(name, section)| (name.clone(), section.spec.clone())));
+
+    let mut record = catalog.topics.remove(groups::TOPIC).map_or_else(TopicRecord::new, Ok)?;
+    record.partitions = record.partitions.max(1);
+    record.config = groups::TOPIC_CONFIG.map(|(name, value)| (name.into(), value.into())).into();
+    catalog.topics.insert(groups::TOPIC.into(), record);
+    Ok(())
+}
+
+/// A line that is left out, or a start without the file, must not make a topic keep less. Each
+/// pair is the topic's own settings and the broker's defaults.
+fn keep_protections(
+    topic: &str,
+    (old_own, old_defaults): (&Settings, &Settings),
+    (own, defaults): (&mut Settings, &Settings),
+) {
+    let omitted = old_defaults.iter().filter(|(name, _)| !defaults.contains_key(*name) && !old_own.contains_key(*name));
+    for (name, old) in old_own.iter().chain(omitted) {
+        if !own.contains_key(name) && settings::keeps_less(name, old, defaults.get(name)) {
+            tracing::warn!("topic {topic} keeps {name} = {old}, which the file no longer sets; to change it, set it");
+            own.insert(name.clone(), old.clone());
+        }
+    }
+}
