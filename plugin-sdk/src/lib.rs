@@ -40,6 +40,7 @@ mod facts;
 mod log;
 mod record;
 mod segment;
+pub mod testing;
 mod units;
 
 pub use facts::{Facts, Key};

@@ -11,20 +11,26 @@
 mod config;
 mod error;
 mod facts;
+mod history;
+mod orders;
 mod pass;
 mod permit;
 mod plan;
 mod policy;
 mod report;
 mod sealed;
+mod trace;
 
 pub use config::{CleanerConfig, Retention};
 pub use error::{Error, Result};
 pub use facts::Seed;
-pub use pass::{Cleaner, Job, past_retention};
+pub use history::{History, Run, RunHeader, Trigger};
+pub use orders::{Erasure, Orders, SubjectHash, Tally};
+pub use pass::{Cleaner, Fate, Finding, Job, Moment, past_retention};
 pub use permit::Permit;
 pub use policy::{Facts, Failure, Fingerprint, Judge, OnError, PartitionName, Policy, SegmentView, Verdict};
 pub use report::{Reason, Removal, Removed, Report};
+pub use trace::{Progress, Trace};
 
 #[cfg(test)]
 mod tests;

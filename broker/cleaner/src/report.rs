@@ -1,13 +1,13 @@
 //! What a pass removed, and what it kept against the odds.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use weir_log::{Offset, Segment, Size};
 
 /// How many removals of each reason a report shows.
 const SAMPLES_PER_REASON: u64 = 5;
 
 /// Why a record is dead.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Reason {
     /// Other records of its key outrank it.
@@ -22,8 +22,16 @@ pub enum Reason {
     Retention,
 }
 
+impl Reason {
+    #[inline]
+    pub(crate) fn from_code(code: u8) -> Option<Self> {
+        let reasons = [Self::Superseded, Self::Spent, Self::Expired, Self::Erased, Self::Retention];
+        reasons.get(usize::from(code).wrapping_sub(1)).copied()
+    }
+}
+
 /// One line of a plan.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Removal {
     /// The record.
     pub offset: Offset,
@@ -32,7 +40,7 @@ pub struct Removal {
 }
 
 /// Records removed, by [`Reason`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "one count for each reason")]
 pub struct Removed {
     pub superseded: u64,
@@ -60,7 +68,7 @@ impl Removed {
 }
 
 /// The figures of a pass. Writes that arrive during the pass are not in them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     /// Records at the start.
     pub records_before: u64,
@@ -72,16 +80,15 @@ pub struct Report {
     pub bytes_after: Size,
     /// What went, and why.
     pub removed: Removed,
-    /// Dead records that stay for their `keep_until`.
+    /// Dead records that stay for their `keep_until`, or an operator's hold.
     pub held: u64,
     /// Dead records that stay so that what they hide does not come back.
     pub pinned: u64,
     /// Records that the policy could not judge.
     pub unjudged: u64,
     /// The first few removals of each reason.
-    #[serde(skip)]
     pub samples: Vec<Removal>,
-    /// Why some records could not be cleaned.
+    /// Why some records could not be cleaned. These may quote a record, and so are never stored.
     #[serde(skip)]
     pub warnings: Vec<String>,
 }

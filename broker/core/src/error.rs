@@ -13,6 +13,28 @@ pub enum Error {
     #[error("topic {topic} has no partition {index}; choose one from 0 to {}", count - 1)]
     #[expect(missing_docs, reason = "the message documents the fields")]
     UnknownPartition { topic: String, index: i64, count: usize },
+    /// No policy has this name.
+    #[error("{0}")]
+    UnknownPolicy(String),
+    /// No plugin has this name.
+    #[error("{0}")]
+    UnknownPlugin(String),
+    /// The subject has no hold.
+    #[error("{0}")]
+    UnknownHold(String),
+    /// No erasure has this id.
+    #[error("{0}")]
+    UnknownErasure(String),
+    /// No record has had this offset yet.
+    #[error("offset {offset} has not been written; the partition ends before {end}")]
+    #[expect(missing_docs, reason = "the message documents the fields")]
+    Unwritten { offset: weir_log::Offset, end: weir_log::Offset },
+    /// A policy or plugin is needed by something else.
+    #[error("{0}")]
+    InUse(String),
+    /// A hold forbids this.
+    #[error("{0}")]
+    Held(String),
     /// The name is taken.
     #[error("{0}")]
     TopicExists(String),
@@ -32,7 +54,7 @@ pub enum Error {
     #[error("offset {0} is negative; commit the next offset to read")]
     InvalidOffset(weir_log::Offset),
     /// Only the configuration file may change this.
-    #[error("{0} is set by the configuration file; change it there, and restart the broker")]
+    #[error("{0} is set by the configuration file; change it there, and reload")]
     SetByFile(String),
     /// The cleaner cannot work on a partition.
     #[error("{0}")]

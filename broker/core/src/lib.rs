@@ -7,14 +7,22 @@ mod error;
 mod groups;
 pub mod metadata;
 mod name;
+mod orders;
 pub mod settings;
 mod topic;
 
-pub use broker::{Broker, TopicChange};
-pub use cleaning::{CleanReport, CleanerState, CleanerStatus, PolicyChoice, check_policies};
+pub use broker::{Broker, PluginInfo, PolicyInfo, TopicChange};
+pub use cleaning::{CleanReport, CleanerState, CleanerStatus, Explanation, PolicyChoice, RunReport, check_policies};
 pub use error::{Error, Result};
 pub use groups::GroupOffset;
+pub use orders::{ErasureState, Hold, Receipt};
 pub use topic::{Page, Partition, Position, Prepared, ReadLimits, SegmentState, Submitted, Topic};
+pub use weir_cleaner::Moment;
+
+/// Whether weir comes with a plugin of this name.
+pub fn is_stock_plugin(name: &str) -> bool {
+    weir_policy::stock::find(name).is_some()
+}
 
 /// Runs disk work off the async runtime. It runs to its end even if the caller goes away.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

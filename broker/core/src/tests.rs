@@ -94,6 +94,10 @@ async fn a_changed_or_removed_policy_removes_nothing_not_even_by_retention_until
         machine.pass_time(&broker, 200).await;
         broker.preview("t", PolicyChoice::Current).await.unwrap();
         assert_eq!((state(&broker), offsets(&broker)), (CleanerState::Waiting, vec![0, 1, 2]));
+        let topic = broker.topic("t").unwrap();
+        let cause = broker.cleaner_status(&topic, &topic.partition(0).unwrap()).cause.unwrap();
+        assert!(cause.contains("it would remove 2 of 3 records"), "{cause}");
+        drop(topic);
 
         assert_eq!(broker.clean("t").await.unwrap().totals.records_after, 0);
         produce(&broker, "a").await;

@@ -13,7 +13,7 @@ pub struct Failure {
     #[serde(skip)]
     status: StatusCode,
     error: &'static str,
-    message: String,
+    pub message: String,
 }
 
 impl Failure {
@@ -48,9 +48,17 @@ impl From<Error> for Failure {
             Error::InvalidPolicy(_) => (StatusCode::BAD_REQUEST, "invalid_policy"),
             Error::InvalidOffset(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
             Error::InvalidRecord(_) | Error::Log(Log::InvalidBatch(_)) => (StatusCode::BAD_REQUEST, "invalid_record"),
-            Error::Log(Log::OutOfRange { .. }) => (StatusCode::BAD_REQUEST, "offset_out_of_range"),
+            Error::Unwritten { .. } | Error::Log(Log::OutOfRange { .. }) => {
+                (StatusCode::BAD_REQUEST, "offset_out_of_range")
+            }
             Error::UnknownTopic(_) => (StatusCode::NOT_FOUND, "unknown_topic"),
             Error::UnknownPartition { .. } => (StatusCode::NOT_FOUND, "unknown_partition"),
+            Error::UnknownPolicy(_) => (StatusCode::NOT_FOUND, "unknown_policy"),
+            Error::UnknownPlugin(_) => (StatusCode::NOT_FOUND, "unknown_plugin"),
+            Error::UnknownHold(_) => (StatusCode::NOT_FOUND, "unknown_hold"),
+            Error::UnknownErasure(_) => (StatusCode::NOT_FOUND, "unknown_erasure"),
+            Error::InUse(_) => (StatusCode::CONFLICT, "in_use"),
+            Error::Held(_) => (StatusCode::CONFLICT, "held"),
             Error::TopicExists(_) => (StatusCode::CONFLICT, "topic_exists"),
             Error::SetByFile(_) => (StatusCode::CONFLICT, "set_by_file"),
             Error::Blocked(_) => (StatusCode::CONFLICT, "blocked"),

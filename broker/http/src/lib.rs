@@ -3,6 +3,8 @@
 mod clean;
 mod error;
 mod groups;
+mod orders;
+mod policies;
 mod records;
 mod request;
 mod topics;
@@ -10,12 +12,14 @@ mod topics;
 use std::sync::Arc;
 
 use axum::http::{Method, StatusCode, Uri};
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use weir_core::Broker;
+
+pub use records::read_record;
 
 use error::Failure;
 
@@ -43,6 +47,20 @@ fn routes() -> Router<Arc<Broker>> {
         .route("/v1/topics/{topic}/partitions/{partition}/records", get(records::fetch))
         .route("/v1/topics/{topic}/partitions/{partition}/offsets", get(topics::offset_for_time))
         .route("/v1/topics/{topic}/partitions/{partition}/segments", get(topics::segments))
+        .route("/v1/topics/{topic}/partitions/{partition}/explain", get(clean::explain))
+        .route("/v1/topics/{topic}/runs", get(clean::runs))
+        .route("/v1/topics/{topic}/holds", get(orders::holds))
+        .route("/v1/topics/{topic}/holds/{subject}", put(orders::hold).delete(orders::release))
+        .route("/v1/topics/{topic}/erasures", get(orders::erasures).post(orders::erase))
+        .route("/v1/topics/{topic}/erasures/{id}", get(orders::erasure))
+        .route("/v1/policies", get(policies::list))
+        .route("/v1/policies/{name}", get(policies::get).put(policies::put).delete(policies::delete))
+        .route("/v1/plugins", get(policies::list_plugins))
+        .route(
+            "/v1/plugins/{name}",
+            get(policies::get_plugin).put(policies::put_plugin).delete(policies::delete_plugin),
+        )
+        .route("/v1/config/reload", post(policies::reload))
         .route("/v1/groups", get(groups::list))
         .route("/v1/groups/{group}/offsets", get(groups::offsets).put(groups::commit))
         .method_not_allowed_fallback(wrong_method)

@@ -48,6 +48,7 @@ async fn description(broker: &Broker, topic: &Topic) -> Value {
             "records": segments.iter().map(|state| state.segment.records).sum::<u64>(),
             "bytes": segments.iter().map(|state| state.segment.size).sum::<Size>(),
             "cleaner": broker.cleaner_status(topic, &partition),
+            "progress": partition.progress(),
         }));
     }
     json!({

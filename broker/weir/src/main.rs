@@ -1,9 +1,11 @@
 //! The `weir` command: it runs the broker, talks to one, and reads its files.
 
+mod authoring;
 mod client;
 mod dump;
 mod output;
 mod serve;
+mod trial;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -26,6 +28,16 @@ enum Command {
     Consume(client::consume::Consume),
     /// Remove all that a topic's rules allow, now, and approve its policy
     Clean(client::clean::Clean),
+    /// Say why a record stays and until when, or which run removed it
+    Explain(client::explain::Explain),
+    /// Remove all records of a subject, with a receipt
+    Erase(client::orders::Erase),
+    /// Keep all records of a subject
+    Hold(client::orders::Hold),
+    /// Test, apply and list policies
+    Policy(client::policy::Policy),
+    /// Make, build, deploy and list plugins
+    Plugin(client::policy::Plugin),
     /// Show the batches, records and indexes in segment files
     Dump(dump::Dump),
 }
@@ -38,6 +50,11 @@ fn main() -> ExitCode {
         Command::Produce(command) => command.run(),
         Command::Consume(command) => command.run(),
         Command::Clean(command) => command.run(),
+        Command::Explain(command) => command.run(),
+        Command::Erase(command) => command.run(),
+        Command::Hold(command) => command.run(),
+        Command::Policy(command) => command.run(),
+        Command::Plugin(command) => command.run(),
         Command::Dump(command) => command.run(),
     };
     match result {

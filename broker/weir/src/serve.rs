@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
 use weir_core::Broker;
@@ -52,7 +52,7 @@ impl Serve {
 impl Check {
     pub fn run(self) -> Result<()> {
         let file = read(&self.config)?;
-        weir_core::check_policies(&file, Arc::new(OsDisk))?;
+        tokio::runtime::Runtime::new()?.block_on(weir_core::check_policies(file.clone(), Arc::new(OsDisk)))?;
         for warning in file.warnings() {
             writeln!(std::io::stderr(), "warning: {warning}")?;
         }
@@ -62,12 +62,12 @@ impl Check {
 }
 
 fn read(path: &Path) -> Result<ConfigFile> {
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(ConfigFile::parse(&text, path)?)
+    Ok(ConfigFile::read(path, &OsDisk)?)
 }
 
 async fn serve(file: ConfigFile) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let hangup = signal(SignalKind::hangup())?;
     let broker = Broker::open(file, Arc::new(OsDisk), Arc::new(SystemClock)).await?;
     let address = broker.settings().http;
     let listener =
@@ -82,6 +82,7 @@ async fn serve(file: ConfigFile) -> Result<()> {
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
+        () = reload_on(hangup, &broker) => {}
         never = broker.run() => never,
     }
 
@@ -94,6 +95,14 @@ async fn serve(file: ConfigFile) -> Result<()> {
     broker.close().await?;
     tracing::info!("stopped");
     Ok(())
+}
+
+async fn reload_on(mut hangup: Signal, broker: &Arc<Broker>) {
+    while hangup.recv().await.is_some() {
+        if let Err(error) = broker.reload().await {
+            error.to_string().lines().for_each(|fault| tracing::error!("not reloaded: {fault}"));
+        }
+    }
 }
 
 /// Each partition keeps two files open, and the usual soft limit is about a thousand.

@@ -18,6 +18,7 @@ const BYTES_PER_CALL: Size = Size::kib(128);
 /// Writes the facts of the records after `from`, and returns the new coverage.
 pub fn judge_rest(job: &Job<'_>, file: &SegmentBytes, from: Coverage, out: &mut FactsWriter) -> Result<Coverage> {
     let (mut scan, mut digest) = (file.scan_from(from.end()), from.digest());
+    job.trace.advance(Size(from.end().position as u64));
     let mut hearing = job.policy.map(|policy| Hearing::new(job, policy));
     let (mut buffer, mut waiting) = (Vec::new(), Call::default());
 
@@ -25,6 +26,7 @@ pub fn judge_rest(job: &Job<'_>, file: &SegmentBytes, from: Coverage, out: &mut 
         job.permit.check()?;
         let batch = batch?;
         digest = digest.with(&batch);
+        job.trace.advance(batch.size());
         let damaged = |flaw| file.damage_in(&batch, flaw);
         match (&mut hearing, batch.plain_records()) {
             (None, _) => {

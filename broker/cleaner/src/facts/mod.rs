@@ -40,6 +40,7 @@ impl<'a> FactsCache<'a> {
 
     /// The facts of every record in `segments`, judging those that have not been.
     pub fn facts_of(&self, segments: &[Segment]) -> Result<Vec<SegmentFacts>> {
+        self.job.trace.expect(segments.iter().map(|segment| segment.size).sum());
         let nonempty = segments.par_iter().with_max_len(1).filter(|segment| segment.size.0 > 0);
         nonempty.map(|segment| self.facts_of_one(segment)).collect()
     }
@@ -51,6 +52,7 @@ impl<'a> FactsCache<'a> {
         match file.and_then(|file| SegmentFacts::open(file, segment.base_offset, self.seal)) {
             Some(cached) if cached.coverage().is_all_of(segment) => {
                 log.verify_once(segment)?;
+                self.job.trace.advance(segment.size);
                 return Ok(cached);
             }
             // The segment has grown since. Only if these facts are of other bytes does this fail.

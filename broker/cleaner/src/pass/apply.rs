@@ -5,7 +5,7 @@ use weir_log::partition::Staged;
 use weir_log::{Log, Offset, Segment};
 
 use super::groups::{Choice, Work};
-use crate::{Permit, Result};
+use crate::{Permit, Result, Trace};
 
 /// Groups are committed this many at a time: they share syncs, and an interruption costs little.
 const GROUPS_PER_COMMIT: usize = 64;
@@ -14,13 +14,14 @@ const GROUPS_PER_COMMIT: usize = 64;
 pub fn apply<Offsets: Iterator<Item = Offset>>(
     log: &Log,
     permit: &Permit,
+    trace: &Trace,
     choice: &Choice,
     end: Offset,
     removals: impl Fn(&Segment) -> Offsets + Sync,
     mut committed: impl FnMut(&[Segment], Option<&Segment>),
 ) -> Result<()> {
     let stage = |groups: &[Vec<Work>]| -> Result<Vec<Staged>> {
-        let staged = groups.par_iter().with_max_len(1).map(|group| rewrite(log, permit, group, end, &removals));
+        let staged = groups.par_iter().with_max_len(1).map(|group| rewrite(log, permit, trace, group, end, &removals));
         Ok(staged.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     };
     let mut waves = choice.groups.chunks(GROUPS_PER_COMMIT).map(stage);
@@ -45,6 +46,7 @@ pub fn apply<Offsets: Iterator<Item = Offset>>(
 fn rewrite<Offsets: Iterator<Item = Offset>>(
     log: &Log,
     permit: &Permit,
+    trace: &Trace,
     mut group: &[Work],
     end: Offset,
     removals: impl Fn(&Segment) -> Offsets,
@@ -58,6 +60,7 @@ fn rewrite<Offsets: Iterator<Item = Offset>>(
             if !rewrite.add(segment, removals(segment))? {
                 break;
             }
+            trace.advance(segment.size);
             added += 1;
         }
         if added > 1 || first.is_chosen {

@@ -52,6 +52,7 @@ impl Choice {
             let share = removals as f64 / segment.records.max(1) as f64;
             let is_chosen = match effort {
                 Effort::Thrifty => removals > 0 && (is_retired || share >= job.config.min_dirty_ratio),
+                Effort::Erasure => removals > 0,
                 _ => removals > 0 || segment.empty_batches > 0 && !ends_log,
             };
             kept.push(Work { segment, is_chosen, size_left: Size((segment.size.0 as f64 * (1.0 - share)) as u64) });

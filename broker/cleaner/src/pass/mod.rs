@@ -2,6 +2,7 @@
 
 mod apply;
 mod groups;
+mod inspect;
 mod retention;
 mod rounds;
 
@@ -12,11 +13,12 @@ use serde::{Deserialize, Serialize};
 use weir_log::disk::Document;
 use weir_log::{Log, Offset, Segment, Size, Timestamp};
 
+pub use inspect::{Fate, Finding, Moment};
 pub use retention::past_retention;
 
-use crate::{CleanerConfig, Fingerprint, PartitionName, Permit, Policy, Report, Result, Seed};
+use crate::{CleanerConfig, Fingerprint, Orders, PartitionName, Permit, Policy, Report, Result, Seed, Trace};
 
-const PROGRESS_FILE: &str = "weir-cleaner";
+const MEMO_FILE: &str = "weir-cleaner";
 
 /// All that a pass needs from the broker.
 #[derive(Clone, Copy)]
@@ -35,24 +37,28 @@ pub struct Job<'a> {
     pub groups: &'a BTreeMap<String, Offset>,
     /// Stops the pass when revoked.
     pub permit: &'a Permit,
+    /// The operators' holds and erasures.
+    pub orders: &'a Orders,
+    /// Takes the pass's account of itself.
+    pub trace: &'a Trace,
 }
 
 /// What must outlast the cache of facts, apart from the tombstone clocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Progress {
+struct Memo {
     /// Records below this are dead. It never falls.
     retention_offset: Offset,
     /// Nothing that could go now was dead before this time.
     spotless_at: Option<Timestamp>,
 }
 
-impl Document for Progress {
+impl Document for Memo {
     const VERSION: u32 = 1;
 }
 
 /// What the last pass knew, which tells when the next is worth running.
 struct Outlook {
-    rules: (CleanerConfig, Option<Fingerprint>),
+    rules: (CleanerConfig, Option<Fingerprint>, Orders),
     scope_end: Offset,
     next_change: Option<Timestamp>,
     left_removals: bool,
@@ -69,6 +75,8 @@ enum Effort {
     Exhaustive,
     /// Nothing, but it reports as if exhaustive.
     DryRun,
+    /// All that the orders erase, whatever its age, and nothing that it need not.
+    Erasure,
 }
 
 /// The log as a pass sees it, fixed at the pass's start.
@@ -84,25 +92,25 @@ struct Survey {
 
 /// One partition's cleaner.
 pub struct Cleaner {
-    progress: Progress,
+    memo: Memo,
     outlook: Option<Outlook>,
 }
 
 impl Cleaner {
     /// Picks up where the cleaner of `log` left off.
     pub fn open(log: &Log) -> weir_log::Result<Self> {
-        let mut progress = Progress::load_if_intact(log.folder(), PROGRESS_FILE)?.unwrap_or_default();
-        if progress.retention_offset > log.high_watermark() {
+        let mut memo = Memo::load_if_intact(log.folder(), MEMO_FILE)?.unwrap_or_default();
+        if memo.retention_offset > log.high_watermark() {
             // The log was replaced by a shorter one, whose new records would be born dead.
-            progress = Progress::default();
-            progress.store(log.folder(), PROGRESS_FILE)?;
+            memo = Memo::default();
+            memo.store(log.folder(), MEMO_FILE)?;
         }
-        Ok(Self { progress, outlook: None })
+        Ok(Self { memo, outlook: None })
     }
 
     /// Records below this offset are dead.
     pub fn retention_offset(&self) -> Offset {
-        self.progress.retention_offset
+        self.memo.retention_offset
     }
 
     /// Runs a background pass, if one is due, and tells `on_start` when it is.
@@ -123,19 +131,41 @@ impl Cleaner {
 
     /// The report that [`Cleaner::clean`] would give. Changes nothing.
     pub fn preview(&self, job: &Job<'_>) -> Result<Report> {
+        Ok(rounds::run(job, &self.survey(job, Self::as_if_rolled(job))?, Effort::DryRun, || Ok(()))?.report)
+    }
+
+    /// Carries out the job's erasures, without waiting for any lag.
+    pub fn erase(&mut self, job: &Job<'_>) -> Result<Report> {
+        let active = job.log.segments().last().map(|active| active.base_offset);
+        if job.orders.erasures.iter().any(|erasure| Some(erasure.before) > active) {
+            job.permit.commit(|| job.log.roll())?;
+        }
+        let segments = job.log.segments();
+        let scope_end = segments.last().map_or(Offset(0), |active| active.base_offset);
+        let (now, retention_offset) = (job.log.clock().now(), self.memo.retention_offset);
+        let survey = Survey { now, segments, retention_offset, scope_end, warning: None };
+        let report = rounds::run(job, &survey, Effort::Erasure, || Ok(())).map(|outcome| outcome.report);
+        // What went may have been hiding a tombstone's last rival, or pinning others.
+        if job.trace.has_removed() {
+            self.outlook = None;
+        }
+        report
+    }
+
+    fn as_if_rolled(job: &Job<'_>) -> Vec<Segment> {
         let mut segments = job.log.segments();
         if let Some(active) = segments.last_mut().filter(|active| active.size > Size(0)) {
             active.closed_at = Some(job.log.clock().now());
             let end = active.next_offset;
             segments.push(Segment { base_offset: end, next_offset: end, ..Segment::default() });
         }
-        Ok(rounds::run(job, &self.survey(job, segments)?, Effort::DryRun, || Ok(()))?.report)
+        segments
     }
 
     fn survey(&self, job: &Job<'_>, segments: Vec<Segment>) -> Result<Survey> {
         job.permit.check()?;
         let now = job.log.clock().now();
-        let (retention_offset, warning) = retention::advance(job, &segments, self.progress.retention_offset, now)?;
+        let (retention_offset, warning) = retention::advance(job, &segments, self.memo.retention_offset, now)?;
         let min_lag = if job.needs_facts() { job.config.min_lag } else { Duration::ZERO };
         let is_young = |segment: &&Segment| segment.closed_at.is_none() || segment.age(now) < min_lag;
         let scope_end = segments.iter().find(is_young).map_or(Offset(0), |segment| segment.base_offset);
@@ -145,7 +175,7 @@ impl Cleaner {
     fn effort_due(&self, job: &Job<'_>, survey: &Survey) -> Option<Effort> {
         let Survey { now, retention_offset, scope_end, .. } = *survey;
         let dirty_since =
-            self.progress.spotless_at.or_else(|| survey.segments.iter().find_map(|segment| segment.opened_at));
+            self.memo.spotless_at.or_else(|| survey.segments.iter().find_map(|segment| segment.opened_at));
         let overdue = dirty_since.zip(job.config.max_lag).is_some_and(|(since, lag)| since + lag <= now);
         let effort = if overdue || job.config.min_dirty_ratio == 0.0 { Effort::Thorough } else { Effort::Thrifty };
         let Some(last) = self.outlook.as_ref().filter(|last| last.rules == job.rules()) else { return Some(effort) };
@@ -156,7 +186,7 @@ impl Cleaner {
             sizes.sum::<Size>().0 as f64
         };
         let has_grown = job.needs_facts() && scope_end > last.scope_end;
-        let due = retention_offset > self.progress.retention_offset
+        let due = retention_offset > self.memo.retention_offset
             || last.next_change.is_some_and(|change| change <= now)
             || overdue && (has_grown || last.left_removals)
             || has_grown && retention_offset > last.scope_end
@@ -166,13 +196,13 @@ impl Cleaner {
 
     fn run(&mut self, job: &Job<'_>, survey: Survey, effort: Effort) -> Result<Report> {
         self.outlook = None;
-        let advanced = Progress { retention_offset: survey.retention_offset, ..self.progress };
+        let advanced = Memo { retention_offset: survey.retention_offset, ..self.memo };
         let outcome = rounds::run(job, &survey, effort, || self.store(job, advanced))?;
 
         if job.needs_facts() && job.config.max_lag.is_some() && !outcome.left_removals {
             // A record in scope may have been dead ever since one beyond it was written.
             let later = survey.segments[survey.in_scope().len()..].iter().find_map(|segment| segment.opened_at);
-            self.store(job, Progress { spotless_at: Some(later.unwrap_or(survey.now).min(survey.now)), ..advanced })?;
+            self.store(job, Memo { spotless_at: Some(later.unwrap_or(survey.now).min(survey.now)), ..advanced })?;
         }
         self.outlook = Some(Outlook {
             rules: job.rules(),
@@ -183,10 +213,10 @@ impl Cleaner {
         Ok(outcome.report)
     }
 
-    fn store(&mut self, job: &Job<'_>, progress: Progress) -> Result<()> {
-        if progress != self.progress {
-            job.permit.commit(|| progress.store(job.log.folder(), PROGRESS_FILE))?;
-            self.progress = progress;
+    fn store(&mut self, job: &Job<'_>, memo: Memo) -> Result<()> {
+        if memo != self.memo {
+            job.permit.commit(|| memo.store(job.log.folder(), MEMO_FILE))?;
+            self.memo = memo;
         }
         Ok(())
     }
@@ -198,8 +228,8 @@ impl Job<'_> {
         self.config.compact || self.policy.is_some()
     }
 
-    fn rules(&self) -> (CleanerConfig, Option<Fingerprint>) {
-        (*self.config, self.policy.map(|policy| policy.fingerprint()))
+    fn rules(&self) -> (CleanerConfig, Option<Fingerprint>, Orders) {
+        (*self.config, self.policy.map(|policy| policy.fingerprint()), self.orders.clone())
     }
 }
 

@@ -9,10 +9,12 @@ use super::groups::{Choice, Work};
 use super::{Effort, Survey, apply};
 use crate::facts::{FactsCache, ask_again, too_many_traps};
 use crate::plan::{Circumstances, Plan, TombstoneClocks, room_for_marks};
-use crate::{Job, Report, Result};
+use crate::{Job, Reason, Report, Result, Tally};
 
 /// Erasers can be chained so that each round lifts one pin. After this many, others get a turn.
 const BACKGROUND_ROUNDS: u32 = 16;
+
+const ERRORS_IN_A_DRY_RUN: usize = 3;
 
 pub struct Outcome {
     pub report: Report,
@@ -29,50 +31,60 @@ pub fn run(
     effort: Effort,
     on_unblocked: impl FnOnce() -> Result<()>,
 ) -> Result<Outcome> {
-    // A record that a power cut could still take away must not cause another's removal.
-    job.log.sync_to(survey.end())?;
-    job.log.recheck_damage()?;
     let mut report = Report::over(&survey.segments);
     report.warnings.extend(survey.warning.clone());
-    if !job.needs_facts() {
+    let outcome = if job.needs_facts() {
+        with_plan(job, survey, effort, |plan, cache| {
+            on_unblocked()?;
+            Rounds { job, survey, effort, plan, report, rewritten: BTreeSet::new() }.run(cache)
+        })?
+    } else {
+        check_log(job, survey)?;
         on_unblocked()?;
         drop_whole_segments(job, survey, effort, &mut report)?;
-        return Ok(Outcome { report, next_change: None, left_removals: false });
-    }
+        Outcome { report, next_change: None, left_removals: false }
+    };
+    *job.trace.report.lock() = Some(outcome.report.clone());
+    Ok(outcome)
+}
 
+fn check_log(job: &Job<'_>, survey: &Survey) -> Result<()> {
+    // A record that a power cut could still take away must not cause another's removal.
+    job.log.sync_to(survey.end())?;
+    Ok(job.log.recheck_damage()?)
+}
+
+/// Gathers the facts, and lends `work` a plan on which no round has run yet.
+pub fn with_plan<T>(
+    job: &Job<'_>,
+    survey: &Survey,
+    effort: Effort,
+    work: impl FnOnce(&Plan<'_>, &FactsCache<'_>) -> Result<T>,
+) -> Result<T> {
+    check_log(job, survey)?;
     let cache = FactsCache::new(job, effort == Effort::DryRun);
     // Under Kafka's rules a later record outranks all before it, so it has nothing to pin.
     let facts = cache.facts_of(if job.policy.is_some() { &survey.segments } else { survey.in_scope() })?;
     let room = room_for_marks(&facts, job.config.memory, job.log.folder())?;
-    let on_error = job.policy.map(|policy| policy.on_error()).unwrap_or_default();
-    let Survey { now, retention_offset, scope_end, .. } = *survey;
-    let plan =
-        Plan::new(&facts, &room, Circumstances { config: job.config, on_error, now, retention_offset, scope_end });
-    if let Some(offset) = plan.trap_streak() {
-        return Err(too_many_traps(offset, &ask_again(job, offset)));
+    let given = Circumstances {
+        config: job.config,
+        on_error: job.policy.map(|policy| policy.on_error()).unwrap_or_default(),
+        now: survey.now,
+        retention_offset: survey.retention_offset,
+        scope_end: survey.scope_end,
+        orders: job.orders,
+        only_erases: effort == Effort::Erasure,
+    };
+    let plan = Plan::new(&facts, &room, given);
+    match plan.trap_streak() {
+        Some(offset) => Err(too_many_traps(offset, &ask_again(job, offset))),
+        None => work(&plan, &cache),
     }
-    on_unblocked()?;
+}
 
-    let mut rounds = Rounds { job, survey, effort, plan: &plan, report, rewritten: BTreeSet::new() };
-    let (next_change, left_removals) = rounds.until_settled()?;
-    let Rounds { mut report, rewritten, .. } = rounds;
-
-    let young: u64 = survey.segments[survey.in_scope().len()..].iter().map(|segment| segment.records).sum();
-    if young > 0 && matches!(effort, Effort::Exhaustive | Effort::DryRun) && !job.config.min_lag.is_zero() {
-        report.warnings.push(format!("{young} left alone as younger than min.compaction.lag.ms"));
-    }
-    report.unjudged = plan.unjudged().count() as u64;
-    if let Some(first) = plan.unjudged().next() {
-        let (count, cause) = (report.unjudged, ask_again(job, first));
-        report.warnings.push(format!("{count} unjudged, the first at offset {first}: {cause}"));
-    }
-    let segments = job.log.segments();
-    segments.par_iter().filter(|segment| rewritten.contains(&segment.base_offset)).for_each(|segment| {
-        if let Err(error) = cache.carry_over(segment, plan.survivors(segment.offsets())) {
-            tracing::warn!("the segment at offset {} will be judged again: {error}", segment.base_offset);
-        }
-    });
-    Ok(Outcome { report, next_change, left_removals })
+pub fn load_clocks<'a>(job: &Job<'a>, plan: &Plan<'_>) -> Result<TombstoneClocks<'a>> {
+    let identity = job.policy.map(|policy| policy.identity()).unwrap_or_default();
+    Ok(TombstoneClocks::load(job.log.folder(), identity).inspect(|clocks| clocks.inform(plan))?)
 }
 
 struct Rounds<'a> {
@@ -86,11 +98,56 @@ struct Rounds<'a> {
 }
 
 impl Rounds<'_> {
+    fn run(mut self, cache: &FactsCache<'_>) -> Result<Outcome> {
+        let (job, plan) = (self.job, self.plan);
+        let settled = self.until_settled();
+        // Whatever stopped the pass, what it removed is removed.
+        *job.trace.report.lock() = Some(self.report.clone());
+        *job.trace.tallies.lock() = job.orders.erasures.iter().map(|erasure| plan.tally(erasure)).collect();
+        let (next_change, left_removals) = settled?;
+        if self.effort != Effort::DryRun {
+            self.clear_erasures()?;
+        }
+        self.warn();
+
+        let segments = job.log.segments();
+        segments.par_iter().filter(|segment| self.rewritten.contains(&segment.base_offset)).for_each(|segment| {
+            if let Err(error) = cache.carry_over(segment, plan.survivors(segment.offsets())) {
+                tracing::warn!("the segment at offset {} will be judged again: {error}", segment.base_offset);
+            }
+        });
+        Ok(Outcome { report: self.report, next_change, left_removals })
+    }
+
+    /// Once the log has nothing of an erasure's, the `.deleted` files go without their delay.
+    fn clear_erasures(&self) -> Result<()> {
+        let mut tallies = self.job.trace.tallies.lock();
+        let is_done = |tally: &Tally| tally.remaining == 0 && tally.unjudged == 0;
+        if tallies.iter().any(is_done) {
+            self.job.permit.commit(|| self.job.log.purge_deleted())?;
+            tallies.iter_mut().for_each(|tally| tally.is_clear = is_done(tally));
+        }
+        Ok(())
+    }
+
+    fn warn(&mut self) {
+        let (job, survey, report) = (self.job, self.survey, &mut self.report);
+        let young: u64 = survey.segments[survey.in_scope().len()..].iter().map(|segment| segment.records).sum();
+        let was_asked_for = matches!(self.effort, Effort::Exhaustive | Effort::DryRun);
+        if young > 0 && was_asked_for && !job.config.min_lag.is_zero() {
+            report.warnings.push(format!("{young} left alone as younger than min.compaction.lag.ms"));
+        }
+        report.unjudged = self.plan.unjudged().count() as u64;
+        let shown = if self.effort == Effort::DryRun { ERRORS_IN_A_DRY_RUN } else { 1 };
+        for (index, offset) in self.plan.unjudged().take(shown).enumerate() {
+            let which = if index == 0 { format!("{} unjudged, the first", report.unjudged) } else { "another".into() };
+            report.warnings.push(format!("{which} at offset {offset}: {}", ask_again(job, offset)));
+        }
+    }
+
     fn until_settled(&mut self) -> Result<(Option<Timestamp>, bool)> {
         let (job, plan) = (self.job, self.plan);
-        let identity = job.policy.map(|policy| policy.identity()).unwrap_or_default();
-        let mut clocks = TombstoneClocks::load(job.log.folder(), identity)?;
-        clocks.inform(plan);
+        let mut clocks = load_clocks(job, plan)?;
         for rounds in 1.. {
             let round = plan.round();
             (self.report.held, self.report.pinned) = (round.held, round.pinned);
@@ -99,7 +156,9 @@ impl Rounds<'_> {
             if self.effort == Effort::DryRun {
                 plan.confirm(Offset(0)..self.survey.scope_end, |removal| self.report.count(removal));
             } else {
-                job.permit.commit(|| clocks.update(plan, job.log.clock().now()).map(|next| next_spent = next))?;
+                if self.effort != Effort::Erasure {
+                    job.permit.commit(|| clocks.update(plan, job.log.clock().now()).map(|next| next_spent = next))?;
+                }
                 left_removals = self.remove()?;
             }
             if !round.provisional || self.report.removed.total() == removed_before {
@@ -124,9 +183,14 @@ impl Rounds<'_> {
             Choice::new(job, self.survey, self.effort, &segments, |segment| plan.count_removals(segment.offsets()));
 
         let removals = |segment: &Segment| plan.removals(segment.offsets()).map(|removal| removal.offset);
-        apply::apply(job.log, job.permit, &choice, self.survey.end(), removals, |old, new| {
+        job.trace.expect(choice.groups.iter().flatten().map(|work| work.segment.size).sum());
+        apply::apply(job.log, job.permit, job.trace, &choice, self.survey.end(), removals, |old, new| {
+            let mut removals = job.trace.removals.lock();
             for segment in old {
-                plan.confirm(segment.offsets(), |removal| self.report.count(removal));
+                plan.confirm(segment.offsets(), |removal| {
+                    self.report.count(removal);
+                    removals.push(removal.offset..removal.offset + 1, removal.reason);
+                });
                 self.report.resize(segment.size, Size(0));
             }
             if let Some(new) = new {
@@ -159,5 +223,9 @@ fn drop_whole_segments(job: &Job<'_>, survey: &Survey, effort: Effort, report: &
     let in_scope = survey.in_scope();
     let dropped = &in_scope[..in_scope.partition_point(|segment| segment.next_offset <= survey.retention_offset)];
     report.count_unread(dropped);
-    if effort == Effort::DryRun { Ok(()) } else { job.permit.commit(|| job.log.remove(dropped)) }
+    if effort != Effort::DryRun {
+        job.permit.commit(|| job.log.remove(dropped))?;
+        dropped.iter().for_each(|segment| job.trace.removed(segment.offsets(), Reason::Retention));
+    }
+    Ok(())
 }

@@ -40,6 +40,12 @@ impl<'a> TombstoneClocks<'a> {
         self.file.as_ref().and_then(|file| bytemuck::try_cast_slice(&file[..self.body_len]).ok()).unwrap_or_default()
     }
 
+    /// When the clock of the tombstone at `offset` started, if it has.
+    pub fn started(&self, offset: Offset) -> Option<Timestamp> {
+        let at = self.stored().binary_search_by_key(&offset.0, |clock| clock.offset).ok()?;
+        Some(Timestamp(self.stored()[at].started_at))
+    }
+
     /// Tells `plan` which clocks have run out, before its first round.
     pub fn inform(&self, plan: &Plan<'_>) {
         for clock in self.stored() {

@@ -118,11 +118,20 @@ impl<'a> Walker<'a> {
     }
 }
 
+fn top_erased(plan: &Plan<'_>, key: &Key<'_, '_>) -> Option<Rank> {
+    let mut top = None;
+    contenders(key, plan.marks, |contender, mark| top = top.max(mark.is_dead().then_some(contender.rank)));
+    top
+}
+
 fn mark_dead(plan: &Plan<'_>, key: &Key<'_, '_>, cut: &Cut) {
+    let Some(top_to_go) = (if plan.given.only_erases { top_erased(plan, key) } else { Some(cut.top_dead) }) else {
+        return;
+    };
     let (mut lower_could_rise, mut previous_has_version) = (false, false);
     contenders(key, plan.marks, |Contender { rank, row }, mut mark| {
         let has_version = row.version().is_some();
-        if rank <= cut.top_dead && rank.number < plan.scope {
+        if rank <= top_to_go && rank.number < plan.scope {
             if !mark.is_dead() {
                 mark = mark.dead(Reason::Superseded);
             }

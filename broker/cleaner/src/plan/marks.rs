@@ -58,13 +58,17 @@ impl Mark {
         if self.has(Self::HELD.with(Self::PINNED).with(Self::GONE)) {
             return None;
         }
-        let reasons = [Reason::Superseded, Reason::Spent, Reason::Expired, Reason::Erased, Reason::Retention];
-        reasons.get(usize::from(self.0 & Self::REASON).wrapping_sub(1)).copied()
+        self.reason()
+    }
+
+    #[inline]
+    pub fn reason(self) -> Option<Reason> {
+        Reason::from_code(self.0 & Self::REASON)
     }
 
     #[inline]
     pub fn for_next_round(self) -> Self {
-        Self(self.0 & (Self::GONE.0 | Self::CLOCK_RAN_OUT.0))
+        Self(self.0 & Self::CLOCK_RAN_OUT.0)
     }
 }
 

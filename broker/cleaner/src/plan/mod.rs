@@ -8,6 +8,7 @@ mod clocks;
 mod keys;
 mod marks;
 mod merge;
+mod orders;
 mod subjects;
 
 use std::ops::Range;
@@ -20,7 +21,7 @@ pub use clocks::TombstoneClocks;
 pub use marks::room_for_marks;
 
 use crate::facts::{MAX_TRAPS_IN_A_ROW, Run, SegmentFacts};
-use crate::{CleanerConfig, OnError, Reason, Removal};
+use crate::{CleanerConfig, OnError, Orders, Reason, Removal};
 use marks::{Mark, Marks};
 
 /// What the rules depend on, besides the facts.
@@ -32,6 +33,18 @@ pub struct Circumstances<'a> {
     pub retention_offset: Offset,
     /// Records from here on can pin earlier ones, but neither die nor kill.
     pub scope_end: Offset,
+    pub orders: &'a Orders,
+    /// Nothing dies but what the orders erase, and what would come back without it.
+    pub only_erases: bool,
+}
+
+/// What the last round found of one record.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Standing {
+    pub reason: Option<Reason>,
+    pub is_held: bool,
+    pub is_pinned: bool,
+    pub hides_nothing: bool,
 }
 
 /// A run, and the number of its first record.
@@ -79,18 +92,22 @@ impl<'a> Plan<'a> {
 
     /// Applies the rules to the records that are not yet gone.
     pub fn round(&self) -> Round {
-        let retained = self.count_below(self.given.retention_offset);
-        for number in 0..self.scope {
-            let mark = self.marks.get(number).for_next_round();
-            self.marks.set(number, if number < retained { mark.dead(Reason::Retention) } else { mark });
+        let retained = if self.given.only_erases { 0 } else { self.count_below(self.given.retention_offset) };
+        for (number, mark) in (0..self.scope).map(|number| (number, self.marks.get(number))) {
+            if !mark.has(Mark::GONE) {
+                let mark = mark.for_next_round();
+                self.marks.set(number, if number < retained { mark.dead(Reason::Retention) } else { mark });
+            }
         }
         let next_change = self.mark_times();
-        if self.given.on_error == OnError::Hold {
+        // Under a hold, an unjudged record could be the subject's.
+        if self.given.on_error == OnError::Hold || !self.given.orders.holds.is_empty() {
             for number in self.unjudged_numbers().take_while(|&number| number < self.scope) {
                 self.marks.set(number, Mark::default());
             }
         }
         subjects::mark(self);
+        orders::mark(self);
         let tombstones_wait = self.given.config.compact && keys::mark(self);
 
         let (mut held, mut pinned) = (0, 0);
@@ -105,13 +122,18 @@ impl<'a> Plan<'a> {
         let (now, mut next_change) = (self.given.now, Timestamp::FOREVER);
         for NumberedRun { first, run } in &self.runs {
             for (number, row) in run.times.iter().map(|row| (first + row.index as usize, row)) {
-                if number >= self.scope || self.marks.get(number).has(Mark::GONE) {
+                // An erasure reaches beyond the scope, and waits for holds there.
+                let in_scope = number < self.scope;
+                if !in_scope && self.given.orders.erasures.is_empty() || self.marks.get(number).has(Mark::GONE) {
                     continue;
                 }
                 let (keep_until, expire_at) = (Timestamp(row.keep_until), Timestamp(row.expire_at));
                 if now < keep_until {
                     self.marks.add(number, Mark::HELD);
                     next_change = next_change.min(keep_until);
+                }
+                if !in_scope || self.given.only_erases {
+                    continue;
                 }
                 if expire_at <= now {
                     self.marks.kill(number, Reason::Expired);
@@ -136,9 +158,16 @@ impl<'a> Plan<'a> {
     /// Notes that the removals among `offsets` were made, and shows each to `note`.
     pub fn confirm(&self, offsets: Range<Offset>, mut note: impl FnMut(Removal)) {
         for (number, offset, reason) in self.records(offsets, Mark::removal) {
-            self.marks.set(number, Mark::GONE);
+            self.marks.set(number, Mark::GONE.dead(reason));
             note(Removal { offset, reason });
         }
+    }
+
+    pub fn standing(&self, offset: Offset) -> Standing {
+        let mark = self.numbers(offset..offset + 1).next().map(|number| self.marks.get(number)).unwrap_or_default();
+        let [is_held, is_pinned, hides_nothing] =
+            [Mark::HELD, Mark::PINNED, Mark::HIDES_NOTHING].map(|flag| mark.has(flag));
+        Standing { reason: mark.reason(), is_held, is_pinned, hides_nothing }
     }
 
     /// The confirmed removals among `offsets`, in order.
@@ -179,7 +208,8 @@ impl<'a> Plan<'a> {
 
     /// A tombstone that hides nothing is spent when its clock has run, or at once if it needs none.
     fn is_spent(&self, mark: Mark) -> bool {
-        mark.has(Mark::CLOCK_RAN_OUT) || self.given.config.tombstone_retention == Duration::ZERO
+        !self.given.only_erases
+            && (mark.has(Mark::CLOCK_RAN_OUT) || self.given.config.tombstone_retention == Duration::ZERO)
     }
 
     /// The number, offset and finding of each record among `offsets` for which `find` has one.

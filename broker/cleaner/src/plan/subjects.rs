@@ -23,7 +23,9 @@ fn mark_subject(plan: &Plan<'_>, subject: &Group<'_, '_, SubjectRow>) {
     let Some(eraser) = last_eraser else { return };
     subject.on_disk(plan.marks, |number, _, _| {
         if number < eraser {
-            plan.marks.kill(number, Reason::Erased);
+            if !plan.given.only_erases {
+                plan.marks.kill(number, Reason::Erased);
+            }
             plan.marks.add(eraser, Mark::PINNED);
         }
     });

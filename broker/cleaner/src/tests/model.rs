@@ -18,6 +18,10 @@ pub struct Model {
     pub retention_offset: i64,
     /// Records from here on can pin, but neither die nor kill.
     pub scope_end: i64,
+    /// Subjects under an operator's hold.
+    pub holds: Vec<u8>,
+    /// Each subject that is to be erased, and below which offset.
+    pub erasures: Vec<(u8, i64)>,
 }
 
 impl Model {
@@ -69,11 +73,15 @@ impl Model {
         !self.below(at).is_empty() || self.disk.keys().any(|&other| self.erases(at, other))
     }
 
+    pub fn is_ordered_erased(&self, at: i64) -> bool {
+        self.erasures.iter().any(|&(subject, before)| self.facts(at).subject == Some(subject) && at < before)
+    }
+
     /// Rule 2.
     fn dead_by_itself(&self, at: i64) -> Option<Reason> {
         let spent = self.clocks.get(&at).is_some_and(|start| start + self.tombstone_retention <= self.now);
         let causes = [
-            (self.disk.keys().any(|&eraser| self.erases(eraser, at)), Reason::Erased),
+            (self.disk.keys().any(|&eraser| self.erases(eraser, at)) || self.is_ordered_erased(at), Reason::Erased),
             (self.facts(at).expire_at.is_some_and(|time| time <= self.now), Reason::Expired),
             (at < self.retention_offset, Reason::Retention),
             (spent, Reason::Spent),
@@ -96,9 +104,15 @@ impl Model {
         (at < self.scope_end).then(reason).flatten()
     }
 
-    fn is_held(&self, at: i64) -> bool {
+    fn holds_unjudged(&self) -> bool {
+        self.hold_unjudged || !self.holds.is_empty()
+    }
+
+    pub fn is_held(&self, at: i64) -> bool {
         let facts = self.facts(at);
-        facts.keep_until.is_some_and(|time| self.now < time) || facts.unjudged && self.hold_unjudged
+        facts.keep_until.is_some_and(|time| self.now < time)
+            || facts.unjudged && self.holds_unjudged()
+            || facts.subject.is_some_and(|subject| self.holds.contains(&subject))
     }
 
     /// Rule 4, for a dead record.
@@ -143,7 +157,7 @@ impl Model {
     /// The dead records that are held, and those that are pinned; and the unjudged.
     pub fn kept(&self) -> (u64, u64, u64) {
         let count = |is: &dyn Fn(i64) -> bool| self.disk.keys().filter(|&&at| is(at)).count() as u64;
-        let is_dead = |at: i64| self.dead(at).is_some() && !(self.facts(at).unjudged && self.hold_unjudged);
+        let is_dead = |at: i64| self.dead(at).is_some() && !(self.facts(at).unjudged && self.holds_unjudged());
         (
             count(&|at| is_dead(at) && self.is_held(at)),
             count(&|at| is_dead(at) && !self.is_held(at) && self.is_pinned(at)),

@@ -10,8 +10,8 @@ use rayon::prelude::*;
 use weir_log::{Codec, Size};
 
 use super::model::Model;
-use super::rig::{Literal, Rig, Spec};
-use crate::{OnError, Report, Retention};
+use super::rig::{Literal, Rig, SEED, Spec};
+use crate::{Erasure, Fate, Moment, OnError, Report, Retention, SubjectHash};
 
 #[test]
 fn the_cleaner_agrees_with_the_model() {
@@ -66,7 +66,7 @@ impl<'a> History<'a> {
     fn run(mut self) {
         self.change_settings();
         for _ in 0..50 {
-            match self.rng.u8(..20) {
+            match self.rng.u8(..23) {
                 0..7 => self.write(),
                 7..10 => self.rig.log.roll().unwrap(),
                 10..12 => self.rig.wait(self.rng.u64(..15)),
@@ -74,6 +74,8 @@ impl<'a> History<'a> {
                 13 => self.change_settings(),
                 14..17 => self.tend(),
                 17 => self.kill_during_a_pass(),
+                18 => self.change_holds(),
+                19 => self.erase(),
                 _ => self.clean(),
             }
             assert_eq!(self.rig.read(), self.model.disk);
@@ -118,6 +120,36 @@ impl<'a> History<'a> {
         self.model.tombstone_retention = config.tombstone_retention.as_millis() as i64;
     }
 
+    fn change_holds(&mut self) {
+        self.model.holds = (0..3).filter(|_| self.rig.policy.is_some() && self.rng.u8(..5) == 0).collect();
+        self.rig.orders.holds = self.model.holds.iter().map(|&subject| SubjectHash::of(&[subject], SEED)).collect();
+    }
+
+    /// An erasure ignores the lag, takes nothing that is live or held, and leaves only what a hold keeps.
+    fn erase(&mut self) {
+        if self.rig.policy.is_none() {
+            return;
+        }
+        let (subject, before) = (self.rng.u8(..3), self.rig.log.high_watermark());
+        self.model.erasures.push((subject, before.0));
+        self.rig.orders.erasures.push(Erasure { subject: SubjectHash::of(&[subject], SEED), before });
+        (self.model.now, self.model.scope_end) = (self.rig.now(), before.0);
+        let old = self.model.clone();
+        self.rig.erase().unwrap();
+
+        self.model.disk = self.rig.read();
+        assert_eq!(self.model.live(), old.live());
+        assert!(old.disk.keys().all(|at| self.model.disk.contains_key(at) || !old.is_held(*at)));
+        let of_subject = |model: &Model| {
+            model.disk.values().filter(|spec| spec.subject == Some(subject) && !spec.unjudged).count() as u64
+        };
+        let tally = self.rig.trace.tallies().pop().unwrap();
+        assert_eq!((tally.removed + tally.remaining, tally.remaining), (of_subject(&old), of_subject(&self.model)));
+        let is_hindered = |at: &i64| self.model.is_held(*at) || self.model.disk[at].erases;
+        assert!(tally.remaining == 0 || self.model.disk.keys().any(is_hindered));
+        assert!(!tally.is_clear || self.rig.files().keys().all(|name| !name.ends_with(".deleted")));
+    }
+
     /// Tells the model what a pass that starts now covers: rule 5, and Kafka's retention.
     fn survey(&mut self, before: &[weir_log::Segment]) {
         let (config, now) = (&self.rig.config, self.rig.now());
@@ -147,13 +179,20 @@ impl<'a> History<'a> {
         self.rig.log.roll().unwrap();
         self.survey(&self.rig.log.segments());
         let live = self.model.live();
+        let fates = self.rig.config.min_lag.is_zero().then(|| self.rig.fates(Moment::AfterCleaning));
         let report = self.rig.clean().unwrap();
+        let stay = fates.map(|fates| {
+            Vec::from_iter(fates.into_iter().filter(|(_, (fate, _))| *fate != Fate::Dead).map(|(at, _)| at))
+        });
+        assert!(stay.is_none_or(|stay| stay == self.rig.offsets()), "the fates that were shown did not come true");
         assert_eq!(report.removed, self.model.clean());
         assert_eq!((report.held, report.pinned, report.unjudged), self.model.kept());
         assert_eq!(self.model.live(), live, "the rules themselves changed what is live");
         assert_eq!(report.records_after, self.model.disk.len() as u64);
         assert_eq!(report.bytes_after, self.rig.log.segments().iter().map(|segment| segment.size).sum());
-        assert_eq!(Report { samples: Vec::new(), ..preview }, Report { samples: Vec::new(), ..report.clone() });
+        assert!(preview.warnings.starts_with(&report.warnings));
+        let figures = |report: &Report| Report { samples: Vec::new(), warnings: Vec::new(), ..*report };
+        assert_eq!(figures(&preview), figures(&report));
         self.seen.lock().totals.add_figures(&report);
     }
 

@@ -14,6 +14,7 @@ use weir_log::{
 
 use crate::*;
 
+pub const SEED: Seed = Seed([7; 16]);
 pub const START: i64 = 1_700_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +106,9 @@ pub struct Rig {
     pub config: CleanerConfig,
     pub policy: Option<Literal>,
     pub permit: Permit,
+    pub orders: Orders,
+    /// The last pass's.
+    pub trace: Trace,
     pub disk: FailingDisk,
     pub clock: Arc<ManualClock>,
     pub cleaner: Cleaner,
@@ -127,7 +131,18 @@ impl Rig {
             memory: Size::mib(1),
         };
         let cleaner = Cleaner::open(&log).unwrap();
-        Self { log, config, policy, permit: Permit::default(), disk, clock, cleaner, folder }
+        Self {
+            log,
+            config,
+            policy,
+            permit: Permit::default(),
+            orders: Orders::default(),
+            trace: Trace::default(),
+            disk,
+            clock,
+            cleaner,
+            folder,
+        }
     }
 
     /// Reopens everything without closing it first, as after a kill.
@@ -196,12 +211,15 @@ impl Rig {
     }
 
     fn with_job<T>(&mut self, run: impl FnOnce(&mut Cleaner, &Job<'_>) -> T) -> T {
+        self.trace = Trace::default();
         let job = Job {
+            orders: &self.orders,
+            trace: &self.trace,
             log: &self.log,
             partition: PartitionName { topic: "test", index: 0 },
             config: &self.config,
             policy: self.policy.as_ref().map(|policy| policy as &dyn Policy),
-            seed: Seed([7; 16]),
+            seed: SEED,
             groups: &BTreeMap::<String, Offset>::new(),
             permit: &self.permit,
         };
@@ -214,6 +232,18 @@ impl Rig {
 
     pub fn clean(&mut self) -> Result<Report> {
         self.with_job(|cleaner, job| cleaner.clean(job))
+    }
+
+    pub fn erase(&mut self) -> Result<Report> {
+        self.with_job(|cleaner, job| cleaner.erase(job))
+    }
+
+    pub fn fates(&mut self, moment: Moment) -> BTreeMap<i64, (Fate, Option<Reason>)> {
+        let mut fates = BTreeMap::new();
+        let note =
+            |found: Finding<'_>| assert!(fates.insert(found.record.offset.0, (found.fate, found.reason)).is_none());
+        self.with_job(|cleaner, job| cleaner.inspect(job, Offset(0)..Offset(i64::MAX), moment, note)).unwrap();
+        fates
     }
 
     pub fn preview(&mut self) -> Result<Report> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use weir_log::{Offset, Size};
 
 use super::rig::{Literal, Rig, START, Spec};
-use crate::{Error, Retention};
+use crate::{Error, History, Reason, Retention, RunHeader, Trigger};
 
 fn with_policy() -> Rig {
     Rig::new(Some(Literal::default()))
@@ -258,6 +258,28 @@ fn a_long_chain_of_pins_takes_several_background_passes() {
     let left = rig.preview().unwrap().records_after;
     assert!(std::iter::from_fn(|| rig.tend().unwrap()).count() > 1);
     assert_eq!(rig.offsets().len() as u64, left);
+}
+
+#[test]
+fn history_knows_which_run_removed_an_offset_and_stays_bounded() {
+    let mut rig = Rig::new(None);
+    let found = |rig: &Rig, offset: i64| {
+        let history = History::read(rig.log.folder()).unwrap();
+        history.find(rig.log.folder(), Offset(offset)).unwrap().map(|(run, reason)| (run.header.id, reason))
+    };
+    for id in 0..210 {
+        rig.write(&keys([1]));
+        rig.clean().unwrap();
+        let (started_at, finished_at) = Default::default();
+        let header =
+            RunHeader { id, trigger: Trigger::Request, policy: None, started_at, finished_at, interrupted: false };
+        History::record(rig.log.folder(), header, &rig.trace).unwrap();
+    }
+    assert_eq!(
+        [8, 9, 208, 209].map(|at| found(&rig, at)),
+        [None, Some((10, Reason::Superseded)), Some((209, Reason::Superseded)), None]
+    );
+    assert_eq!(rig.files().keys().filter(|name| name.starts_with("weir-run-")).count(), 200);
 }
 
 #[test]

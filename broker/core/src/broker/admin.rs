@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use weir_cleaner::Fingerprint;
-
 use super::Broker;
 use crate::metadata::{Catalog, TopicRecord};
-use crate::settings::{self, TopicConfig};
+use crate::settings::{self, ConfigFile, TopicConfig};
 use crate::{Error, Result, Topic, joined, name};
 
 /// Among the names that the file sets, stands for the topic's number of partitions.
@@ -28,7 +26,7 @@ impl Broker {
     /// Creates a topic.
     pub async fn create_topic(self: &Arc<Self>, name: &str, mut change: TopicChange) -> Result<Arc<Topic>> {
         name::check("topic", name).map_err(Error::InvalidName)?;
-        change.partitions.get_or_insert(self.settings.default_partitions.into());
+        change.partitions.get_or_insert(self.settings().default_partitions.into());
         let topic = name.to_owned();
         self.change(move |catalog| {
             if catalog.topics.contains_key(&topic) {
@@ -47,12 +45,8 @@ impl Broker {
     /// Changes a topic. Once this returns, nothing more is removed under its old settings.
     pub async fn alter_topic(self: &Arc<Self>, name: &str, change: TopicChange) -> Result<Arc<Topic>> {
         let topic = self.topic(name)?;
-        self.change(move |catalog| {
-            let record = record_of(&topic, catalog)?;
-            *record = changed(topic.name(), record, &change)?;
-            Ok(())
-        })
-        .await?;
+        self.change_topic(topic.clone(), move |record| changed(topic.name(), record, &change).map(|new| *record = new))
+            .await?;
         self.topic(name)
     }
 
@@ -60,7 +54,13 @@ impl Broker {
     pub async fn delete_topic(self: &Arc<Self>, name: &str) -> Result<()> {
         let topic = self.topic(name)?;
         self.change(move |catalog| {
-            let TopicRecord { partitions, ref set_by_file, .. } = *record_of(&topic, catalog)?;
+            let TopicRecord { partitions, ref set_by_file, ref holds, .. } = *record_of(&topic, catalog)?;
+            if !holds.is_empty() {
+                return Err(Error::Held(format!(
+                    "topic {} has a hold; see `weir hold list`, and release it first",
+                    topic.name()
+                )));
+            }
             if set_by_file.is_some() {
                 return Err(Error::SetByFile(format!("topic {}", topic.name())));
             }
@@ -74,17 +74,38 @@ impl Broker {
         Ok(())
     }
 
-    pub(crate) async fn approve(self: &Arc<Self>, topic: &Arc<Topic>, identity: Option<Fingerprint>) -> Result<()> {
-        let topic = topic.clone();
-        self.change(move |catalog| record_of(&topic, catalog).map(|record| record.approve(identity))).await
+    /// A topic's entry in the catalog.
+    pub(crate) async fn record(&self, topic: &str) -> Result<TopicRecord> {
+        record_of(&*self.topic(topic)?, &mut Catalog::read(&*self.store).await?).cloned()
+    }
+
+    pub(crate) async fn change_topic<T: Send + 'static>(
+        self: &Arc<Self>,
+        topic: Arc<Topic>,
+        edit: impl FnOnce(&mut TopicRecord) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.change(move |catalog| edit(record_of(&topic, catalog)?)).await
+    }
+
+    pub(super) async fn change<T: Send + 'static>(
+        self: &Arc<Self>,
+        edit: impl FnOnce(&mut Catalog) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.change_with(None, edit).await
     }
 
     /// In a task of its own, so that a client who hangs up cannot leave a change half made.
-    async fn change(self: &Arc<Self>, edit: impl FnOnce(&mut Catalog) -> Result<()> + Send + 'static) -> Result<()> {
+    pub(super) async fn change_with<T: Send + 'static>(
+        self: &Arc<Self>,
+        file: Option<ConfigFile>,
+        edit: impl FnOnce(&mut Catalog) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let broker = self.clone();
         joined(tokio::spawn(async move {
             let _changing = broker.changing.lock().await;
-            broker.registry.change(&*broker.store, edit).await.map(drop)
+            let (_, answer) = broker.registry.change(&*broker.store, file, edit).await?;
+            broker.orders_changed.notify_one();
+            Ok(answer)
         }))
         .await
     }

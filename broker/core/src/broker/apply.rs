@@ -1,9 +1,9 @@
 //! What the configuration file does to the catalog.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::admin::{PARTITIONS, grow};
-use crate::metadata::{Catalog, TopicRecord};
+use crate::metadata::{Catalog, PolicyRecord, TopicRecord};
 use crate::settings::{self, ConfigFile};
 use crate::{Error, Result, groups};
 
@@ -37,15 +37,19 @@ pub fn apply_file(file: &ConfigFile, catalog: &mut Catalog) -> Result<()> {
         }
     }
 
-    let named: BTreeSet<&String> =
-        catalog.topics.values().filter_map(|record| record.config.get("weir.policy")).collect();
-    catalog.policies.retain(|name, _| named.contains(name));
-    for name in catalog.policies.keys().filter(|name| !file.policies.contains_key(*name)) {
-        tracing::warn!(
-            "policy {name} is not in the configuration file, and is kept as it was because a topic names it"
-        );
+    for (name, _) in before.policies.iter().filter(|(name, old)| old.set_by_file && !file.policies.contains_key(*name))
+    {
+        let (record, topics) = (catalog.policies.remove(name), catalog.topics_naming(name));
+        if let Some((record, topic)) = record.zip(topics.first()) {
+            tracing::warn!(
+                "policy {name} has left the configuration file, and is kept as it was because topic {topic} names it"
+            );
+            catalog.policies.insert(name.clone(), PolicyRecord { set_by_file: false, ..record });
+        }
     }
-    catalog.policies.extend(file.policies.iter().map(|(name, section)| (name.clone(), section.spec.clone())));
+    for (name, section) in &file.policies {
+        catalog.policies.insert(name.clone(), PolicyRecord { spec: section.spec.clone(), set_by_file: true });
+    }
 
     let mut record = catalog.topics.remove(groups::TOPIC).map_or_else(TopicRecord::new, Ok)?;
     record.partitions = record.partitions.max(1);

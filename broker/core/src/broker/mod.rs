@@ -2,22 +2,25 @@
 
 mod admin;
 mod apply;
+mod library;
 mod registry;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 use tokio::task::JoinSet;
 use weir_cleaner::Seed;
 use weir_log::{Clock, Disk};
 
 pub use admin::TopicChange;
+pub use library::{PluginInfo, PolicyInfo};
 
-use crate::cleaning::{Policies, Pool};
+use crate::cleaning::{Due, Loader, Pool, Uploads};
 use crate::groups::{self, Groups};
-use crate::metadata::{Catalog, LocalStore, MetadataStore};
-use crate::settings::{BrokerSettings, ConfigFile, PolicySpec};
+use crate::metadata::{LocalStore, MetadataStore};
+use crate::settings::{BrokerSettings, ConfigFile};
 use crate::topic::DataFolders;
 use crate::{Error, Result, Topic, blocking, name};
 use registry::Registry;
@@ -27,14 +30,18 @@ const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(200);
 
 /// One broker.
 pub struct Broker {
-    pub(crate) settings: BrokerSettings,
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) store: Arc<dyn MetadataStore>,
-    pub(crate) policies: Arc<Policies>,
+    pub(crate) registry: Arc<Registry>,
     pub(crate) groups: Groups,
     pub(crate) pool: Pool,
     pub(crate) seed: Seed,
-    registry: Arc<Registry>,
+    /// Has the scheduler look for erasures that can go ahead.
+    pub(crate) orders_changed: Notify,
+    /// Has it start a new interval.
+    reloaded: Notify,
+    disk: Arc<dyn Disk>,
+    file: Option<PathBuf>,
     /// Held from reading the catalog until the topics match what was committed.
     changing: Mutex<()>,
 }
@@ -42,42 +49,56 @@ pub struct Broker {
 impl Broker {
     /// Locks the data folders, applies `file` to what they hold, and recovers every log.
     pub async fn open(file: ConfigFile, disk: Arc<dyn Disk>, clock: Arc<dyn Clock>) -> Result<Arc<Self>> {
-        let (file, policies) = (Arc::new(file), Arc::new(Policies::new(disk.clone())));
         let (store, registry) = blocking({
-            let (file, policies, clock) = (file.clone(), policies.clone(), clock.clone());
+            let (file, disk, clock) = (file.clone(), disk.clone(), clock.clone());
             move || {
-                load_policies(&file, &policies)?;
+                // A stock plugin can fail only through its config, which is a bad setting like any other.
+                let loader = Loader::new(disk.clone());
+                loader.check(&file, &Uploads::new(), |spec| !spec.is_custom())?;
                 let folders = DataFolders::open(&disk, &file.broker.dirs)?;
                 let store = LocalStore::open(folders.metadata_folder()?)?;
-                Ok::<_, Error>((store, Arc::new(Registry::new(file.broker.clone(), folders, policies, clock))))
+                Ok::<_, Error>((store, Arc::new(Registry::new(file.broker, folders, loader, clock))))
             }
         })
         .await?;
 
-        let edit = {
-            let file = file.clone();
-            move |catalog: &mut Catalog| apply::apply_file(&file, catalog)
-        };
-        let seed = registry.change(&store, edit).await?.seed;
+        let (path, threads) = (file.path.clone(), file.broker.cleaner_threads);
+        let (catalog, ()) = registry.change(&store, Some(file), |_| Ok(())).await?;
         let groups_topic = registry.get(groups::TOPIC).ok_or_else(|| Error::UnknownTopic(groups::TOPIC.into()))?;
         let broker = Arc::new(Self {
-            groups: blocking(move || Groups::load(groups_topic)).await?,
-            pool: Pool::new(file.broker.cleaner_threads)?,
-            settings: file.broker.clone(),
-            store: Arc::new(store),
-            changing: Mutex::new(()),
             clock,
-            policies,
-            seed,
+            store: Arc::new(store),
             registry,
+            groups: blocking(move || Groups::load(groups_topic)).await?,
+            pool: Pool::new(threads)?,
+            seed: catalog.seed,
+            orders_changed: Notify::new(),
+            reloaded: Notify::new(),
+            disk,
+            file: path,
+            changing: Mutex::new(()),
         });
         broker.forget_offsets_of_deleted_topics().await;
         Ok(broker)
     }
 
-    /// The broker's settings.
-    pub fn settings(&self) -> &BrokerSettings {
-        &self.settings
+    /// Reads the configuration file and its plugins again, and applies all of it or none.
+    /// Returns what is allowed in it, but probably not meant.
+    pub async fn reload(self: &Arc<Self>) -> Result<Vec<String>> {
+        let no_file = || Error::InvalidConfig("there is no file to reload; start the broker with --config".into());
+        let (path, disk) = (self.file.clone().ok_or_else(no_file)?, self.disk.clone());
+        let file = blocking(move || ConfigFile::read(&path, &*disk)).await?;
+        self.settings().check_can_become(&file.broker).map_err(Error::InvalidConfig)?;
+        let warnings = file.warnings();
+        self.change_with(Some(file), |_| Ok(())).await?;
+        self.reloaded.notify_one();
+        tracing::info!("reloaded the configuration");
+        Ok(warnings)
+    }
+
+    /// The broker's current settings.
+    pub fn settings(&self) -> Arc<BrokerSettings> {
+        self.registry.loaded().settings.clone()
     }
 
     /// A topic, by name.
@@ -106,9 +127,16 @@ impl Broker {
         let cleaning = async {
             let mut passes = JoinSet::new();
             loop {
-                self.start_passes(&mut passes);
-                tokio::time::sleep(self.settings.cleaner_interval).await;
-                while passes.try_join_next().is_some() {}
+                self.start_passes(Due::Everything, &mut passes);
+                let mut interval = std::pin::pin!(tokio::time::sleep(self.settings().cleaner_interval));
+                loop {
+                    tokio::select! {
+                        () = &mut interval => break,
+                        () = self.reloaded.notified() => break,
+                        () = self.orders_changed.notified() => self.start_passes(Due::Erasures, &mut passes),
+                        Some(_) = passes.join_next() => {}
+                    }
+                }
             }
         };
         tokio::join!(maintenance, cleaning, self.follow_metadata()).0
@@ -118,7 +146,7 @@ impl Broker {
     pub async fn tick(self: &Arc<Self>) {
         self.maintain().await;
         let mut passes = JoinSet::new();
-        self.start_passes(&mut passes);
+        self.start_passes(Due::Everything, &mut passes);
         passes.join_all().await;
     }
 
@@ -164,17 +192,4 @@ impl Broker {
         let closed: Vec<Result<()>> = blocking(move || topics.iter().map(|topic| topic.close()).collect()).await;
         closed.into_iter().collect()
     }
-}
-
-/// A stock plugin can fail only through its config, which is a bad setting like any other. The
-/// operator's own may be mended while the broker runs, so it only blocks its topics.
-fn load_policies(file: &ConfigFile, policies: &Policies) -> Result<()> {
-    let faults = policies.faults(file, PolicySpec::is_stock);
-    if !faults.is_empty() {
-        return Err(Error::InvalidPolicy(faults.join("\n")));
-    }
-    for fault in policies.faults(file, |spec| !spec.is_stock()) {
-        tracing::error!("{fault}");
-    }
-    Ok(())
 }

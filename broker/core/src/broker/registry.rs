@@ -1,4 +1,4 @@
-//! Keeps the open topics in step with the catalog.
+//! Keeps the open topics and the loaded policies in step with the catalog.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,23 +6,46 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use weir_log::Clock;
 
-use crate::cleaning::Policies;
+use super::apply::apply_file;
+use crate::cleaning::{Loader, PolicySlot, Uploads};
 use crate::metadata::{Catalog, MetadataStore, TopicRecord};
-use crate::settings::{BrokerSettings, CleanerMode, TopicConfig, TopicSettings};
+use crate::settings::{BrokerSettings, CleanerMode, ConfigFile, TopicConfig, TopicSettings};
 use crate::topic::{DataFolders, Rules};
-use crate::{CleanerState, CleanerStatus, Error, Partition, Result, Topic, blocking, name};
+use crate::{CleanerState, CleanerStatus, Error, Partition, Result, Topic, blocking, name, orders};
 
 pub struct Registry {
-    settings: BrokerSettings,
     folders: DataFolders,
-    policies: Arc<Policies>,
+    pub loader: Arc<Loader>,
     clock: Arc<dyn Clock>,
+    current: RwLock<Arc<Loaded>>,
     topics: RwLock<BTreeMap<String, Arc<Topic>>>,
 }
 
+/// What topics' rules are made from.
+pub struct Loaded {
+    pub settings: Arc<BrokerSettings>,
+    pub policies: BTreeMap<String, Arc<PolicySlot>>,
+    pub uploads: Uploads,
+    /// The same modules, by their hashes.
+    blobs: Uploads,
+}
+
+/// A change that has been checked and prepared, and that nobody can see yet.
+struct Staged {
+    catalog: Catalog,
+    loaded: Loaded,
+    topics: BTreeMap<String, (Rules, Vec<Partition>)>,
+}
+
 impl Registry {
-    pub fn new(settings: BrokerSettings, folders: DataFolders, policies: Arc<Policies>, clock: Arc<dyn Clock>) -> Self {
-        Self { settings, folders, policies, clock, topics: RwLock::default() }
+    pub fn new(settings: BrokerSettings, folders: DataFolders, loader: Arc<Loader>, clock: Arc<dyn Clock>) -> Self {
+        let (policies, uploads, blobs) = Default::default();
+        let current = RwLock::new(Arc::new(Loaded { settings: Arc::new(settings), policies, uploads, blobs }));
+        Self { folders, loader, clock, current, topics: RwLock::default() }
+    }
+
+    pub fn loaded(&self) -> Arc<Loaded> {
+        self.current.read().clone()
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<Topic>> {
@@ -33,61 +56,122 @@ impl Registry {
         self.topics.read().values().cloned().collect()
     }
 
-    /// Edits the catalog, and brings folders and topics into line with it.
+    /// Lays `file` over the catalog if there is one, edits it, and brings all else into line. A
+    /// change that fails before its commit leaves no trace.
     ///
     /// Folders are made before the commit and removed after it. So a partition in the catalog
     /// always had a folder, and one that is missing is never made again empty.
-    pub async fn change(
+    pub async fn change<T>(
         self: &Arc<Self>,
         store: &dyn MetadataStore,
-        edit: impl FnOnce(&mut Catalog) -> Result<()> + Send + 'static,
-    ) -> Result<Catalog> {
-        let (registry, old) = (self.clone(), Catalog::read(store).await?);
-        let (catalog, opened) = blocking(move || {
-            let mut new = old.clone();
-            edit(&mut new)?;
-            let opened = registry.prepare(&old, &mut new).inspect_err(|_| drop(registry.folders.sweep(&old)))?;
-            Ok::<_, Error>((new, opened))
-        })
-        .await?;
-        catalog.commit(store).await?;
+        file: Option<ConfigFile>,
+        edit: impl FnOnce(&mut Catalog) -> Result<T>,
+    ) -> Result<(Catalog, T)> {
+        let old = Catalog::read(store).await?;
+        let mut new = old.clone();
+        file.as_ref().map_or(Ok(()), |file| apply_file(file, &mut new))?;
+        let answer = edit(&mut new)?;
+        let staged = self.stage(store, old, new, file).await?;
+        staged.catalog.commit(store).await?;
 
         let registry = self.clone();
-        let catalog = blocking(move || registry.publish(&catalog, opened).map(|()| catalog)).await?;
+        let catalog = blocking(move || registry.publish(staged)).await?;
         if !catalog.deleted.is_empty() {
             let mut swept = Catalog::read(store).await?;
             swept.deleted.retain(|id, _| !catalog.deleted.contains_key(id));
             swept.commit(store).await?;
         }
-        Ok(catalog)
+        Ok((catalog, answer))
     }
 
-    /// Brings the topics into line with the catalog as it stands.
+    /// Brings all else into line with the catalog as it stands.
     pub async fn follow(self: &Arc<Self>, store: &dyn MetadataStore) -> Result<()> {
         let (registry, catalog) = (self.clone(), Catalog::read(store).await?);
-        blocking(move || registry.publish(&catalog, registry.prepare(&catalog, &mut catalog.clone())?)).await
+        let staged = self.stage(store, catalog.clone(), catalog, None).await?;
+        blocking(move || registry.publish(staged).map(drop)).await
     }
 
-    /// Does all that can fail, and nothing that others can see. Returns the partitions that it opened.
-    fn prepare(&self, old: &Catalog, new: &mut Catalog) -> Result<BTreeMap<String, Vec<Partition>>> {
-        let rules =
-            new.topics.iter().map(|(name, record)| self.rules(name, record, new)).collect::<Result<Vec<_>>>()?;
-        if self.topics.read().is_empty() {
+    async fn stage(
+        self: &Arc<Self>,
+        store: &dyn MetadataStore,
+        old: Catalog,
+        new: Catalog,
+        file: Option<ConfigFile>,
+    ) -> Result<Staged> {
+        let (current, registry) = (self.loaded(), self.clone());
+        let settings = file.as_ref().map_or(current.settings.clone(), |file| Arc::new(file.broker.clone()));
+        let (policies, uploads, blobs) = Default::default();
+        let mut loaded = Loaded { settings, policies, uploads, blobs };
+        for (name, record) in &new.plugins {
+            let module = match current.blobs.get(&record.sha256) {
+                Some(module) => module.clone(),
+                None => store.blob(&record.sha256).await?,
+            };
+            loaded.blobs.insert(record.sha256.clone(), module.clone());
+            loaded.uploads.insert(name.clone(), module);
+        }
+        blocking(move || {
+            registry.load_policies(&new, file.as_ref(), &mut loaded)?;
+            registry.open_topics(&old, new, loaded).inspect_err(|_| drop(registry.folders.sweep(&old)))
+        })
+        .await
+    }
+
+    fn is_starting(&self) -> bool {
+        self.topics.read().is_empty()
+    }
+
+    fn load_policies(&self, catalog: &Catalog, file: Option<&ConfigFile>, loaded: &mut Loaded) -> Result<()> {
+        let current = self.loaded();
+        for (name, record) in &catalog.policies {
+            let section = file.and_then(|file| file.policies.get(name));
+            let placed = |cause: String| section.map_or(cause.clone(), |section| format!("{}: {cause}", section.place));
+            let load = || {
+                self.loader
+                    .slot(name, &record.spec, &loaded.uploads)
+                    .map_err(|cause| Error::InvalidPolicy(placed(cause)))
+            };
+            let slot = match current.policies.get(name).filter(|slot| slot.is_made_from(&record.spec, &loaded.uploads))
+            {
+                // A reload reads a plugin's file again.
+                Some(known) if section.is_none() || !record.spec.is_custom() => known.clone(),
+                known => match load().map(|slot| (slot.identity(), slot))? {
+                    (Ok(identity), slot) => {
+                        known.filter(|known| known.identity() == Ok(identity)).cloned().unwrap_or(slot)
+                    }
+                    // It may be mended while the broker runs, and until then blocks only its own topics.
+                    (Err(cause), slot) if self.is_starting() => {
+                        tracing::error!("{}", placed(cause));
+                        slot
+                    }
+                    (Err(cause), _) => return Err(Error::InvalidPolicy(placed(cause))),
+                },
+            };
+            loaded.policies.insert(name.clone(), slot);
+        }
+        Ok(())
+    }
+
+    fn open_topics(&self, old: &Catalog, mut catalog: Catalog, loaded: Loaded) -> Result<Staged> {
+        let rules = catalog
+            .topics
+            .iter()
+            .map(|(name, record)| rules_of(name, record, &catalog, &loaded))
+            .collect::<Result<Vec<_>>>()?;
+        if self.is_starting() {
             for stray in self.folders.sweep(old)? {
                 tracing::warn!("{} belongs to no topic, and is left alone", stray.path().display());
             }
         }
 
-        let mut opened = BTreeMap::new();
-        for ((name, record), rules) in new.topics.iter_mut().zip(rules) {
-            let existing = old.topics.get(name).map_or(0, |old| old.partitions);
+        let mut topics = BTreeMap::new();
+        for ((name, record), mut rules) in catalog.topics.iter_mut().zip(rules) {
+            let before = old.topics.get(name);
+            let existing = before.map_or(0, |before| before.partitions);
             (existing..record.partitions).try_for_each(|index| self.folders.create(name, index, &record.id))?;
 
-            let serving = self
-                .get(name)
-                .filter(|topic| topic.id == record.id)
-                .map(|topic| topic.partitions())
-                .unwrap_or_default();
+            let known = self.get(name).filter(|topic| topic.id == record.id);
+            let serving = known.as_ref().map(|topic| topic.partitions()).unwrap_or_default();
             let open = |index: u32| {
                 Partition::open(
                     index,
@@ -96,32 +180,37 @@ impl Registry {
                     rules.settings.log,
                 )
             };
-            let partitions: Vec<Partition> =
-                (serving.len() as u32..record.partitions).map(open).collect::<Result<_>>()?;
+            let opened: Vec<Partition> = (serving.len() as u32..record.partitions).map(open).collect::<Result<_>>()?;
+            let partitions = || serving.iter().map(Arc::as_ref).chain(&opened);
 
+            let is_as_before = known.is_some_and(|topic| topic.rules().has_same_policy(&rules));
+            if !rules.orders.is_empty() && !is_as_before {
+                orders::check_policy_serves(name, &rules, partitions())?;
+            }
             // Without records there is nothing for a wrong policy to destroy.
-            let is_empty = || serving.iter().map(Arc::as_ref).chain(&partitions).all(Partition::is_empty);
-            if let Ok(identity) = rules.policy.map(|slot| slot.identity()).transpose()
+            if let Ok(identity) = rules.identity()
                 && identity != record.approved()
-                && (rules.settings.mode == CleanerMode::Auto || is_empty())
+                && (rules.settings.mode == CleanerMode::Auto || partitions().all(Partition::is_empty))
             {
                 record.approve(identity);
+                rules.approved = identity;
             }
-            opened.insert(name.clone(), partitions);
+            topics.insert(name.clone(), (rules, opened));
         }
-        Ok(opened)
+        Ok(Staged { catalog, loaded, topics })
     }
 
-    fn publish(&self, catalog: &Catalog, opened: BTreeMap<String, Vec<Partition>>) -> Result<()> {
+    fn publish(&self, Staged { catalog, loaded, topics }: Staged) -> Result<Catalog> {
+        *self.current.write() = Arc::new(loaded);
         let is_gone =
             |name: &String, topic: &mut Arc<Topic>| catalog.topics.get(name).is_none_or(|record| record.id != topic.id);
         let gone: Vec<_> = self.topics.write().extract_if(.., is_gone).collect();
-        for (name, partitions) in opened {
-            let record = &catalog.topics[&name];
-            let (rules, known) = (self.rules(&name, record, catalog)?, self.get(&name));
-            let is_news =
-                !partitions.is_empty() || known.as_ref().is_none_or(|topic| topic.settings() != rules.settings);
-            let topic = known.unwrap_or_else(|| Arc::new(Topic::new(name.clone(), record.id.clone(), rules.clone())));
+        for (name, (rules, partitions)) in topics {
+            let known = self.get(&name);
+            let is_news = !partitions.is_empty()
+                || known.as_ref().is_none_or(|topic| !topic.rules().is_same_but_for_orders(&rules));
+            let topic = known
+                .unwrap_or_else(|| Arc::new(Topic::new(name.clone(), catalog.topics[&name].id.clone(), rules.clone())));
             partitions.into_iter().for_each(|partition| topic.add_partition(partition));
             topic.set_rules(rules);
             if is_news {
@@ -135,28 +224,28 @@ impl Registry {
             // What could not be synced is about to go anyway.
             let _ = topic.close();
         }
-        if catalog.deleted.is_empty() { Ok(()) } else { self.folders.sweep(catalog).map(drop) }
+        if !catalog.deleted.is_empty() {
+            self.folders.sweep(&catalog)?;
+        }
+        Ok(catalog)
     }
+}
 
-    fn rules(&self, topic: &str, record: &TopicRecord, catalog: &Catalog) -> Result<Rules> {
-        let invalid = |cause: String| Error::InvalidConfig(format!("topic {topic}: {cause}"));
-        let config = TopicConfig::from_text(&record.config).map_err(invalid)?;
-        let slot = |name: String| match catalog.policies.get(&name) {
-            Some(spec) => Ok(self.policies.slot(&name, spec)),
-            None => Err(invalid(name::unknown("policy", &name, catalog.policies.keys().map(String::as_str)))),
-        };
-        Ok(Rules {
-            policy: config.policy().map(slot).transpose()?,
-            settings: Arc::new(TopicSettings::resolve(config, &self.settings).map_err(invalid)?),
-            approved: record.approved(),
-            permit: Arc::default(),
-        })
-    }
+fn rules_of(topic: &str, record: &TopicRecord, catalog: &Catalog, loaded: &Loaded) -> Result<Rules> {
+    let invalid = |cause: String| Error::InvalidConfig(format!("topic {topic}: {cause}"));
+    let config = TopicConfig::from_text(&record.config).map_err(invalid)?;
+    let unknown = |name: &str| invalid(name::unknown("policy", name, loaded.policies.keys().map(String::as_str)));
+    let policy =
+        config.policy().map(|name| loaded.policies.get(&name).cloned().ok_or_else(|| unknown(&name))).transpose()?;
+    let settings = TopicSettings::resolve(config, &loaded.settings).map_err(invalid)?;
+    policy.as_ref().map_or(Ok(()), |slot| slot.spec().check_suits(&settings)).map_err(invalid)?;
+    let orders = Arc::new(orders::Pending::of(record, catalog.seed));
+    Ok(Rules { policy, settings: Arc::new(settings), approved: record.approved(), orders, permit: Arc::default() })
 }
 
 fn warn_of_surprises(topic: &Topic) {
     if let Some(CleanerStatus { state: CleanerState::Waiting, cause: Some(cause) }) = topic.rules().obstacle() {
-        tracing::warn!("topic {} is not being cleaned: {cause}", topic.name());
+        tracing::warn!("topic {} is waiting: {cause}", topic.name());
     }
     for warning in topic.warnings() {
         tracing::warn!("{warning}");

@@ -7,19 +7,18 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use weir_cleaner::{Fingerprint, Policy};
 use weir_log::disk::Access;
-use weir_log::{Disk, Size};
-use weir_policy::{Code, MAX_PLUGIN_SIZE, Plugin, Sandbox, stock};
+use weir_log::{Disk, Folder, Size};
+use weir_policy::{Code, MAX_PLUGIN_SIZE, Plugin, Sandbox, Script, stock};
 
-use crate::settings::{ConfigFile, PolicySpec};
-use crate::{Error, Result};
+use crate::metadata::{Catalog, LocalStore, MetadataStore};
+use crate::settings::{Body, ConfigFile, PolicySpec};
+use crate::{Error, Result, blocking, name};
 
-/// The broker's policies, by name.
-pub struct Policies {
-    loader: Arc<Loader>,
-    slots: Mutex<BTreeMap<String, Arc<PolicySlot>>>,
-}
+/// The uploaded plugins' modules, by name.
+pub type Uploads = BTreeMap<String, Arc<[u8]>>;
 
-struct Loader {
+/// Turns specs into policies. Its methods may read files and compile.
+pub struct Loader {
     disk: Arc<dyn Disk>,
     sandbox: Sandbox,
 }
@@ -28,52 +27,95 @@ struct Loader {
 pub struct PolicySlot {
     name: String,
     spec: PolicySpec,
+    upload: Option<Arc<[u8]>>,
     loader: Arc<Loader>,
     loaded: Mutex<Result<Arc<dyn Policy>, String>>,
 }
 
-impl Policies {
-    pub fn new(disk: Arc<dyn Disk>) -> Self {
-        Self { loader: Arc::new(Loader { disk, sandbox: Sandbox::default() }), slots: Mutex::default() }
+impl Loader {
+    pub fn new(disk: Arc<dyn Disk>) -> Arc<Self> {
+        Arc::new(Self { disk, sandbox: Sandbox::default() })
     }
 
-    /// The slot for `name`, which is a new one if its spec has changed. This may compile.
-    pub fn slot(&self, name: &str, spec: &PolicySpec) -> Arc<PolicySlot> {
-        if let Some(slot) = self.slots.lock().get(name).filter(|slot| slot.spec == *spec) {
-            return slot.clone();
+    /// Fails only if the spec names a plugin that does not exist.
+    pub fn slot(self: &Arc<Self>, name: &str, spec: &PolicySpec, uploads: &Uploads) -> Result<Arc<PolicySlot>, String> {
+        let upload = spec.plugin().and_then(|plugin| uploads.get(plugin)).cloned();
+        if let Some(plugin) =
+            spec.plugin().filter(|plugin| spec.is_custom() && upload.is_none() && !plugin.ends_with(".wasm"))
+        {
+            let known = stock::ALL.iter().map(|&(name, _)| name).chain(uploads.keys().map(String::as_str));
+            return Err(format!("policy {name}: {}", name::unknown("plugin", plugin, known)));
         }
-        let slot = self.unlisted(name, spec);
-        self.slots.lock().insert(name.into(), slot.clone());
-        slot
+        let loaded = Mutex::new(self.load(name, spec, upload.as_deref()));
+        Ok(Arc::new(PolicySlot { name: name.into(), spec: spec.clone(), upload, loader: self.clone(), loaded }))
     }
 
-    /// A slot for one use.
-    pub fn unlisted(&self, name: &str, spec: &PolicySpec) -> Arc<PolicySlot> {
-        let loaded = Mutex::new(self.loader.load(name, spec));
-        Arc::new(PolicySlot { name: name.into(), spec: spec.clone(), loader: self.loader.clone(), loaded })
+    /// Checks an upload, as far as that can be done without a config.
+    pub fn validate(&self, wasm: &[u8]) -> Result<(), String> {
+        Plugin::validate(&self.sandbox, wasm)
     }
 
-    /// Loads the file's policies, and gives the faults of those that are `of_interest`.
-    pub fn faults(&self, file: &ConfigFile, of_interest: impl Fn(&PolicySpec) -> bool) -> Vec<String> {
-        let policies = file.policies.iter().filter(|(_, policy)| of_interest(&policy.spec));
-        policies
-            .filter_map(|(name, policy)| {
-                Some(format!("{}: {}", policy.place, self.slot(name, &policy.spec).identity().err()?))
-            })
-            .collect()
+    /// Loads those of the file's policies that are `of_interest`, and fails with all their faults.
+    pub fn check(
+        self: &Arc<Self>,
+        file: &ConfigFile,
+        uploads: &Uploads,
+        of_interest: fn(&PolicySpec) -> bool,
+    ) -> Result<()> {
+        let fault = |(name, policy): (&String, &crate::settings::FilePolicy)| {
+            let cause = self.slot(name, &policy.spec, uploads).and_then(|slot| slot.identity()).err()?;
+            Some(format!("{}: {cause}", policy.place))
+        };
+        let faults: Vec<String> =
+            file.policies.iter().filter(|(_, policy)| of_interest(&policy.spec)).filter_map(fault).collect();
+        if faults.is_empty() { Ok(()) } else { Err(Error::InvalidPolicy(faults.join("\n"))) }
+    }
+
+    fn load(&self, name: &str, spec: &PolicySpec, upload: Option<&[u8]>) -> Result<Arc<dyn Policy>, String> {
+        let (plugin, config) = match &spec.body {
+            Body::Plugin { plugin, config } => (plugin, config),
+            Body::Script { script } => {
+                let script = Script::compile(script, spec.limits(), spec.on_error);
+                return Ok(Arc::new(
+                    script.map_err(|fault| format!("policy {name}: {}, at {}", fault.name, fault.cause))?,
+                ));
+            }
+        };
+        let load = |code: Code<'_>| Plugin::load(&self.sandbox, name, code, config, spec.limits(), spec.on_error);
+        // An upload comes first, should a later weir have a stock plugin of the same name.
+        let loaded = match upload.map(Code::Custom).or_else(|| stock::find(plugin)) {
+            Some(code) => load(code),
+            None => self.read(Path::new(plugin)).and_then(|wasm| load(Code::Custom(&wasm))),
+        };
+        Ok(Arc::new(loaded.map_err(|cause| format!("policy {name} cannot load {plugin}: {cause}"))?))
+    }
+
+    /// Read, not mapped: the file is the operator's, who may overwrite it at any time.
+    fn read(&self, path: &Path) -> Result<Vec<u8>, String> {
+        let file = self.disk.open(path, Access::Read).map_err(|error| error.to_string())?;
+        file.read_up_to(MAX_PLUGIN_SIZE + Size(1)).map_err(|error| error.to_string())
     }
 }
 
 impl PolicySlot {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     pub fn spec(&self) -> &PolicySpec {
         &self.spec
+    }
+
+    /// Whether it was made from this spec and, if that names an upload, from this module.
+    pub fn is_made_from(&self, spec: &PolicySpec, uploads: &Uploads) -> bool {
+        self.spec == *spec && self.upload.as_ref() == spec.plugin().and_then(|plugin| uploads.get(plugin))
     }
 
     /// The policy. This may read a file and compile it.
     pub fn load(&self) -> Result<Arc<dyn Policy>, String> {
         let loaded = self.loaded.lock().clone();
         loaded.or_else(|_| {
-            let loaded = self.loader.load(&self.name, &self.spec);
+            let loaded = self.loader.load(&self.name, &self.spec, self.upload.as_deref());
             self.loaded.lock().clone_from(&loaded);
             loaded
         })
@@ -85,25 +127,16 @@ impl PolicySlot {
     }
 }
 
-impl Loader {
-    fn load(&self, name: &str, spec: &PolicySpec) -> Result<Arc<dyn Policy>, String> {
-        let load = |code: Code<'_>| Plugin::load(&self.sandbox, name, code, &spec.config, spec.limits(), spec.on_error);
-        let plugin = match stock::find(&spec.plugin) {
-            Some(code) => load(code),
-            None => self.read(Path::new(&spec.plugin)).and_then(|wasm| load(Code::Custom(&wasm))),
-        };
-        Ok(Arc::new(plugin.map_err(|cause| format!("policy {name} cannot load {}: {cause}", spec.plugin))?))
+/// Loads each of a file's policies as the broker would, with the plugins that were uploaded to it.
+/// It changes nothing, and the broker may be running.
+pub async fn check_policies(file: ConfigFile, disk: Arc<dyn Disk>) -> Result<()> {
+    let mut uploads = Uploads::new();
+    let mut folders = file.broker.dirs.iter().map(|dir| Folder::new(disk.clone(), dir));
+    if let Some(folder) = folders.find(|folder| matches!(folder.size_of(LocalStore::FILE), Ok(Some(_)))) {
+        let store = LocalStore::open(folder)?;
+        for (name, record) in Catalog::read(&store).await?.plugins {
+            uploads.insert(name, store.blob(&record.sha256).await?);
+        }
     }
-
-    /// Read, not mapped: the file is the operator's, who may overwrite it at any time.
-    fn read(&self, path: &Path) -> Result<Vec<u8>, String> {
-        let file = self.disk.open(path, Access::Read).map_err(|error| error.to_string())?;
-        file.read_up_to(MAX_PLUGIN_SIZE + Size(1)).map_err(|error| error.to_string())
-    }
-}
-
-/// Loads each of a file's policies, as the broker would.
-pub fn check_policies(file: &ConfigFile, disk: Arc<dyn Disk>) -> Result<()> {
-    let faults = Policies::new(disk).faults(file, |_| true);
-    if faults.is_empty() { Ok(()) } else { Err(Error::InvalidPolicy(faults.join("\n"))) }
+    blocking(move || Loader::new(disk).check(&file, &uploads, |_| true)).await
 }

@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use weir_cleaner::{Removal, Report};
 
-use super::schedule::{Occasion, Pass};
-use crate::metadata::Catalog;
+use super::pass::{Occasion, Pass};
 use crate::settings::PolicySpec;
 use crate::topic::Rules;
-use crate::{Broker, Error, Result, Topic, blocking, joined, name};
+use crate::{Broker, Error, Partition, Result, Topic, blocking, joined, name};
 
 /// The most samples and warnings that a report carries.
 const MOST_SHOWN: usize = 100;
@@ -35,6 +34,16 @@ pub struct CleanReport {
     pub warnings: Vec<(u32, String)>,
 }
 
+impl CleanReport {
+    pub(super) fn add(&mut self, partition: u32, report: Report) {
+        self.totals.add_figures(&report);
+        self.samples.extend(report.samples.into_iter().map(|removal| (partition, removal)));
+        self.warnings.extend(report.warnings.into_iter().map(|warning| (partition, warning)));
+        self.samples.truncate(MOST_SHOWN);
+        self.warnings.truncate(MOST_SHOWN);
+    }
+}
+
 impl Broker {
     /// Approves the topic's policy, rolls its active segments, and removes all that may go.
     pub async fn clean(self: &Arc<Self>, topic: &str) -> Result<CleanReport> {
@@ -44,60 +53,56 @@ impl Broker {
         let policy = blocking(move || slot.map(|slot| slot.load()).transpose()).await.map_err(Error::Blocked)?;
         let identity = policy.map(|policy| policy.identity());
         if identity != rules.approved {
-            self.approve(&topic, identity).await?;
+            let approve = move |record: &mut crate::metadata::TopicRecord| {
+                record.approve(identity);
+                Ok(())
+            };
+            self.change_topic(topic.clone(), approve).await?;
         }
-        self.pass_over(topic, rules, Occasion::Request).await
+        let report = self.pass_over(&topic, rules, Occasion::Request(topic.next_run_id())).await;
+        // Erasures may have more to do, among records that this pass had to leave for their age.
+        self.orders_changed.notify_one();
+        report
     }
 
     /// What [`Broker::clean`] would report. Changes nothing.
     pub async fn preview(self: &Arc<Self>, topic: &str, choice: PolicyChoice) -> Result<CleanReport> {
-        let topic = self.topic(topic)?;
+        let (topic, loaded, loader) = (self.topic(topic)?, self.registry.loaded(), self.registry.loader.clone());
         let mut rules = topic.rules();
-        let (name, spec) = match choice {
-            PolicyChoice::Current => return self.pass_over(topic, rules, Occasion::DryRun).await,
-            PolicyChoice::Given(spec) => ("(dry run)".into(), spec),
-            PolicyChoice::Named(name) => {
-                let policies = Catalog::read(&*self.store).await?.policies;
-                let unknown =
-                    || Error::InvalidPolicy(name::unknown("policy", &name, policies.keys().map(String::as_str)));
-                let spec = policies.get(&name).cloned().ok_or_else(unknown)?;
-                (name, spec)
-            }
+        let slot = match choice {
+            PolicyChoice::Current => return self.pass_over(&topic, rules, Occasion::Inquiry).await,
+            PolicyChoice::Given(spec) => blocking(move || loader.slot("(dry run)", &spec, &loaded.uploads)).await,
+            PolicyChoice::Named(name) => (loaded.policies.get(&name).cloned())
+                .ok_or_else(|| name::unknown("policy", &name, loaded.policies.keys().map(String::as_str))),
         };
-        let broker = self.clone();
-        let slot = blocking(move || broker.policies.unlisted(&name, &spec)).await;
-        slot.identity().map_err(Error::InvalidPolicy)?;
+        let slot = slot.map_err(Error::InvalidPolicy)?;
+        slot.identity().and_then(|_| slot.spec().check_suits(&rules.settings)).map_err(Error::InvalidPolicy)?;
         rules.policy = Some(slot);
-        self.pass_over(topic, rules, Occasion::DryRun).await
+        self.pass_over(&topic, rules, Occasion::Inquiry).await
     }
 
     /// A blocked partition fails the request, but does not stop the others.
-    async fn pass_over(self: &Arc<Self>, topic: Arc<Topic>, rules: Rules, occasion: Occasion) -> Result<CleanReport> {
-        let start = |partition: Arc<crate::Partition>| {
-            let broker = self.clone();
-            let pass = Pass { topic: topic.clone(), partition, rules: rules.clone(), occasion };
+    async fn pass_over(self: &Arc<Self>, topic: &Arc<Topic>, rules: Rules, occasion: Occasion) -> Result<CleanReport> {
+        let start = |partition: &Arc<Partition>| {
+            let (broker, pass) = (self.clone(), Pass::new(topic, partition, rules.clone(), occasion));
             tokio::spawn(async move { broker.run_pass(pass).await })
         };
-        let passes: Vec<_> = topic.partitions().into_iter().map(start).collect();
+        let passes: Vec<_> = topic.partitions().iter().map(start).collect();
 
-        let (mut all, mut failure) = (CleanReport::default(), None);
+        let (mut all, mut first_failure) = (CleanReport::default(), None);
         for (index, pass) in (0..).zip(passes) {
-            match joined(pass).await.map(Option::unwrap_or_default) {
-                Ok(report) => {
-                    all.totals.add_figures(&report);
-                    all.samples.extend(report.samples.into_iter().map(|removal| (index, removal)));
-                    all.warnings.extend(report.warnings.into_iter().map(|warning| (index, warning)));
-                }
-                Err(error @ weir_cleaner::Error::Revoked) => {
-                    failure = failure.or(Some(Error::Interrupted(error.to_string())))
-                }
-                Err(error) => {
-                    failure = failure.or(Some(Error::Blocked(format!("{}-{index} is blocked: {error}", topic.name()))))
-                }
+            match joined(pass).await {
+                Ok(report) => all.add(index, report.unwrap_or_default()),
+                Err(error) => first_failure = first_failure.or(Some(failure(topic, index, error))),
             }
         }
-        all.samples.truncate(MOST_SHOWN);
-        all.warnings.truncate(MOST_SHOWN);
-        failure.map_or(Ok(all), Err)
+        first_failure.map_or(Ok(all), Err)
+    }
+}
+
+pub(super) fn failure(topic: &Topic, partition: u32, error: weir_cleaner::Error) -> Error {
+    match error {
+        weir_cleaner::Error::Revoked => Error::Interrupted(error.to_string()),
+        _ => Error::Blocked(format!("{}-{partition} is blocked: {error}", topic.name())),
     }
 }

@@ -1,6 +1,9 @@
 //! What a partition's cleaner is doing, and why it is not.
 
+use std::sync::Arc;
+
 use serde::Serialize;
+use weir_cleaner::{Progress, Trace};
 use weir_log::Timestamp;
 
 use crate::settings::CleanerMode;
@@ -40,20 +43,31 @@ pub struct Activity {
     pub is_running: bool,
     pub blocked: Option<String>,
     pub warning: Option<String>,
+    /// What the pass that is under way has done so far.
+    pub trace: Option<Arc<Trace>>,
+    /// What a pass would do, if the topic is waiting or paused.
+    pub preview: Option<String>,
+    /// An erasure pass has begun since anything last happened that could let one do more.
+    pub has_seen_to_erasures: bool,
     /// A blocked partition rests until then.
     pub retry_at: Timestamp,
 }
 
 impl Activity {
     pub fn forget_last_pass(&mut self) {
-        *self = Self { is_queued: self.is_queued, is_running: self.is_running, ..Self::default() };
+        *self = Self {
+            is_queued: self.is_queued,
+            is_running: self.is_running,
+            trace: self.trace.take(),
+            ..Self::default()
+        };
     }
 }
 
 impl Rules {
     /// Why the background cleaner must leave the topic alone, if it must.
     pub(crate) fn obstacle(&self) -> Option<CleanerStatus> {
-        let (state, cause) = match (self.policy.as_ref().map(|slot| slot.identity()).transpose(), self.settings.mode) {
+        let (state, cause) = match (self.identity(), self.settings.mode) {
             (Err(cause), _) => (CleanerState::Blocked, cause),
             (_, CleanerMode::Paused) => (CleanerState::Paused, "weir.cleaner.mode is paused".into()),
             (Ok(identity), CleanerMode::Approve) if identity != self.approved => {
@@ -67,15 +81,25 @@ impl Rules {
     }
 }
 
+impl Partition {
+    /// How far the pass or dry run that is under way has got.
+    pub fn progress(&self) -> Option<Progress> {
+        self.activity.lock().trace.as_ref().map(|trace| trace.progress()).filter(|progress| progress.total.0 > 0)
+    }
+}
+
 impl Broker {
     /// Where a partition's cleaner stands.
     pub fn cleaner_status(&self, topic: &Topic, partition: &Partition) -> CleanerStatus {
         let (obstacle, activity) = (topic.rules().obstacle(), partition.activity.lock());
-        let disabled = (!self.settings.cleaner_enabled).then(|| "log.cleaner.enable is false".into());
+        let disabled = (!self.settings().cleaner_enabled).then(|| "log.cleaner.enable is false".into());
         match (&activity.blocked, obstacle) {
             (Some(cause), _) => CleanerStatus { state: CleanerState::Blocked, cause: Some(cause.clone()) },
             _ if activity.is_running => CleanerStatus { state: CleanerState::Running, cause: None },
-            (None, Some(obstacle)) => obstacle,
+            (None, Some(CleanerStatus { state, cause })) => CleanerStatus {
+                state,
+                cause: Some(Vec::from_iter(cause.into_iter().chain(activity.preview.clone())).join("; ")),
+            },
             (None, None) => CleanerStatus { state: CleanerState::Idle, cause: activity.warning.clone().or(disabled) },
         }
     }

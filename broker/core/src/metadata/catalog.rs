@@ -9,8 +9,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use weir_cleaner::{Fingerprint, Seed};
+use weir_log::Timestamp;
 
 use super::{Change, Entry, MetadataStore};
+use crate::orders::ErasureRecord;
 use crate::settings::PolicySpec;
 use crate::{Error, Result};
 
@@ -18,6 +20,7 @@ const SEED: &str = "seed";
 const DEFAULTS: &str = "defaults/";
 const TOPICS: &str = "topics/";
 const POLICIES: &str = "policies/";
+const PLUGINS: &str = "plugins/";
 const DELETED: &str = "deleted/";
 
 /// Tells a topic from an earlier one of the same name. It is written as Kafka writes a UUID.
@@ -45,6 +48,22 @@ pub struct TopicRecord {
     pub set_by_file: Option<BTreeSet<String>>,
     /// The identity of the policy that the cleaner may act on; `None` for Kafka's rules.
     approved_policy: Option<[u8; 16]>,
+    /// Each subject that is under a hold, and since when.
+    pub holds: BTreeMap<String, Timestamp>,
+    pub erasures: Vec<ErasureRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PolicyRecord {
+    #[serde(flatten)]
+    pub spec: PolicySpec,
+    pub set_by_file: bool,
+}
+
+/// An uploaded plugin, whose module is a blob.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PluginRecord {
+    pub sha256: String,
 }
 
 impl TopicRecord {
@@ -56,6 +75,8 @@ impl TopicRecord {
             config: BTreeMap::new(),
             set_by_file: None,
             approved_policy: None,
+            holds: BTreeMap::new(),
+            erasures: Vec::new(),
         })
     }
 
@@ -74,7 +95,8 @@ pub struct Catalog {
     /// The defaults for topics that the configuration file last gave.
     pub defaults: BTreeMap<String, String>,
     pub topics: BTreeMap<String, TopicRecord>,
-    pub policies: BTreeMap<String, PolicySpec>,
+    pub policies: BTreeMap<String, PolicyRecord>,
+    pub plugins: BTreeMap<String, PluginRecord>,
     /// Deleted topics whose folders may still be there: by id, each one's name and partitions.
     pub deleted: BTreeMap<String, (String, u32)>,
     read: BTreeMap<String, Entry>,
@@ -88,13 +110,27 @@ impl Catalog {
             None => random()?,
         };
         let (topics, policies, deleted) = (under(&read, TOPICS)?, under(&read, POLICIES)?, under(&read, DELETED)?);
-        Ok(Self { seed: Seed(seed), defaults: under(&read, DEFAULTS)?, topics, policies, deleted, read })
+        Ok(Self {
+            seed: Seed(seed),
+            defaults: under(&read, DEFAULTS)?,
+            plugins: under(&read, PLUGINS)?,
+            topics,
+            policies,
+            deleted,
+            read,
+        })
+    }
+
+    /// The topics whose `weir.policy` is `policy`.
+    pub fn topics_naming(&self, policy: &str) -> Vec<String> {
+        let names_it = |record: &TopicRecord| record.config.get("weir.policy").is_some_and(|name| name == policy);
+        self.topics.iter().filter(|(_, record)| names_it(record)).map(|(topic, _)| topic.clone()).collect()
     }
 
     /// Stores what was edited, unless someone else has changed it since it was read.
     pub async fn commit(&self, store: &dyn MetadataStore) -> Result<()> {
         let mut wanted = BTreeMap::from([(SEED.to_owned(), json!(self.seed.0))]);
-        wanted.extend(keyed(DEFAULTS, &self.defaults));
+        wanted.extend(keyed(DEFAULTS, &self.defaults).chain(keyed(PLUGINS, &self.plugins)));
         wanted.extend(
             keyed(TOPICS, &self.topics).chain(keyed(POLICIES, &self.policies)).chain(keyed(DELETED, &self.deleted)),
         );

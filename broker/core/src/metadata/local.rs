@@ -1,6 +1,6 @@
 //! The store of a single broker: one file, replaced at each commit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -9,8 +9,10 @@ use tokio::sync::{Mutex, watch};
 use weir_log::Folder;
 use weir_log::disk::Document;
 
-use super::{Change, Entry, MetadataStore, Revision};
+use super::{Change, Entry, MetadataStore, Revision, blob_hash};
 use crate::{Result, blocking};
+
+const BLOB_PREFIX: &str = "weir-blob-";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Contents {
@@ -84,5 +86,30 @@ impl MetadataStore for LocalStore {
 
     fn watch(&self) -> watch::Receiver<Revision> {
         self.revision.subscribe()
+    }
+
+    async fn put_blob(&self, hash: &str, bytes: Arc<[u8]>) -> Result<()> {
+        let (folder, name) = (self.folder.clone(), format!("{BLOB_PREFIX}{hash}"));
+        Ok(blocking(move || folder.replace(&name, &bytes)).await?)
+    }
+
+    async fn blob(&self, hash: &str) -> Result<Arc<[u8]>> {
+        let (folder, name) = (self.folder.clone(), format!("{BLOB_PREFIX}{hash}"));
+        blocking(move || match folder.map(&name)?.filter(|bytes| name.ends_with(&blob_hash(bytes))) {
+            Some(bytes) => Ok(bytes[..].into()),
+            None => Err(weir_log::Error::BadFile {
+                path: folder.path().join(name),
+                cause: "it is missing or altered".into(),
+            }
+            .into()),
+        })
+        .await
+    }
+
+    async fn retain_blobs(&self, hashes: BTreeSet<String>) -> Result<()> {
+        let folder = self.folder.clone();
+        let is_stale = move |name: &String| name.strip_prefix(BLOB_PREFIX).is_some_and(|hash| !hashes.contains(hash));
+        Ok(blocking(move || folder.list()?.into_iter().filter(is_stale).try_for_each(|name| folder.remove(&name)))
+            .await?)
     }
 }

@@ -3,13 +3,15 @@
 mod catalog;
 mod local;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
-pub(crate) use catalog::{Catalog, TopicId, TopicRecord};
+pub(crate) use catalog::{Catalog, PluginRecord, PolicyRecord, TopicId, TopicRecord};
 pub use local::LocalStore;
 
 use crate::Result;
@@ -38,6 +40,11 @@ pub struct Change {
     pub value: Option<serde_json::Value>,
 }
 
+/// What a blob is stored under.
+pub fn blob_hash(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// A durable map of keys to JSON.
 #[async_trait]
 pub trait MetadataStore: Send + Sync {
@@ -49,4 +56,13 @@ pub trait MetadataStore: Send + Sync {
 
     /// Changes with each commit, whoever made it.
     fn watch(&self) -> watch::Receiver<Revision>;
+
+    /// Durably stores bytes that are too many for an entry, under their hash in hex.
+    async fn put_blob(&self, hash: &str, bytes: Arc<[u8]>) -> Result<()>;
+
+    /// The bytes that are stored under `hash`.
+    async fn blob(&self, hash: &str) -> Result<Arc<[u8]>>;
+
+    /// Drops every blob but these.
+    async fn retain_blobs(&self, hashes: BTreeSet<String>) -> Result<()>;
 }

@@ -54,6 +54,21 @@ pub struct BrokerSettings {
     pub(crate) topic_defaults: TopicConfig,
 }
 
+impl BrokerSettings {
+    /// Refuses to go over to settings that only a restart can apply.
+    pub(crate) fn check_can_become(&self, new: &Self) -> Result<(), String> {
+        let fixed = [
+            (LISTEN_HTTP, self.http == new.http),
+            (LOG_DIRS, self.dirs == new.dirs),
+            ("log.cleaner.threads", self.cleaner_threads == new.cleaner_threads),
+        ];
+        match fixed.into_iter().find(|&(_, is_same)| !is_same) {
+            Some((name, _)) => Err(format!("{name} has changed, which takes a restart; nothing was reloaded")),
+            None => Ok(()),
+        }
+    }
+}
+
 /// Gathers the broker's settings one by one.
 pub(super) struct BrokerSettingsBuilder<'a> {
     /// Where relative paths start.

@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value as Json};
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
+
+use weir_log::disk::Access;
+use weir_log::{Disk, Size};
 
 use super::broker::BrokerSettingsBuilder;
 use super::{BrokerSettings, PolicySpec, TopicConfig, TopicSettings};
@@ -16,6 +19,8 @@ use crate::{Error, Result};
 /// A configuration file that has passed every check that needs no plugin and no data.
 #[derive(Clone, Debug)]
 pub struct ConfigFile {
+    /// Where it was read from, and is read again on a reload.
+    pub path: Option<PathBuf>,
     /// What is outside `[topics]` and `[policies]`.
     pub broker: BrokerSettings,
     /// By name.
@@ -45,6 +50,15 @@ pub struct FileTopic {
 }
 
 impl ConfigFile {
+    /// Reads the file at `path`.
+    pub fn read(path: &Path, disk: &dyn Disk) -> Result<Self> {
+        let unreadable = |cause: String| Error::InvalidConfig(format!("cannot read {}: {cause}", path.display()));
+        let bytes = disk.open(path, Access::Read).and_then(|file| file.read_up_to(Size(u64::MAX)));
+        let text = String::from_utf8(bytes.map_err(|error| unreadable(error.to_string()))?);
+        let file = Self::parse(&text.map_err(|_| unreadable("it is not UTF-8; save it as that".into()))?, path)?;
+        Ok(Self { path: Some(path.into()), ..file })
+    }
+
     /// Reads `text`, the contents of the file at `path`. The error lists every fault.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
         let mut reader = Reader { text, path, faults: Vec::new() };
@@ -108,13 +122,14 @@ impl<'a> Reader<'a> {
             };
             self.check(span, set);
         }
-        let mut file = ConfigFile { broker: broker.finish(), policies: BTreeMap::new(), topics: BTreeMap::new() };
+        let mut file =
+            ConfigFile { path: None, broker: broker.finish(), policies: BTreeMap::new(), topics: BTreeMap::new() };
         self.check(0..0, TopicSettings::resolve(TopicConfig::default(), &file.broker));
 
         let policies = self.sections(root, "policies", "policy");
         file.policies.extend(policies.iter().filter_map(|section| Some((section.name.into(), self.policy(section)?))));
         for section in self.sections(root, "topics", "topic") {
-            let topic = self.topic(&section, &file.broker, &policies);
+            let topic = self.topic(&section, &file, &policies);
             file.topics.insert(section.name.into(), topic);
         }
         file
@@ -135,7 +150,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn topic(&mut self, section: &Section<'_>, broker: &BrokerSettings, policies: &[Section<'_>]) -> FileTopic {
+    fn topic(&mut self, section: &Section<'_>, file: &ConfigFile, policies: &[Section<'_>]) -> FileTopic {
         let mut topic =
             FileTopic { place: self.place(&section.span), partitions: None, config: TopicConfig::default() };
         let in_topic = |cause: String| format!("topic {}: {cause}", section.name);
@@ -158,7 +173,11 @@ impl<'a> Reader<'a> {
             self.check(span, set.map_err(in_topic));
         }
         if self.faults.len() == faults_before {
-            self.check(section.span.clone(), TopicSettings::resolve(topic.config.clone(), broker).map_err(in_topic));
+            let policy = topic.config.policy().and_then(|name| file.policies.get(&name));
+            let settings = TopicSettings::resolve(topic.config.clone(), &file.broker);
+            let suited =
+                settings.and_then(|settings| policy.map_or(Ok(()), |policy| policy.spec.check_suits(&settings)));
+            self.check(section.span.clone(), suited.map_err(in_topic));
         }
         topic
     }

@@ -8,6 +8,7 @@ mod value;
 
 pub use broker::BrokerSettings;
 pub use file::{ConfigFile, FilePolicy, FileTopic};
+pub(crate) use policy::Body;
 pub use policy::PolicySpec;
 pub(crate) use topic::keeps_less;
 pub use topic::{CleanerMode, TopicConfig, TopicSettings};

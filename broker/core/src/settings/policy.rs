@@ -1,30 +1,45 @@
 //! A policy's table, from the file or from a request.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value as Json};
+use serde_json::{Map, Value as Json, json};
 use weir_cleaner::OnError;
 use weir_log::Size;
-use weir_policy::{Limits, stock};
+use weir_policy::{EXPRESSIONS, Limits, Script, stock};
 
 use super::TopicSettings;
 use super::value::Kind;
 use crate::name;
 
 const KEYS: [&str; 5] = ["plugin", "config", "memory", "timeout", "on_error"];
+/// The facts that count only under `compact`.
+const ABOUT_KEYS: [&str; 4] = ["key", "version", "tombstone", "keep_versions"];
 const MEMORY: Kind = Kind::Bytes { min: 64 << 10, max: 1 << 32 };
 
 /// How to make a policy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PolicySpec {
-    /// A stock plugin's name, or the absolute path of a `.wasm` file.
-    pub(crate) plugin: String,
-    pub(crate) config: Json,
+    #[serde(flatten)]
+    pub(crate) body: Body,
     memory_bytes: Size,
     timeout_ms: u64,
     pub(crate) on_error: OnError,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Body {
+    /// `plugin` is a stock or uploaded plugin's name, or the absolute path of a `.wasm` file.
+    Plugin {
+        plugin: String,
+        config: Json,
+    },
+    Script {
+        script: BTreeMap<String, String>,
+    },
 }
 
 /// What is wrong with a policy's table, and under which key if it is one's fault.
@@ -34,73 +49,135 @@ pub(super) struct Fault {
 }
 
 impl PolicySpec {
-    /// Reads a table from a request, which may name no file.
-    pub fn from_request(table: &Map<String, Json>) -> Result<Self, String> {
-        Self::from_table(table, None).map_err(|fault| fault.cause)
+    /// Reads a table. `folder` is where a plugin's path starts; a request may name no path.
+    pub fn from_json(table: &Map<String, Json>, folder: Option<&Path>) -> Result<Self, String> {
+        Self::from_table(table, folder).map_err(|fault| fault.cause)
     }
 
-    /// `folder` is where a plugin's path starts, if paths are allowed.
     pub(super) fn from_table(table: &Map<String, Json>, folder: Option<&Path>) -> Result<Self, Fault> {
         let Limits { memory, timeout } = Limits::default();
-        let (config, timeout_ms) = (Map::new().into(), timeout.as_millis() as u64);
+        let body = match table.contains_key("plugin") {
+            true => Body::Plugin { plugin: String::new(), config: Map::new().into() },
+            false => Body::Script { script: BTreeMap::new() },
+        };
         let mut spec =
-            Self { plugin: String::new(), config, memory_bytes: memory, timeout_ms, on_error: OnError::Hold };
+            Self { body, memory_bytes: memory, timeout_ms: timeout.as_millis() as u64, on_error: OnError::Hold };
         for (key, value) in table {
             spec.set(key, value, folder).map_err(|cause| Fault { key: Some(key.clone()), cause })?;
         }
-        if spec.plugin.is_empty() {
-            return Err(Fault { key: None, cause: "a policy needs a plugin, as in plugin = \"json-fields\"".into() });
+        match &spec.body {
+            Body::Script { script } if script.is_empty() => Err(Fault {
+                key: None,
+                cause: "a policy needs a plugin, or an expression such as key = \"value.id\"".into(),
+            }),
+            Body::Script { script } => match Script::compile(script, spec.limits(), spec.on_error) {
+                Ok(_) => Ok(spec),
+                Err(fault) => {
+                    Err(Fault { cause: format!("{}, at {}", fault.name, fault.cause), key: Some(fault.name) })
+                }
+            },
+            Body::Plugin { .. } => Ok(spec),
         }
-        Ok(spec)
     }
 
     fn set(&mut self, key: &str, value: &Json, folder: Option<&Path>) -> Result<(), String> {
         let text = value.as_str().map_or_else(|| value.to_string(), String::from);
-        match key {
-            "plugin" => self.plugin = locate(&text, folder)?,
-            "config" if value.is_object() => self.config = value.clone(),
-            "config" => return Err("config must be a table, as in config = { key = \"/id\" }".into()),
-            "memory" => self.memory_bytes = MEMORY.parse(key, &text)?.size(),
-            "timeout" => self.timeout_ms = Kind::millis(1).parse(key, &text)?.number(),
-            "on_error" => {
+        match (key, &mut self.body) {
+            ("memory", _) => self.memory_bytes = MEMORY.parse(key, &text)?.size(),
+            ("timeout", _) => self.timeout_ms = Kind::millis(1).parse(key, &text)?.number(),
+            ("on_error", _) => {
                 let skips = Kind::Choice(&["hold", "skip"]).parse(key, &text)?.to_string() == "skip";
                 self.on_error = if skips { OnError::Skip } else { OnError::Hold };
             }
-            _ => {
-                return Err(
-                    name::unknown("policy setting", key, KEYS) + ", and a plugin's own settings go in its config"
-                );
+            ("plugin", Body::Plugin { plugin, .. }) => *plugin = locate(&text, folder)?,
+            ("config", Body::Plugin { config, .. }) if value.is_object() => *config = value.clone(),
+            ("config", Body::Plugin { .. }) => {
+                return Err("config must be a table, as in config = { key = \"/id\" }".into());
             }
+            ("config", Body::Script { .. }) => return Err("config is for a plugin; name one, or leave it out".into()),
+            _ if !EXPRESSIONS.contains(&key) => {
+                return Err(name::unknown("policy setting", key, KEYS.into_iter().chain(EXPRESSIONS)));
+            }
+            (_, Body::Plugin { .. }) => {
+                return Err(format!("a policy is a plugin or a script, not both; put {key} in its config"));
+            }
+            // A list of strings would be a constant, under which every record had the same key.
+            _ if value.is_array() || value.is_object() => {
+                return Err(format!("{key} must be an expression, in quotes"));
+            }
+            (_, Body::Script { script }) => drop(script.insert(key.into(), text)),
         }
         Ok(())
+    }
+
+    /// The table that would give this spec. Limits that are at their defaults are left out.
+    pub fn to_json(&self) -> Json {
+        let mut table = match &self.body {
+            Body::Plugin { plugin, config } => json!({"plugin": plugin, "config": config}),
+            Body::Script { script } => json!(script),
+        };
+        let (limits, defaults) = (self.limits(), Limits::default());
+        for (key, is_set, value) in [
+            ("memory", limits.memory != defaults.memory, self.memory_bytes.to_string()),
+            ("timeout", limits.timeout != defaults.timeout, self.timeout_ms.to_string()),
+            ("on_error", self.on_error == OnError::Skip, "skip".into()),
+        ] {
+            if is_set {
+                table[key] = value.into();
+            }
+        }
+        table
     }
 
     pub(crate) fn limits(&self) -> Limits {
         Limits { memory: self.memory_bytes, timeout: Duration::from_millis(self.timeout_ms) }
     }
 
-    /// Whether the plugin comes with weir.
-    pub fn is_stock(&self) -> bool {
-        stock::find(&self.plugin).is_some()
+    /// The name or path of its plugin, unless it is a script.
+    pub(crate) fn plugin(&self) -> Option<&str> {
+        if let Body::Plugin { plugin, .. } = &self.body { Some(plugin) } else { None }
+    }
+
+    /// Whether it runs the operator's own code, rather than a script or a stock plugin.
+    pub(crate) fn is_custom(&self) -> bool {
+        self.plugin().is_some_and(|plugin| stock::find(plugin).is_none())
+    }
+
+    /// Whether it is known to state `fact`. Of the operator's own plugin nothing is known.
+    pub(crate) fn states(&self, fact: &str) -> bool {
+        match &self.body {
+            Body::Script { script } => script.contains_key(fact),
+            Body::Plugin { config, .. } => !self.is_custom() && config.get(fact).is_some(),
+        }
+    }
+
+    /// Refuses a script that would do nothing of what it says on a topic with these settings.
+    pub(crate) fn check_suits(&self, settings: &TopicSettings) -> Result<(), String> {
+        match ABOUT_KEYS.into_iter().find(|fact| self.states(fact)) {
+            Some(fact) if self.plugin().is_none() && !settings.cleaner.compact => {
+                Err(format!("its policy sets {fact}, which needs cleanup.policy to have \"compact\""))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// What is allowed on a topic with this policy, but probably not meant.
     pub(crate) fn warnings(&self, topic: &str, partitions: usize, settings: &TopicSettings) -> Vec<String> {
-        let states = |fact: &str| self.is_stock() && self.config.get(fact).is_some();
         let split_keys = format!(
             "{partitions} partitions and a policy that derives keys; records compete only within a partition, so send \
              those of one key to one partition"
         );
-        let competes = ["key", "version", "tombstone", "keep_versions"].into_iter().any(states);
+        let competes = ABOUT_KEYS.into_iter().any(|fact| self.states(fact)) || self.plugin() == Some("debezium");
+        let deletes = self.states("delete_segment") || self.plugin() == Some("consumed");
         let warnings = [
-            (partitions > 1 && states("key"), split_keys.as_str()),
+            (partitions > 1 && self.states("key"), split_keys.as_str()),
             (
                 competes && !settings.cleaner.compact,
                 "a policy about keys, which counts only if cleanup.policy has compact",
             ),
             (
-                self.plugin == "consumed" && settings.cleaner.retention.is_none(),
-                "a policy that counts only if cleanup.policy has delete",
+                deletes && settings.cleaner.retention.is_none(),
+                "a policy about segments, which counts only if cleanup.policy has delete",
             ),
         ];
         warnings
@@ -112,14 +189,13 @@ impl PolicySpec {
 }
 
 fn locate(plugin: &str, folder: Option<&Path>) -> Result<String, String> {
-    if stock::find(plugin).is_some() {
-        return Ok(plugin.into());
-    }
     if !plugin.ends_with(".wasm") {
-        let unknown = name::unknown("plugin", plugin, stock::ALL.map(|(name, _)| name));
-        return Err(format!("{unknown}, and a plugin's path ends in .wasm"));
+        return name::check("plugin", plugin)
+            .map(|()| plugin.into())
+            .map_err(|cause| cause + "; a plugin's path ends in .wasm");
     }
-    let folder = folder.ok_or("only the configuration file may name a plugin by its path; name a stock plugin")?;
+    let folder = folder
+        .ok_or("only the configuration file may name a plugin by its path; upload it with `weir plugin deploy`")?;
     let path = std::path::absolute(folder.join(plugin)).map_err(|error| format!("cannot find {plugin}: {error}"))?;
     path.into_os_string().into_string().map_err(|path| format!("{} is not UTF-8; move the plugin", path.display()))
 }

@@ -49,7 +49,7 @@ fn the_finest_retention_setting_wins() {
 fn paths_start_at_the_files_folder() {
     let file = parse("log.dirs = 'a, /b'\npolicies.p.plugin = 'p.wasm'").unwrap();
     assert_eq!(file.broker.dirs, [Path::new("conf/a"), Path::new("/b")]);
-    assert!(Path::new(&file.policies["p"].spec.plugin).ends_with("conf/p.wasm"));
+    assert!(Path::new(file.policies["p"].spec.plugin().unwrap()).ends_with("conf/p.wasm"));
 }
 
 #[test]
@@ -84,9 +84,13 @@ fn faults_and_traps_are_refused_with_their_line() {
         ("[topics.t]\npartition = 2", "the nearest is partitions"),
         ("[topics.t]\nlog.roll.ms = 2", "a topic's is segment.ms"),
         ("[topics.t]\ncleanup.policy = ''", "\"compact,delete\""),
+        ("[policies.p]\nkey = 'key'\nversion = 'value.rev +'", ":3: policy p: version, at column 12: Syntax error"),
+        ("[policies.p]\nverison = '1'", "the nearest is version"),
+        ("[policies.p]\nkey = ['/id']", "must be an expression"),
+        ("[policies.p]\nplugin = 'json-fields'\nkey = '/id'", "not both"),
         (
-            "[policies.p]\nplugin = 'json-field'",
-            ":2: policy p: unknown plugin \"json-field\"; the nearest is json-fields",
+            "policies.p.version = 'offset'\n[topics.t]\nweir.policy = 'p'\ncleanup.policy = 'delete'\nretention.ms = -1",
+            "sets version, which needs",
         ),
         (
             "[policies.p]\nplugin = 'consumed'\non_error = 'drop'",

@@ -73,6 +73,19 @@ impl Topic {
         self.unless_deleted(Ok(woken.is_ok_and(|is_over| !*is_over)))
     }
 
+    /// Whether a record has `offset`.
+    pub(crate) async fn has_record(self: &Arc<Self>, partition: &Arc<Partition>, offset: Offset) -> Result<bool> {
+        let (topic, partition, mut found) = (self.clone(), partition.clone(), false);
+        let one = ReadLimits { records: 1, size: Size(0) };
+        blocking(move || {
+            match topic.read(&partition, Position::At(offset), one, |record| found = record.offset == offset) {
+                Err(crate::Error::Log(weir_log::Error::OutOfRange { .. })) => Ok(false),
+                page => page.map(|_| found),
+            }
+        })
+        .await
+    }
+
     /// The offset of a partition's first record that is stamped `time` or later.
     pub async fn offset_for_time(&self, partition: Arc<Partition>, time: Timestamp) -> Result<Option<Offset>> {
         self.unless_deleted(blocking(move || Ok(partition.log.offset_for_time(time)?)).await)

@@ -6,7 +6,7 @@ mod partition;
 mod produce;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::RwLock;
 use weir_cleaner::{Fingerprint, Permit};
@@ -18,6 +18,7 @@ pub use produce::{Prepared, Submitted};
 
 use crate::cleaning::PolicySlot;
 use crate::metadata::TopicId;
+use crate::orders::Pending;
 use crate::settings::TopicSettings;
 use crate::{Error, Result};
 
@@ -29,6 +30,7 @@ pub struct Topic {
     rules: RwLock<Rules>,
     /// Where the next request's keyless records go.
     rotation: AtomicUsize,
+    last_run_id: AtomicU64,
     deleted: AtomicBool,
 }
 
@@ -39,14 +41,30 @@ pub(crate) struct Rules {
     pub policy: Option<Arc<PolicySlot>>,
     /// The identity of the policy that the operator has approved.
     pub approved: Option<Fingerprint>,
-    /// Revoked when the settings or the policy change.
+    pub orders: Arc<Pending>,
+    /// Revoked when the settings or the policy change, or a hold is placed.
     pub permit: Arc<Permit>,
+}
+
+impl Rules {
+    /// The policy's identity, if there is one, or why it is not loaded.
+    pub fn identity(&self) -> Result<Option<Fingerprint>, String> {
+        self.policy.as_ref().map(|slot| slot.identity()).transpose()
+    }
+
+    pub fn has_same_policy(&self, other: &Self) -> bool {
+        self.policy.as_ref().map(Arc::as_ptr) == other.policy.as_ref().map(Arc::as_ptr)
+    }
+
+    pub fn is_same_but_for_orders(&self, other: &Self) -> bool {
+        self.settings == other.settings && self.has_same_policy(other)
+    }
 }
 
 impl Topic {
     pub(crate) fn new(name: String, id: TopicId, rules: Rules) -> Self {
-        let (partitions, rotation, deleted) = Default::default();
-        Self { name, id, partitions, rules: RwLock::new(rules), rotation, deleted }
+        let (partitions, rotation, last_run_id, deleted) = Default::default();
+        Self { name, id, partitions, rules: RwLock::new(rules), rotation, last_run_id, deleted }
     }
 
     /// Its name.
@@ -78,6 +96,7 @@ impl Topic {
     }
 
     pub(crate) fn add_partition(&self, partition: Partition) {
+        self.last_run_id.fetch_max(partition.last_run_id, Ordering::Relaxed);
         self.partitions.write().push(Arc::new(partition));
     }
 
@@ -85,20 +104,36 @@ impl Topic {
         self.rules.read().clone()
     }
 
-    /// Once this returns, no pass commits anything under other settings or another policy.
+    /// Once this returns, no pass commits anything under other settings, another policy or fewer holds.
     pub(crate) fn set_rules(&self, new: Rules) {
-        let old = self.rules();
-        if new.settings == old.settings && new.policy.as_ref().map(Arc::as_ptr) == old.policy.as_ref().map(Arc::as_ptr)
-        {
-            self.rules.write().approved = new.approved;
-            return;
-        }
+        let mut rules = self.rules.write();
+        let old = std::mem::replace(&mut *rules, new);
+        let is_same = rules.is_same_but_for_orders(&old);
         for partition in self.partitions() {
-            partition.log.configure(new.settings.log);
-            partition.forget_last_pass();
+            if !is_same {
+                partition.log.configure(rules.settings.log);
+                partition.forget_last_pass();
+            } else if rules.orders != old.orders || rules.approved != old.approved {
+                partition.activity.lock().has_seen_to_erasures = false;
+            }
         }
-        let old = std::mem::replace(&mut *self.rules.write(), new);
-        old.permit.revoke();
+        if is_same && rules.orders.holds.iter().all(|hold| old.orders.holds.contains(hold)) {
+            rules.permit = old.permit;
+        } else {
+            drop(rules);
+            old.permit.revoke();
+        }
+    }
+
+    /// Notes that a pass under `rules` is about to see to the erasures, unless those have changed since.
+    pub(crate) fn note_erasures_seen(&self, partition: &Partition, rules: &Rules) {
+        let current = self.rules.read();
+        partition.activity.lock().has_seen_to_erasures =
+            current.orders == rules.orders && current.is_same_but_for_orders(rules);
+    }
+
+    pub(crate) fn next_run_id(&self) -> u64 {
+        self.last_run_id.fetch_add(1, Ordering::Relaxed) + 1
     }
 
     /// Stops any pass whose `delete_segment` may have gone by groups' earlier offsets.

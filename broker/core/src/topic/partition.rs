@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use weir_cleaner::{Cleaner, past_retention};
+use weir_cleaner::{Cleaner, History, past_retention};
 use weir_log::{Clock, Folder, Log, LogConfig, Offset, Segment, Size};
 
 use crate::cleaning::Activity;
@@ -21,6 +21,8 @@ pub struct Partition {
     pub(crate) activity: Mutex<Activity>,
     /// Wakes readers at each commit. True once there will be no more.
     pub(super) committed: watch::Sender<bool>,
+    /// The last run in its history when it was opened.
+    pub(super) last_run_id: u64,
     maintenance_fails: AtomicBool,
 }
 
@@ -37,8 +39,11 @@ impl Partition {
     pub(crate) fn open(index: u32, folder: Folder, clock: Arc<dyn Clock>, config: LogConfig) -> Result<Self> {
         let log = Log::open(folder, clock, config)?;
         let cleaner = Arc::new(tokio::sync::Mutex::new(Cleaner::open(&log)?));
+        let history = History::read(log.folder())?;
+        history.tidy(log.folder())?;
+        let last_run_id = history.runs.iter().map(|run| run.header.id).max().unwrap_or(0);
         let (activity, committed, maintenance_fails) = Default::default();
-        Ok(Self { index, log, cleaner, activity, committed, maintenance_fails })
+        Ok(Self { index, log, cleaner, activity, committed, last_run_id, maintenance_fails })
     }
 
     /// Its number.

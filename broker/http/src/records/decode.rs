@@ -68,7 +68,7 @@ pub fn lines(body: &[u8], prepared: &mut Prepared) -> Result<()> {
     })
 }
 
-fn record(json: &[u8], prepared: &mut Prepared) -> Result<()> {
+pub fn record(json: &[u8], prepared: &mut Prepared) -> Result<()> {
     let record: Record<'_> =
         serde_json::from_slice(object(json).map_err(Failure::invalid_record)?).map_err(|error| {
             // The caller gives the place in the request, and a place within the record would mislead.

@@ -29,6 +29,11 @@ struct Placed {
     offset: Offset,
 }
 
+/// Adds one record, written as the produce route takes it.
+pub fn read_record(json: &[u8], prepared: &mut weir_core::Prepared) -> Result<(), String> {
+    decode::record(json, prepared).map_err(|failure| failure.message)
+}
+
 pub async fn produce(
     State(broker): State<Arc<Broker>>,
     Path(topic): Path<String>,

@@ -3,7 +3,7 @@
 mod builder;
 mod codec;
 mod record;
-mod varint;
+pub mod varint;
 
 pub use builder::{BatchBuilder, NewRecord};
 pub use codec::{Codec, MAX_DECOMPRESSED};

@@ -2,6 +2,7 @@
 
 use super::Flaw;
 
+/// Takes a number off the front of `bytes`.
 #[inline(always)]
 pub fn read(bytes: &mut &[u8]) -> Result<i64, Flaw> {
     let mut zigzag = 0u64;
@@ -18,7 +19,7 @@ pub fn read(bytes: &mut &[u8]) -> Result<i64, Flaw> {
 
 /// Reads a length and that many bytes; a length of -1 is null.
 #[inline(always)]
-pub fn read_bytes<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Flaw> {
+pub(super) fn read_bytes<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Flaw> {
     match read(bytes)? {
         -1 => Ok(None),
         len => {
@@ -32,6 +33,7 @@ fn zigzag(value: i64) -> u64 {
     ((value << 1) ^ (value >> 63)) as u64
 }
 
+/// Appends a number.
 pub fn write(out: &mut Vec<u8>, value: i64) {
     let mut rest = zigzag(value);
     while rest >= 0x80 {
@@ -41,7 +43,7 @@ pub fn write(out: &mut Vec<u8>, value: i64) {
     out.push(rest as u8);
 }
 
-pub fn write_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+pub(super) fn write_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
     write(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
     out.extend_from_slice(bytes.unwrap_or_default());
 }

@@ -107,6 +107,12 @@ impl Log {
         Ok(())
     }
 
+    /// Unlinks every `.deleted` file now, durably.
+    pub fn purge_deleted(&self) -> Result<()> {
+        self.empty_trash(Timestamp::FOREVER, Duration::ZERO)?;
+        self.folder.sync()
+    }
+
     pub(super) fn empty_trash(&self, now: Timestamp, delay: Duration) -> Result<()> {
         let is_due = |deleted_at: &Timestamp| *deleted_at + delay <= now;
         let due: Vec<String> =

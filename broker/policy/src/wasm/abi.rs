@@ -35,7 +35,7 @@ mod flag {
 }
 
 /// The parts of a record that a guest reads.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Parts {
     key: bool,
     value: bool,

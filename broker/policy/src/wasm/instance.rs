@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use wasmtime::{Memory, ResourceLimiter, Store, Trap, TypedFunc, WasmParams, WasmResults};
+use wasmtime::{InstancePre, Memory, ResourceLimiter, Store, Trap, TypedFunc, WasmParams, WasmResults};
 use weir_cleaner::{Failure, Judge, PartitionName, SegmentView, Verdict};
 use weir_log::{Record, Size};
 
+use super::Plugin;
 use super::abi::{self, Message, Parts};
 use super::guest_log::GuestLog;
 use super::sandbox::TICK;
-use super::{Limits, Plugin};
-use crate::printable;
+use crate::{Limits, printable};
 
 /// A reply may be this much longer than what it answers.
 const REPLY_ALLOWANCE: Size = Size::mib(4);
@@ -64,11 +64,23 @@ struct Guest {
 
 impl Instance {
     pub fn new(plugin: &Plugin, partition: PartitionName<'_>) -> Result<Self, String> {
-        let host = Host { log: plugin.log.clone(), panic: None, limits: plugin.limits };
-        let mut store = Store::new(plugin.module.module().engine(), host);
+        let (mut instance, init) = Self::link(&plugin.module, plugin.log.clone(), plugin.limits, partition)?;
+        let parts = instance.guest.call(&init, &abi::Init { config: &plugin.config }).and_then(abi::read_parts);
+        instance.parts =
+            parts.map_err(cannot_start)?.map_err(|cause| format!("the plugin refuses its config: {cause}"))?;
+        Ok(instance)
+    }
+
+    /// An instance that has not been given its config, and the export that takes it.
+    pub fn link(
+        module: &InstancePre<Host>,
+        log: Arc<GuestLog>,
+        limits: Limits,
+        partition: PartitionName<'_>,
+    ) -> Result<(Self, Entry), String> {
+        let mut store = Store::new(module.module().engine(), Host { log, panic: None, limits });
         store.limiter(|host| host);
-        let cannot_start = |failure: Failure| format!("the plugin cannot start: {failure}");
-        let instance = within_limits(&mut store, |store| plugin.module.instantiate(store)).map_err(cannot_start)?;
+        let instance = within_limits(&mut store, |store| module.instantiate(store)).map_err(cannot_start)?;
 
         let has_delete_segment = instance.get_export(&mut store, abi::DELETE_SEGMENT).is_some();
         let delete_segment =
@@ -77,13 +89,16 @@ impl Instance {
             (export(&instance, &mut store, abi::INIT)?, export(&instance, &mut store, abi::DESCRIBE)?);
         let buffer = export(&instance, &mut store, abi::BUFFER)?;
         let memory = instance.get_memory(&mut store, abi::MEMORY).ok_or("the plugin exports no memory")?;
-        let mut guest = Guest { store, memory, buffer };
-
-        let parts =
-            guest.call(&init, &abi::Init { config: &plugin.config }).and_then(abi::read_parts).map_err(cannot_start)?;
-        let parts = parts.map_err(|cause| format!("the plugin refuses its config: {cause}"))?;
-        Ok(Self { guest, describe, delete_segment, parts, topic: partition.topic.into(), partition: partition.index })
+        let (guest, parts) = (Guest { store, memory, buffer }, Parts::default());
+        Ok((
+            Self { guest, describe, delete_segment, parts, topic: partition.topic.into(), partition: partition.index },
+            init,
+        ))
     }
+}
+
+fn cannot_start(failure: Failure) -> String {
+    format!("the plugin cannot start: {failure}")
 }
 
 impl Judge for Instance {

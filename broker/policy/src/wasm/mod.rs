@@ -6,15 +6,13 @@ mod instance;
 mod sandbox;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use sha2::{Digest, Sha256};
 use wasmtime::InstancePre;
 use weir_cleaner::{Fingerprint, Judge, OnError, PartitionName, Policy};
-use weir_log::Size;
 
 pub use sandbox::{MAX_PLUGIN_SIZE, Sandbox};
 
+use crate::{Limits, hash};
 use guest_log::GuestLog;
 use instance::{Host, Instance};
 
@@ -32,21 +30,6 @@ pub enum Code<'a> {
     Custom(&'a [u8]),
 }
 
-/// What one instance of a plugin may use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
-    /// Its memory.
-    pub memory: Size,
-    /// The time for one call.
-    pub timeout: Duration,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { memory: Size::mib(64), timeout: Duration::from_secs(1) }
-    }
-}
-
 /// A compiled module with its config.
 pub struct Plugin {
     module: InstancePre<Host>,
@@ -59,6 +42,12 @@ pub struct Plugin {
 }
 
 impl Plugin {
+    /// Checks that `wasm` is a plugin, as far as that can be told without a config.
+    pub fn validate(sandbox: &Sandbox, wasm: &[u8]) -> Result<(), String> {
+        let (module, log) = (sandbox.compile(wasm)?, Arc::new(GuestLog::new("(upload)")));
+        Instance::link(&module, log, Limits::default(), PartitionName { topic: "", index: 0 }).map(drop)
+    }
+
     /// Compiles `code` and tries `config` on it. `name` is the policy's, for its log lines.
     pub fn load(
         sandbox: &Sandbox,
@@ -106,16 +95,6 @@ impl Policy for Plugin {
     fn judge(&self, partition: PartitionName<'_>) -> Result<Box<dyn Judge>, String> {
         Ok(Box::new(Instance::new(self, partition)?))
     }
-}
-
-fn hash(parts: &[&[u8]]) -> Fingerprint {
-    let mut hasher = Sha256::new();
-    for part in parts {
-        hasher.update((part.len() as u64).to_le_bytes());
-        hasher.update(part);
-    }
-    let digest = hasher.finalize();
-    Fingerprint(std::array::from_fn(|at| digest[at]))
 }
 
 #[cfg(test)]

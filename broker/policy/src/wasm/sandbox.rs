@@ -1,6 +1,5 @@
 //! The wasmtime engine: what a module may contain and import, and the clock that stops it.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -21,13 +20,17 @@ pub const TICK: Duration = Duration::from_millis(20);
 /// Threads that call plugins need this much stack to spare.
 const GUEST_STACK: Size = Size::kib(512);
 
+/// How many compiled modules are kept, besides those that policies are using.
+const CACHED_MODULES: usize = 32;
+
 /// Compiles plugins. It costs nothing until the first.
 #[derive(Default)]
 pub struct Sandbox(Mutex<Option<Started>>);
 
 struct Started {
     linker: Linker<Host>,
-    modules: HashMap<[u8; 16], InstancePre<Host>>,
+    /// The most recently wanted is last.
+    modules: Vec<(Fingerprint, InstancePre<Host>)>,
 }
 
 impl Sandbox {
@@ -40,12 +43,16 @@ impl Sandbox {
             Some(started) => started,
             none => none.insert(start().map_err(|error| format!("cannot start the plugin sandbox: {error:#}"))?),
         };
-        let Fingerprint(hash) = super::hash(&[wasm]);
-        if let Some(module) = started.modules.get(&hash) {
-            return Ok(module.clone());
+        let hash = crate::hash(&[wasm]);
+        let cached = started.modules.extract_if(.., |(known, _)| *known == hash).next();
+        let module = match cached {
+            Some((_, module)) => module,
+            None => link(&started.linker, wasm).map_err(|cause| printable(cause.as_bytes()))?,
+        };
+        if started.modules.len() == CACHED_MODULES {
+            started.modules.remove(0);
         }
-        let module = link(&started.linker, wasm).map_err(|cause| printable(cause.as_bytes()))?;
-        started.modules.insert(hash, module.clone());
+        started.modules.push((hash, module.clone()));
         Ok(module)
     }
 }
@@ -67,7 +74,7 @@ fn start() -> wasmtime::Result<Started> {
 
     let mut linker = Linker::new(&engine);
     linker.func_wrap(abi::IMPORT_MODULE, abi::LOG, guest_log::log)?;
-    Ok(Started { linker, modules: HashMap::new() })
+    Ok(Started { linker, modules: Vec::new() })
 }
 
 fn link(linker: &Linker<Host>, wasm: &[u8]) -> Result<InstancePre<Host>, String> {

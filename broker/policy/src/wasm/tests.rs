@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 use weir_cleaner::{Facts, SegmentView};
 use weir_log::{Batch, BatchBuilder, Codec, Header, NewRecord, Offset, Record, Segment, Timestamp};
 
+use weir_log::Size;
+
 use super::*;
 use crate::stock;
 

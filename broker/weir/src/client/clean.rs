@@ -8,8 +8,11 @@ use serde_json::{Value, json};
 use ureq::http::Method;
 use weir_log::Offset;
 
-use super::{Options, topic_path};
-use crate::output::{confirm, escaped, size, table};
+use super::{Client, Options, Refusal, topic_path};
+use crate::output::{self, confirm, escaped, size, table};
+
+const SAMPLES_PER_REASON: usize = 3;
+const LONGEST_SAMPLE: usize = 60;
 
 #[derive(clap::Args)]
 pub struct Clean {
@@ -18,7 +21,7 @@ pub struct Clean {
     /// Show what would go, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Try another of the broker's policies
+    /// Try another of the broker's policies, beside the topic's own
     #[arg(long, value_name = "NAME", requires = "dry_run")]
     policy: Option<String>,
     /// Do not ask
@@ -58,49 +61,94 @@ struct Warning {
 impl Clean {
     pub fn run(self) -> Result<()> {
         let (client, path) = (self.options.client(), topic_path(&self.topic) + "/clean");
-        let clean = |dry_run: bool| {
-            client.send::<Value>(Method::POST, &path, json!({"dry_run": dry_run, "policy": self.policy}))
+        let clean = |dry_run: bool, policy: Option<&String>| {
+            client.with_progress(&self.topic, || {
+                client.send::<Value>(Method::POST, &path, json!({"dry_run": dry_run, "policy": policy}))
+            })
         };
-        confirm(self.yes || self.dry_run, || Ok(serde_json::from_value::<Report>(clean(true)?)?.render(true)))?;
-        self.options.show(clean(self.dry_run)?, |report: Report| report.render(self.dry_run))
+        let current = || Ok(serde_json::from_value::<Report>(clean(true, None)?)?);
+        confirm(self.yes || self.dry_run, || self.preview(&client, &current()?, None))?;
+
+        let reply = clean(self.dry_run, self.policy.as_ref())?;
+        if self.options.json || !self.dry_run {
+            return self.options.show(reply, |report: Report| figures(["REMOVED"], [&report]) + &report.notes());
+        }
+        output::print(self.preview(
+            &client,
+            &serde_json::from_value(reply)?,
+            self.policy.as_ref().map(|_| current()),
+        )?)
+    }
+
+    /// `current` is the topic's own policy's report, if `report` is another's.
+    fn preview(&self, client: &Client, report: &Report, current: Option<Result<Report>>) -> Result<String> {
+        let tried = self.policy.as_deref().unwrap_or("WOULD REMOVE");
+        let mut text = match current {
+            None => figures([tried], [report]),
+            Some(Ok(current)) => figures(["CURRENT", tried], [&current, report]),
+            // That the current policy is broken may be why another is being tried.
+            Some(Err(error)) if error.is::<Refusal>() => {
+                format!("{}\n\nThe current policy: {error}", figures([tried], [report]))
+            }
+            Some(Err(error)) => return Err(error),
+        };
+        let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+        let few = report.samples.iter().filter(|sample| {
+            let count = counts.entry(&sample.reason).or_default();
+            *count += 1;
+            *count <= SAMPLES_PER_REASON
+        });
+        let rows = few.map(|sample| self.sample_row(client, sample)).collect::<Result<Vec<_>>>()?;
+        if !rows.is_empty() {
+            text = format!("{text}\n\n{}", table(["SUCH AS", "PARTITION", "OFFSET", "KEY", "VALUE"], rows));
+        }
+        Ok(text + &report.notes())
+    }
+
+    fn sample_row(&self, client: &Client, Sample { partition, offset, reason }: &Sample) -> Result<[String; 5]> {
+        let page = client.get::<Value>(&format!(
+            "{}/partitions/{partition}/records?offset={offset}&max_records=1",
+            topic_path(&self.topic)
+        ));
+        // The background cleaner may have got there first.
+        let record = page.ok().map(|mut page| page["records"][0].take()).filter(|record| record["offset"] == offset.0);
+        let shown = |field: &str| {
+            let Some(record) = &record else { return "(gone)".into() };
+            let text = record.get(field).map_or(Some("(binary)"), Value::as_str).unwrap_or("NULL");
+            let end = text.floor_char_boundary(LONGEST_SAMPLE);
+            format!("{}{}", &text[..end], if end < text.len() { "..." } else { "" })
+        };
+        Ok([reason.clone(), partition.to_string(), offset.to_string(), shown("key"), shown("value")])
     }
 }
 
-impl Report {
-    fn render(&self, is_dry_run: bool) -> String {
-        let (goes, stays) = if is_dry_run { ("WOULD REMOVE", "WOULD KEEP") } else { ("REMOVED", "KEPT") };
-        let totals = [
-            ["records".into(), self.records_before.to_string(), self.records_after.to_string()],
-            ["size".into(), size(self.bytes_before), size(self.bytes_after)],
-        ];
-        let mut sections = vec![table(["", "BEFORE", "AFTER"], totals)];
+/// One column for each report, without the rows that are zero in all of them.
+fn figures<const COUNT: usize>(titles: [&str; COUNT], reports: [&Report; COUNT]) -> String {
+    let row = |label: &str, cell: &dyn Fn(&Report) -> String| {
+        Vec::from_iter([label.into()].into_iter().chain(reports.map(cell)))
+    };
+    let counted = |label: &str, count: &dyn Fn(&Report) -> u64| {
+        reports.iter().any(|report| count(report) > 0).then(|| row(label, &|report| count(report).to_string()))
+    };
+    let mut rows = vec![
+        row("records", &|it| format!("{} of {}", it.records_before - it.records_after, it.records_before)),
+        row("size", &|it| {
+            format!("{} of {}", size(it.bytes_before.saturating_sub(it.bytes_after)), size(it.bytes_before))
+        }),
+    ];
+    rows.extend(
+        reports[0].removed.keys().filter_map(|reason| counted(&format!("  {reason}"), &|it| it.removed[reason])),
+    );
+    rows.extend(counted("kept as held", &|it| it.held));
+    rows.extend(counted("kept as pinned", &|it| it.pinned));
+    rows.extend(counted("kept as unjudged", &|it| it.unjudged));
+    table([""].into_iter().chain(titles), rows)
+}
 
-        let examples = |reason: &str| {
-            let samples = self.samples.iter().filter(|sample| sample.reason == reason).take(5);
-            Vec::from_iter(samples.map(|sample| format!("{}:{}", sample.partition, sample.offset))).join(" ")
-        };
-        let removed = self.removed.iter().filter(|&(_, &count)| count > 0);
-        let removed =
-            Vec::from_iter(removed.map(|(reason, count)| [reason.clone(), count.to_string(), examples(reason)]));
-        if !removed.is_empty() {
-            sections.push(table([goes, "RECORDS", "SUCH AS (PARTITION:OFFSET)"], removed));
-        }
-        let kept = [
-            ("held", self.held, "their keep_until has not come"),
-            ("pinned", self.pinned, "what they hide would come back"),
-            ("unjudged", self.unjudged, "the policy failed on them"),
-        ];
-        let kept = Vec::from_iter(
-            kept.iter()
-                .filter(|kept| kept.1 > 0)
-                .map(|&(fate, count, why)| [fate.into(), count.to_string(), why.into()]),
-        );
-        if !kept.is_empty() {
-            sections.push(table([stays, "RECORDS", "BECAUSE"], kept));
-        }
-        sections.extend(
-            self.warnings.iter().map(|it| format!("partition {}: {}", it.partition, escaped(it.message.as_bytes()))),
-        );
-        sections.join("\n\n")
+impl Report {
+    fn notes(&self) -> String {
+        let lines =
+            self.warnings.iter().map(|it| format!("\npartition {}: {}", it.partition, escaped(it.message.as_bytes())));
+        if self.warnings.is_empty() { String::new() } else { format!("\n{}", String::from_iter(lines)) }
     }
 }

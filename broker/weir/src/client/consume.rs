@@ -12,7 +12,7 @@ use weir_log::Offset;
 
 use super::topic::{Description, PartitionState};
 use super::{Client, Options, separator, topic_path};
-use crate::output::escaped;
+use crate::output::{escaped, escaped_json};
 
 #[derive(clap::Args)]
 pub struct Consume {
@@ -136,15 +136,6 @@ impl Consume {
         out.write_all(&shown("value")?)?;
         Ok(out.write_all(b"\n")?)
     }
-}
-
-/// JSON lets through the control characters above 31, which some terminals obey.
-fn escaped_json(value: &Value) -> String {
-    let escape = |character: char| {
-        if character.is_control() { format!("\\u{:04x}", character as u32) } else { character.into() }
-    };
-    let json = value.to_string();
-    if json.contains(char::is_control) { json.chars().map(escape).collect() } else { json }
 }
 
 impl Follower {

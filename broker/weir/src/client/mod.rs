@@ -2,6 +2,9 @@
 
 pub mod clean;
 pub mod consume;
+pub mod explain;
+pub mod orders;
+pub mod policy;
 pub mod produce;
 pub mod topic;
 
@@ -70,11 +73,30 @@ impl Client {
 
     /// `path` is under `/v1`, and `body` is JSON or empty.
     fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: impl ToString) -> Result<T> {
+        self.send_bytes(method, path, body.to_string().into_bytes())
+    }
+
+    /// Does `work`, with a bar for the topic's passes if it takes long.
+    fn with_progress<T>(&self, topic: &str, work: impl FnOnce() -> T) -> T {
+        let poll = || {
+            let topic: Value = self.get(&topic_path(topic)).ok()?;
+            let sum = |part: &str| {
+                topic["partition_states"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|it| it["progress"][part].as_u64())
+                    .sum()
+            };
+            Some((sum("done"), sum("total"))).filter(|&(_, total)| total > 0)
+        };
+        output::Bar::new().during(poll, work)
+    }
+
+    fn send_bytes<T: DeserializeOwned>(&self, method: Method, path: &str, body: Vec<u8>) -> Result<T> {
         let url = &self.url;
-        let request =
-            Request::builder().method(method).uri(format!("{url}/v1{path}")).header("content-type", "application/json");
-        let request =
-            request.body(body.to_string()).with_context(|| format!("{url} is not a URL; check --url or WEIR_URL"))?;
+        let request = Request::builder().method(method).uri(format!("{url}/v1{path}"));
+        let request = request.body(body).with_context(|| format!("{url} is not a URL; check --url or WEIR_URL"))?;
         let unreachable =
             |error: ureq::Error| anyhow!("no answer from {url} ({error}); start a broker, or check --url or WEIR_URL");
         let mut response = self.agent.run(request).map_err(unreachable)?;
@@ -90,11 +112,16 @@ impl Client {
 }
 
 fn topic_path(topic: &str) -> String {
-    format!("/topics/{}", utf8_percent_encode(topic, NON_ALPHANUMERIC))
+    format!("/topics/{}", segment(topic))
+}
+
+/// Any text, as one segment of a path.
+fn segment(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
 /// Reads `NAME=VALUE`.
-fn pair(text: &str) -> Result<(String, String), &'static str> {
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
 }
 

@@ -1,0 +1,162 @@
+//! Says of single records what the policy makes of them, and what the rules do.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use serde::Serialize;
+use weir_log::{Offset, Record, Size, Timestamp};
+
+use super::{Cleaner, Effort, Survey, rounds};
+use crate::plan::{Plan, Standing, TombstoneClocks};
+use crate::{Error, Facts, Job, Judge, Reason, Result, SubjectHash, Verdict};
+
+/// What becomes of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fate {
+    /// It stays.
+    Live,
+    /// A pass may remove it.
+    Dead,
+    /// It is dead, but a hold keeps it.
+    Held,
+    /// It is dead, but what it hides would come back without it.
+    Pinned,
+    /// The policy failed on it.
+    Unjudged,
+    /// It is not in the log.
+    Removed,
+}
+
+/// A record with its facts and its fate.
+pub struct Finding<'a> {
+    /// The record.
+    pub record: &'a Record<'a>,
+    /// Its facts, or the policy's error.
+    pub verdict: Verdict<'a>,
+    /// What becomes of it.
+    pub fate: Fate,
+    /// Why it is dead, if it is.
+    pub reason: Option<Reason>,
+    /// When the clock alone will change its fate, or let it go.
+    pub until: Option<Timestamp>,
+    /// Whether an operator's hold covers it.
+    pub is_under_hold: bool,
+}
+
+/// Which moment an inspection is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moment {
+    /// The log as it is.
+    Now,
+    /// The end of a full pass, by which pins have lifted.
+    AfterCleaning,
+}
+
+impl Cleaner {
+    /// Shows `visit` each record among `offsets`. Every record counts as in scope, and one that the
+    /// minimum lag keeps is dead `until` that ends. Only the cache of facts may change.
+    pub fn inspect(
+        &self,
+        job: &Job<'_>,
+        offsets: Range<Offset>,
+        moment: Moment,
+        mut visit: impl FnMut(Finding<'_>),
+    ) -> Result<()> {
+        let survey = self.survey(job, Self::as_if_rolled(job))?;
+        let survey = Survey { scope_end: survey.end(), ..survey };
+        rounds::with_plan(job, &survey, Effort::Exhaustive, |plan, _| {
+            let clocks = rounds::load_clocks(job, plan)?;
+            while plan.round().provisional
+                && moment == Moment::AfterCleaning
+                && plan.count_removals(Offset(0)..survey.end()) > 0
+            {
+                job.permit.check()?;
+                plan.confirm(Offset(0)..survey.end(), |_| ());
+            }
+
+            let inspection = Inspection { job, survey: &survey, plan, clocks: &clocks };
+            let (mut next, end) = (offsets.start.max(job.log.start_offset()), offsets.end.min(survey.end()));
+            let (mut buffer, mut judge) = (Vec::new(), None);
+            while next < end
+                && let Some(range) = job.log.read(next, Size::kib(64))?
+            {
+                for batch in range.batches() {
+                    let damaged = |flaw| range.damage_in(&batch, flaw);
+                    for record in batch.records(&mut buffer).map_err(damaged)? {
+                        let record = record.map_err(damaged)?;
+                        if (next..end).contains(&record.offset) {
+                            inspection.show(&record, &mut judge, &mut visit)?;
+                        }
+                    }
+                    next = batch.next_offset();
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+struct Inspection<'a> {
+    job: &'a Job<'a>,
+    survey: &'a Survey,
+    plan: &'a Plan<'a>,
+    clocks: &'a TombstoneClocks<'a>,
+}
+
+impl Inspection<'_> {
+    /// The cache has only hashes, so the policy is asked again. `judge` is kept until it fails.
+    fn show(
+        &self,
+        record: &Record<'_>,
+        judge: &mut Option<Box<dyn Judge>>,
+        mut visit: impl FnMut(Finding<'_>),
+    ) -> Result<()> {
+        let Some(policy) = self.job.policy else {
+            visit(self.finding(record, Ok(Facts::of(record))));
+            return Ok(());
+        };
+        let mut asked = judge.take().map_or_else(|| policy.judge(self.job.partition), Ok).map_err(Error::Policy)?;
+        match asked.describe(&[*record]).map(|mut verdicts| verdicts.pop()) {
+            Ok(verdict) => {
+                visit(
+                    self.finding(
+                        record,
+                        verdict.unwrap_or(Err("there was no answer".into())).and_then(Facts::validated),
+                    ),
+                );
+                *judge = Some(asked);
+            }
+            Err(failure) => visit(self.finding(record, Err(failure.to_string()))),
+        }
+        Ok(())
+    }
+
+    fn finding<'r>(&self, record: &'r Record<'r>, verdict: Verdict<'r>) -> Finding<'r> {
+        let (job, now) = (self.job, self.survey.now);
+        let Standing { reason, is_held, is_pinned, hides_nothing } = self.plan.standing(record.offset);
+        let facts = verdict.as_ref().ok();
+        let subject = facts.and_then(|facts| facts.subject).map(|subject| SubjectHash::of(subject, job.seed));
+        let is_under_hold = subject.is_some_and(|subject| job.orders.holds.contains(&subject));
+        let (fate, until) = match (reason, facts) {
+            (None, None) => (Fate::Unjudged, None),
+            (None, Some(facts)) => {
+                let spent_at = hides_nothing
+                    .then(|| self.clocks.started(record.offset).unwrap_or(now) + job.config.tombstone_retention);
+                let dies_at = facts.expire_at.into_iter().chain(spent_at).min();
+                (Fate::Live, dies_at.filter(|&time| time < Timestamp::FOREVER))
+            }
+            _ if is_held => (Fate::Held, facts.and_then(|facts| facts.keep_until).filter(|_| !is_under_hold)),
+            _ if is_pinned => (Fate::Pinned, None),
+            _ => (Fate::Dead, self.end_of_lag(record.offset)),
+        };
+        Finding { record, verdict, fate, reason, until, is_under_hold }
+    }
+
+    fn end_of_lag(&self, offset: Offset) -> Option<Timestamp> {
+        let (segments, now) = (&self.survey.segments, self.survey.now);
+        let segment = segments.get(segments.partition_point(|segment| segment.next_offset <= offset))?;
+        let wait = self.job.config.min_lag.saturating_sub(segment.age(now));
+        (wait > Duration::ZERO && self.job.needs_facts()).then(|| now + wait)
+    }
+}

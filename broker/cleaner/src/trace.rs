@@ -1,0 +1,60 @@
+//! What a pass has done so far. Others can read it while the pass runs, and after it fails.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use weir_log::{Offset, Size};
+
+use crate::history::Removals;
+use crate::{Reason, Report, Tally};
+
+/// One pass's account of itself.
+#[derive(Debug, Default)]
+pub struct Trace {
+    done: AtomicU64,
+    total: AtomicU64,
+    pub(crate) report: Mutex<Option<Report>>,
+    pub(crate) removals: Mutex<Removals>,
+    pub(crate) tallies: Mutex<Vec<Tally>>,
+}
+
+/// Bytes of log that have been judged or rewritten. The total grows as the work becomes known.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Progress {
+    /// So far.
+    pub done: Size,
+    /// In all.
+    pub total: Size,
+}
+
+impl Trace {
+    /// How far the pass has got.
+    pub fn progress(&self) -> Progress {
+        let total = self.total.load(Relaxed);
+        Progress { done: Size(self.done.load(Relaxed).min(total)), total: Size(total) }
+    }
+
+    /// One for each of the job's erasures, in order, if the pass got as far as a plan.
+    pub fn tallies(&self) -> Vec<Tally> {
+        self.tallies.lock().clone()
+    }
+
+    /// Whether the pass removed any record, or in a dry run would have.
+    pub fn has_removed(&self) -> bool {
+        self.report.lock().as_ref().is_some_and(|report| report.removed.total() > 0)
+    }
+
+    pub(crate) fn expect(&self, work: Size) {
+        self.total.fetch_add(work.0, Relaxed);
+    }
+
+    pub(crate) fn advance(&self, work: Size) {
+        self.done.fetch_add(work.0, Relaxed);
+    }
+
+    pub(crate) fn removed(&self, offsets: Range<Offset>, reason: Reason) {
+        self.removals.lock().push(offsets, reason);
+    }
+}

@@ -1,0 +1,195 @@
+//! Runs one pass over one partition, and keeps every record of how it went.
+
+use std::sync::Arc;
+
+use weir_cleaner::{Cleaner, Error, History, Job, PartitionName, Report, RunHeader, Tally, Trace, Trigger};
+use weir_log::Timestamp;
+
+use crate::topic::Rules;
+use crate::{Broker, Partition, Topic};
+
+/// A blocked partition rests for this many times as long as its failed pass took, so that a
+/// plugin that loops cannot take the cleaner's threads from other topics.
+const REST_FACTOR: u32 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Occasion {
+    Background,
+    Erasure,
+    /// `weir clean`, with the id that its partitions share.
+    Request(u64),
+    /// The background cleaner may not act, but says what it would do.
+    Preview,
+    /// A question, whose answer is not kept.
+    Inquiry,
+}
+
+/// A pass that is about to run.
+#[derive(Clone)]
+pub(super) struct Pass {
+    topic: Arc<Topic>,
+    partition: Arc<Partition>,
+    rules: Rules,
+    occasion: Occasion,
+    trace: Arc<Trace>,
+}
+
+impl Pass {
+    pub fn new(topic: &Arc<Topic>, partition: &Arc<Partition>, rules: Rules, occasion: Occasion) -> Self {
+        Self { topic: topic.clone(), partition: partition.clone(), rules, occasion, trace: Arc::default() }
+    }
+
+    fn start(&self) {
+        self.partition.activity.lock().is_running = true;
+    }
+}
+
+impl Broker {
+    /// `None` if it was a background pass, and none was due.
+    pub(super) async fn run_pass(self: &Arc<Self>, pass: Pass) -> Result<Option<Report>, Error> {
+        let this = pass.clone();
+        let work = move |cleaner: &mut Cleaner, job: &Job<'_>| match this.occasion {
+            Occasion::Preview | Occasion::Inquiry => cleaner.preview(job).map(Some),
+            // A policy that has only now loaded may still need approval.
+            Occasion::Background | Occasion::Erasure if this.rules.obstacle().is_some() => Ok(None),
+            Occasion::Background => cleaner.tend(job, || this.start()),
+            Occasion::Erasure | Occasion::Request(_) => {
+                this.start();
+                if this.occasion == Occasion::Erasure {
+                    cleaner.erase(job).map(Some)
+                } else {
+                    cleaner.clean(job).map(Some)
+                }
+            }
+        };
+        if matches!(pass.occasion, Occasion::Erasure | Occasion::Preview) {
+            pass.topic.note_erasures_seen(&pass.partition, &pass.rules);
+        }
+        let result = self.with_job(&pass, work, Self::record_pass).await;
+
+        let as_it_stands = |tally: Tally| match pass.occasion {
+            Occasion::Preview => Tally { removed: 0, remaining: tally.remaining + tally.removed, ..tally },
+            _ => tally,
+        };
+        let (_, ids) = pass.rules.orders.for_partition(pass.partition.index());
+        let tallies: Vec<_> = ids.into_iter().zip(pass.trace.tallies().into_iter().map(as_it_stands)).collect();
+        if !tallies.is_empty() && pass.occasion != Occasion::Inquiry {
+            let stored = self.tally(&pass.topic, pass.partition.index(), tallies).await;
+            if let Err(error) = &stored {
+                tracing::warn!("cannot update the erasures of {}: {error}", pass.topic.name());
+                // The next routine look tries again.
+                let mut activity = pass.partition.activity.lock();
+                (activity.has_seen_to_erasures, activity.blocked) = (false, Some(error.to_string()));
+                return Err(Error::Policy(error.to_string()));
+            }
+        }
+        result
+    }
+
+    /// Lends `work` the partition's cleaner on one of the cleaner's threads. `after` is told how
+    /// it went and when it began, before any other pass can start.
+    pub(super) async fn with_job<T: Send + 'static>(
+        self: &Arc<Self>,
+        pass: &Pass,
+        work: impl FnOnce(&mut Cleaner, &Job<'_>) -> Result<T, Error> + Send + 'static,
+        after: fn(&Self, &Pass, &Result<T, Error>, Timestamp),
+    ) -> Result<T, Error> {
+        let (broker, pass, partition) = (self.clone(), pass.clone(), pass.partition.clone());
+        // In this order only a running pass holds the cleaner, and closing never waits on a queue.
+        let turn = self.pool.turn().await;
+        let mut cleaner = partition.cleaner.clone().lock_owned().await;
+        let result = turn.run(move || {
+            let Pass { topic, partition, rules, trace, .. } = &pass;
+            let (started, groups) = (broker.clock.now(), broker.groups.of_partition(&topic.id, partition.index()));
+            partition.activity.lock().trace = Some(trace.clone());
+            let policy = rules.policy.as_ref().map(|slot| slot.load()).transpose().map_err(Error::Policy);
+            let result = policy.and_then(|policy| {
+                let job = Job {
+                    log: &partition.log,
+                    partition: PartitionName { topic: topic.name(), index: partition.index() },
+                    config: &rules.settings.cleaner,
+                    policy: policy.as_deref(),
+                    seed: broker.seed,
+                    groups: &groups.into_iter().map(|(group, committed)| (group, committed.read_to)).collect(),
+                    permit: &rules.permit,
+                    orders: &rules.orders.for_partition(partition.index()).0,
+                    trace,
+                };
+                work(&mut cleaner, &job)
+            });
+            partition.activity.lock().trace = None;
+            after(&broker, &pass, &result, started);
+            result
+        });
+        result.await.unwrap_or_else(|| {
+            let cause = "the cleaner panicked, which is a fault in weir; the broker's log has the details";
+            let mut activity = partition.activity.lock();
+            (activity.is_running, activity.trace, activity.blocked) = (false, None, Some(cause.into()));
+            Err(Error::Policy(cause.into()))
+        })
+    }
+
+    fn record_pass(&self, pass: &Pass, result: &Result<Option<Report>, Error>, started: Timestamp) {
+        if pass.occasion != Occasion::Inquiry {
+            self.record_history(pass, result.is_err(), started);
+            self.record_activity(pass, result, started);
+        }
+    }
+
+    fn record_history(&self, pass: &Pass, interrupted: bool, started_at: Timestamp) {
+        let (id, trigger) = match pass.occasion {
+            Occasion::Request(id) if !interrupted || pass.trace.has_removed() => (id, Trigger::Request),
+            Occasion::Background if pass.trace.has_removed() => (pass.topic.next_run_id(), Trigger::Background),
+            Occasion::Erasure if pass.trace.has_removed() => (pass.topic.next_run_id(), Trigger::Erasure),
+            _ => return,
+        };
+        let policy = pass.rules.policy.as_ref().map(|slot| slot.name().into());
+        let header = RunHeader { id, trigger, policy, started_at, finished_at: self.clock.now(), interrupted };
+        if let Err(error) = History::record(pass.partition.log.folder(), header, &pass.trace) {
+            tracing::warn!("run {id} of {} is missing from its history: {error}", pass.topic.name());
+        }
+    }
+
+    fn record_activity(&self, pass: &Pass, result: &Result<Option<Report>, Error>, started: Timestamp) {
+        let name = format_args!("{}-{}", pass.topic.name(), pass.partition.index());
+        let (now, mut activity) = (self.clock.now(), pass.partition.activity.lock());
+        activity.is_running = false;
+        // An ordinary pass may have lifted a pin, or found that a hold has run out.
+        if result.is_err()
+            || matches!((result, pass.occasion), (Ok(Some(_)), Occasion::Background | Occasion::Request(_)))
+        {
+            activity.has_seen_to_erasures = false;
+        }
+        match result {
+            Err(Error::Revoked) => {}
+            Err(error) => {
+                let cause = Some(error.to_string());
+                if activity.blocked != cause {
+                    tracing::error!("cleaning of {name} is blocked: {error}");
+                }
+                (activity.blocked, activity.retry_at) = (cause, now + now.since(started) * REST_FACTOR);
+            }
+            Ok(None) => activity.blocked = None,
+            Ok(Some(report)) if pass.occasion == Occasion::Preview => {
+                let preview =
+                    format!("it would remove {} of {} records", report.removed.total(), report.records_before);
+                tracing::warn!("{name} is not being cleaned: {preview}");
+                (activity.blocked, activity.preview) = (None, Some(preview));
+            }
+            Ok(Some(report)) => {
+                let warning = Some(report.warnings.join("; ")).filter(|text| !text.is_empty());
+                if let Some(text) = warning.as_ref().filter(|_| activity.warning != warning) {
+                    tracing::warn!("cleaning {name}: {text}");
+                }
+                (activity.blocked, activity.warning) = (None, warning);
+                let Report { records_before, bytes_before, bytes_after, removed, .. } = report;
+                if removed.total() > 0 {
+                    let (removed, took) = (removed.total(), now.since(started));
+                    tracing::info!(
+                        "cleaned {name} in {took:?}: {removed} of {records_before} records went, {bytes_before} bytes became {bytes_after}"
+                    );
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Routes for holds and erasures.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use weir_core::{Broker, Hold, Receipt};
+
+use crate::error::{Failure, Result};
+use crate::request::{Body, Empty, Path, Query};
+
+type Shared = State<Arc<Broker>>;
+
+pub async fn holds(State(broker): Shared, Path(topic): Path<String>) -> Result<Json<Value>> {
+    Ok(Json(json!({"holds": broker.holds(&topic).await?})))
+}
+
+pub async fn hold(
+    State(broker): Shared,
+    Path((topic, subject)): Path<(String, String)>,
+    _: Query<Empty>,
+) -> Result<Json<Hold>> {
+    Ok(Json(broker.hold(&topic, &subject).await?))
+}
+
+pub async fn release(
+    State(broker): Shared,
+    Path((topic, subject)): Path<(String, String)>,
+    _: Query<Empty>,
+) -> Result<Json<Hold>> {
+    Ok(Json(broker.release(&topic, &subject).await?))
+}
+
+pub async fn erasures(State(broker): Shared, Path(topic): Path<String>) -> Result<Json<Value>> {
+    Ok(Json(json!({"erasures": broker.erasures(&topic).await?})))
+}
+
+pub async fn erasure(State(broker): Shared, Path((topic, id)): Path<(String, String)>) -> Result<Json<Receipt>> {
+    Ok(Json(broker.erasure(&topic, &id).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ErasureBody {
+    subject: Value,
+}
+
+pub async fn erase(
+    State(broker): Shared,
+    Path(topic): Path<String>,
+    _: Query<Empty>,
+    body: Body,
+) -> Result<Json<Receipt>> {
+    let subject = match body.json::<ErasureBody>().map_err(Failure::invalid_request)?.subject {
+        Value::String(text) => text,
+        Value::Number(number) if !number.is_f64() => number.to_string(),
+        _ => return Err(Failure::invalid_request("subject must be a string or a whole number")),
+    };
+    Ok(Json(broker.erase(&topic, &subject).await?))
+}

@@ -1,0 +1,239 @@
+//! Evaluates a script: binds what it reads of a record or segment, and gathers its answers.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Instant;
+
+use cel::common::types::{CelBool, CelBytes, CelInt, CelMap, CelMapKey, CelNull, CelString, CelTimestamp};
+use cel::common::value::Val;
+use cel::objects::OptionalValue;
+use cel::{Context, ExecutionError, IdedExpr, Value};
+use chrono::DateTime;
+use weir_cleaner::{Facts, Failure, Judge, PartitionName, SegmentView, Verdict};
+use weir_log::{Record, Timestamp};
+
+use super::meter::Meter;
+use super::{Compiled, DELETE_SEGMENT, functions, json, results};
+use crate::printable;
+
+pub struct ScriptJudge {
+    script: Arc<Compiled>,
+    root: Context<'static, 'static>,
+    meter: Arc<Meter>,
+    /// The last call's answers, which its verdicts borrow.
+    answers: Vec<Result<Answer, String>>,
+}
+
+struct Answer {
+    /// All but the key and the subject.
+    facts: Facts<'static>,
+    /// `None` if the script leaves the key alone.
+    key: Option<Option<Vec<u8>>>,
+    subject: Option<Vec<u8>>,
+}
+
+/// The variables for one record or segment.
+struct Scope<'a> {
+    context: Context<'a, 'static>,
+    meter: &'a Meter,
+    /// Variables that could not be bound, and why. Only reading one is an error.
+    unreadable: Vec<(&'static str, String)>,
+}
+
+impl ScriptJudge {
+    pub fn new(script: Arc<Compiled>, partition: PartitionName<'_>) -> Self {
+        let (mut root, meter) = (Context::with_env(script.env.clone()), Arc::default());
+        functions::install(&mut root, &meter, &script.patterns);
+        root.add_variable_as_val("topic", text(partition.topic));
+        root.add_variable_as_val("partition", int(partition.index.into()));
+        root.add_variable_as_val("forever", Box::new(CelTimestamp::from(results::forever())));
+        Self { script, root, meter, answers: Vec::new() }
+    }
+
+    fn scope(&self) -> Scope<'_> {
+        self.meter.reset(self.script.limits.memory);
+        Scope { context: self.root.new_inner_scope(), meter: &self.meter, unreadable: Vec::new() }
+    }
+
+    fn answer(&self, record: &Record<'_>) -> Result<Answer, String> {
+        let mut scope = self.scope();
+        for name in ["key", "value", "key_bytes", "value_bytes", "headers", "timestamp", "offset"] {
+            if self.script.reads.variables.contains(name) {
+                scope.bind(name, self.variable(name, record));
+            }
+        }
+        let [key, version, tombstone, keep_versions, keep_until, expire_at, subject, erases_subject, _] =
+            &self.script.expressions;
+        let facts = Facts {
+            key: None,
+            version: scope.read("version", version, results::version)?,
+            tombstone: scope
+                .read("tombstone", tombstone, results::flag)?
+                .unwrap_or(tombstone.is_none() && record.value.is_none()),
+            keep_versions: scope.read("keep_versions", keep_versions, results::integer)?.unwrap_or(1),
+            keep_until: scope.read("keep_until", keep_until, results::time)?,
+            expire_at: scope.read("expire_at", expire_at, results::time)?,
+            subject: None,
+            erases_subject: scope.read("erases_subject", erases_subject, results::flag)?.unwrap_or(false),
+        };
+        let derived = scope.read("key", key, results::text)?;
+        Ok(Answer {
+            facts,
+            key: key.as_ref().map(|_| derived),
+            subject: scope.read("subject", subject, results::text)?,
+        })
+    }
+
+    fn variable(&self, name: &str, record: &Record<'_>) -> Result<Box<dyn Val>, String> {
+        let part = if name.starts_with("key") { record.key } else { record.value };
+        match (name, part) {
+            ("offset", _) => Ok(int(record.offset.0)),
+            ("timestamp", _) => time(record.timestamp).ok_or_else(|| "the record has no timestamp".into()),
+            ("headers", _) => Ok(map(record.headers.map(|header| {
+                let value =
+                    header.value.map_or(null(), |value| str::from_utf8(value).map_or_else(|_| bytes(value), text));
+                (String::from_utf8_lossy(header.key), value)
+            }))),
+            (_, None) => Ok(null()),
+            ("key", Some(key)) => {
+                str::from_utf8(key).map(text).map_err(|_| "the key is not UTF-8; read key_bytes".into())
+            }
+            ("value", Some(value)) => json::parse(value, &self.script.reads.value, &self.meter)
+                .map_err(|cause| format!("the value is not JSON: {cause}")),
+            (_, Some(part)) => Ok(bytes(part)),
+        }
+    }
+
+    fn decide(&self, expression: &Option<IdedExpr>, view: &SegmentView<'_>) -> Result<bool, String> {
+        let (mut scope, segment) = (self.scope(), view.segment);
+        let time = |timestamp: Option<Timestamp>| timestamp.and_then(time).unwrap_or_else(null);
+        let fields = [
+            ("base_offset", int(segment.base_offset.0)),
+            ("next_offset", int(segment.next_offset.0)),
+            ("bytes", int(segment.size.0 as i64)),
+            ("max_timestamp", time(segment.max_timestamp)),
+            ("closed_at", time(segment.closed_at)),
+            ("past_retention", Box::new(CelBool::from(view.past_retention))),
+        ];
+        scope.bind("segment", Ok(map(fields)));
+        scope.bind("now", Ok(time(Some(view.now))));
+        scope.bind("partition_bytes", Ok(int(view.partition_size.0 as i64)));
+        scope.bind("groups", Ok(map(view.groups.iter().map(|(group, offset)| (group, int(offset.0))))));
+        Ok(scope
+            .read(DELETE_SEGMENT, expression, results::flag)?
+            .unwrap_or(expression.is_none() && view.past_retention))
+    }
+}
+
+impl Judge for ScriptJudge {
+    fn describe<'a>(&'a mut self, records: &[Record<'a>]) -> Result<Vec<Verdict<'a>>, Failure> {
+        let (started, timeout) = (Instant::now(), self.script.limits.timeout);
+        self.answers.clear();
+        for record in records {
+            let answer = contained(|| self.answer(record))?;
+            self.answers.push(answer);
+            if started.elapsed() > timeout {
+                return Err(Failure::Timeout(format!(
+                    "the script timed out after {timeout:?}; raise the policy's `timeout`"
+                )));
+            }
+        }
+        let verdict = |(answer, record): (&'a Result<Answer, String>, &Record<'a>)| {
+            let Answer { facts, key, subject } = answer.as_ref().map_err(|cause| printable(cause.as_bytes()))?;
+            Ok(Facts { key: key.as_ref().map_or(record.key, Option::as_deref), subject: subject.as_deref(), ..*facts })
+        };
+        Ok(self.answers.iter().zip(records).map(verdict).collect())
+    }
+
+    fn delete_segment(&mut self, view: &SegmentView<'_>) -> Result<Result<bool, String>, Failure> {
+        let [.., expression] = &self.script.expressions;
+        contained(|| self.decide(expression, view).map_err(|cause| printable(cause.as_bytes())))
+    }
+}
+
+fn contained<T>(evaluate: impl FnOnce() -> T) -> Result<T, Failure> {
+    catch_unwind(AssertUnwindSafe(evaluate)).map_err(|_| Failure::Trap("the script's interpreter panicked".into()))
+}
+
+impl Scope<'_> {
+    fn bind(&mut self, name: &'static str, value: Result<Box<dyn Val>, String>) {
+        match value {
+            Ok(value) => self.context.add_variable_as_val(name, value),
+            Err(cause) => self.unreadable.push((name, cause)),
+        }
+    }
+
+    /// `None` if there is no expression, or its result is null.
+    fn read<T>(
+        &self,
+        name: &str,
+        expression: &Option<IdedExpr>,
+        read: fn(Value, &Meter) -> Result<T, String>,
+    ) -> Result<Option<T>, String> {
+        let Some(expression) = expression else { return Ok(None) };
+        let result = self.context.resolve(expression).map_err(|error| self.explain(error));
+        let fact = self
+            .meter
+            .check()
+            .and(result)
+            .and_then(|value| present(value).map(|value| read(value, self.meter)).transpose());
+        fact.map_err(|cause| format!("{name}: {cause}"))
+    }
+
+    fn explain(&self, error: ExecutionError) -> String {
+        match &error {
+            ExecutionError::UndeclaredReference(name) => {
+                let unreadable = self.unreadable.iter().find(|(unreadable, _)| *unreadable == name.as_str());
+                unreadable.map_or_else(|| error.to_string(), |(_, cause)| cause.clone())
+            }
+            ExecutionError::NoSuchKey(name) => format!("there is no field `{name}`; test for it with has() or `in`"),
+            ExecutionError::NoSuchOverload(overload) if overload.function() == "_._" => {
+                format!(
+                    "a field was selected from {}",
+                    overload.argument_types().first().map_or("a value", String::as_str)
+                )
+            }
+            ExecutionError::FunctionError { function, message } => format!("{function}(): {message}"),
+            _ => error.to_string(),
+        }
+    }
+}
+
+/// `None` for null, and for an optional that is empty.
+fn present(value: Value) -> Option<Value> {
+    match &value {
+        Value::Null => None,
+        Value::Opaque(opaque) => {
+            opaque.downcast_ref::<OptionalValue>().map_or(Some(value.clone()), |it| present(it.value()?.clone()))
+        }
+        _ => Some(value),
+    }
+}
+
+fn null() -> Box<dyn Val> {
+    Box::new(CelNull)
+}
+
+fn int(number: i64) -> Box<dyn Val> {
+    Box::new(CelInt::from(number))
+}
+
+fn text(text: &str) -> Box<dyn Val> {
+    Box::new(CelString::from(text.to_owned()))
+}
+
+fn bytes(bytes: &[u8]) -> Box<dyn Val> {
+    Box::new(CelBytes::from(bytes.to_vec()))
+}
+
+fn time(timestamp: Timestamp) -> Option<Box<dyn Val>> {
+    let time = DateTime::from_timestamp_millis(timestamp.0).filter(|_| timestamp.0 >= 0)?;
+    Some(Box::new(CelTimestamp::from(time.fixed_offset())))
+}
+
+/// Of entries with one name, the last wins.
+fn map(entries: impl IntoIterator<Item = (impl AsRef<str>, Box<dyn Val>)>) -> Box<dyn Val> {
+    let entries = entries.into_iter().map(|(name, value)| (CelMapKey::from(name.as_ref().to_owned()), value));
+    Box::new(CelMap::from(entries.collect::<HashMap<_, _>>()))
+}

@@ -1,0 +1,107 @@
+//! Policies that are a few CEL expressions: one for each fact, and one for `delete_segment`.
+//!
+//! The `cel` crate parses and evaluates. Around it, `compile` refuses unknown names and meters
+//! every step that could grow, so that no script and no record can exhaust the broker.
+
+mod compile;
+mod functions;
+mod json;
+mod judge;
+mod meter;
+mod results;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use cel::{Env, IdedExpr};
+use regex::Regex;
+use weir_cleaner::{Fingerprint, Judge, OnError, PartitionName, Policy};
+
+use crate::{Limits, hash};
+use compile::{Compiler, Reads};
+
+/// The names that a script may give an expression.
+pub const EXPRESSIONS: [&str; 9] = [
+    "key",
+    "version",
+    "tombstone",
+    "keep_versions",
+    "keep_until",
+    "expire_at",
+    "subject",
+    "erases_subject",
+    DELETE_SEGMENT,
+];
+
+const DELETE_SEGMENT: &str = "delete_segment";
+
+/// Why an expression cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ScriptFault {
+    /// Which of [`EXPRESSIONS`].
+    pub name: String,
+    /// What is wrong, and where in it.
+    pub cause: String,
+}
+
+/// A compiled script.
+#[derive(Clone)]
+pub struct Script(Arc<Compiled>);
+
+struct Compiled {
+    env: Arc<Env>,
+    /// In the order of [`EXPRESSIONS`].
+    expressions: [Option<IdedExpr>; 9],
+    patterns: Arc<[Regex]>,
+    reads: Reads,
+    limits: Limits,
+    on_error: OnError,
+    identity: Fingerprint,
+}
+
+impl Script {
+    /// Compiles `sources`, whose keys are among [`EXPRESSIONS`].
+    pub fn compile(sources: &BTreeMap<String, String>, limits: Limits, on_error: OnError) -> Result<Self, ScriptFault> {
+        let mut compiler = Compiler::new();
+        let mut expressions: [Option<IdedExpr>; 9] = Default::default();
+        for (name, slot) in EXPRESSIONS.into_iter().zip(&mut expressions) {
+            let compiled = sources.get(name).map(|source| compiler.compile(source, name == DELETE_SEGMENT));
+            *slot = compiled.transpose().map_err(|cause| ScriptFault { name: name.into(), cause })?;
+        }
+        let mut parts: Vec<&[u8]> =
+            sources.iter().flat_map(|(name, source)| [name.as_bytes(), source.as_bytes()]).collect();
+        parts.push(if on_error == OnError::Hold { b"hold" } else { b"skip" });
+        let Compiler { env, patterns, reads } = compiler;
+        Ok(Self(Arc::new(Compiled {
+            env,
+            expressions,
+            patterns: patterns.into(),
+            reads,
+            limits,
+            on_error,
+            identity: hash(&parts),
+        })))
+    }
+}
+
+impl Policy for Script {
+    fn identity(&self) -> Fingerprint {
+        self.0.identity
+    }
+
+    /// Another release may evaluate differently, and with other memory other records may fail.
+    fn fingerprint(&self) -> Fingerprint {
+        hash(&[&self.0.identity.0, env!("CARGO_PKG_VERSION").as_bytes(), &self.0.limits.memory.0.to_le_bytes()])
+    }
+
+    fn on_error(&self) -> OnError {
+        self.0.on_error
+    }
+
+    fn judge(&self, partition: PartitionName<'_>) -> Result<Box<dyn Judge>, String> {
+        Ok(Box::new(judge::ScriptJudge::new(self.0.clone(), partition)))
+    }
+}
+
+#[cfg(test)]
+mod tests;

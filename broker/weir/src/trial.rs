@@ -1,0 +1,275 @@
+//! `weir policy test`: a broker without a listener, in a temporary folder, with a clock that stands still.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, sync_channel};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use weir_core::settings::{ConfigFile, FilePolicy, FileTopic, PolicySpec, TopicConfig};
+use weir_core::{Broker, Explanation, Moment};
+use weir_log::segment::{FileKind, FileName, Stage};
+use weir_log::{Clock, ManualClock, Offset, OsDisk, SystemClock, Timestamp};
+
+use crate::client::pair;
+use crate::output::{Bar, escaped, escaped_json, time};
+
+const POLICY: &str = "test";
+const RECORDS_PER_WRITE: usize = 5000;
+
+/// These stand between the records and the policy, and have no bearing on any fate.
+const WIDE_OPEN: [(&str, &str); 4] = [
+    ("flush.messages", "-1"),
+    ("max.message.bytes", "64MiB"),
+    ("message.timestamp.after.max.ms", "9223372036854775807"),
+    ("message.timestamp.before.max.ms", "9223372036854775807"),
+];
+
+#[derive(clap::Args)]
+pub struct Trial {
+    /// An NDJSON file of records as they are produced, or a partition's folder, which may be Kafka's
+    input: PathBuf,
+    /// A TOML file that has the policy [default: the plugin built in this folder]
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Which of the file's policies [default: that of --topic, or the only one]
+    #[arg(long, value_name = "NAME", requires = "config")]
+    policy: Option<String>,
+    /// Which of the file's topics gives the settings [default: the only one that names the policy]
+    #[arg(short, long, value_name = "NAME", requires = "config")]
+    topic: Option<String>,
+    /// A stock plugin, or a .wasm file
+    #[arg(long, conflicts_with = "config")]
+    plugin: Option<String>,
+    /// That plugin's config
+    #[arg(long, value_name = "JSON", conflicts_with = "config", value_parser = |text: &str| serde_json::from_str::<Value>(text))]
+    plugin_config: Option<Value>,
+    /// A topic setting; may be repeated [default: cleanup.policy=compact]
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = pair)]
+    set: Vec<(String, String)>,
+    /// The time to judge by: RFC 3339, epoch milliseconds, or +DURATION from now
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    now: Option<Timestamp>,
+    /// Each line of the file is just a record's value
+    #[arg(long)]
+    values: bool,
+}
+
+fn moment(text: &str) -> Result<Timestamp> {
+    if let Some(ahead) = text.strip_prefix('+') {
+        return Ok(SystemClock.now() + humantime::parse_duration(ahead)?);
+    }
+    let date = || chrono::DateTime::parse_from_rfc3339(text).map(|time| time.timestamp_millis());
+    text.parse()
+        .or_else(|_| date())
+        .map(Timestamp)
+        .context("write it as 2030-01-31T12:00:00Z, as epoch milliseconds, or as +7d")
+}
+
+impl Trial {
+    pub fn run(self, as_json: bool) -> Result<()> {
+        let (folder, bar) = (tempfile::tempdir()?, Bar::new());
+        let (file, name) = self.configuration(folder.path())?;
+        // Records without timestamps are written at the present, so that a later --now ages them.
+        let (present, now) = (SystemClock.now(), self.now.unwrap_or(SystemClock.now()));
+        let runtime = tokio::runtime::Runtime::new()?;
+        let open = |time: Timestamp| {
+            runtime.block_on(Broker::open(file.clone(), Arc::new(OsDisk), Arc::new(ManualClock::new(time))))
+        };
+
+        let broker = open(present.min(now))?;
+        if !self.input.is_dir() {
+            runtime.block_on(self.produce(&broker, &name, &bar)).with_context(|| self.input.display().to_string())?;
+        }
+        runtime.block_on(broker.close())?;
+        drop(broker);
+        if self.input.is_dir() {
+            copy_logs(&self.input, &folder.path().join(format!("{name}-0")), &bar)?;
+        }
+
+        let broker = open(now)?;
+        let (topic, (found, findings)) = (broker.topic(&name)?, sync_channel(1024));
+        let partition = topic.partition(0)?;
+        let inspection = runtime.spawn({
+            let (all, partition) = (Offset(0)..partition.high_watermark(), partition.clone());
+            async move {
+                broker.inspect(&topic, &partition, all, Moment::AfterCleaning, move |it| drop(found.send(it))).await
+            }
+        });
+        let first = bar.during(|| partition.progress().map(|it| (it.done.0, it.total.0)), || findings.recv().ok());
+        let summary = print_findings(first, findings, as_json)?;
+        runtime.block_on(inspection)??;
+        if as_json { Ok(()) } else { crate::output::print(summary) }
+    }
+
+    /// A configuration with one topic and one policy, and that topic's name.
+    fn configuration(&self, data: &Path) -> Result<(ConfigFile, String)> {
+        let mut file = self
+            .config
+            .as_deref()
+            .map_or_else(|| ConfigFile::parse("", Path::new("")), |path| ConfigFile::read(path, &OsDisk))?;
+        let (policy, name, mut config) =
+            if self.config.is_some() { self.chosen(&file)? } else { (self.given()?, POLICY.into(), compacted()?) };
+        let own = self.set.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        for (name, value) in WIDE_OPEN.into_iter().chain(own).chain([("weir.policy", POLICY)]) {
+            config.set(name, Some(value)).map_err(|cause| anyhow!("--set: {cause}"))?;
+        }
+        file.broker.dirs = vec![data.into()];
+        file.topics =
+            BTreeMap::from([(name.clone(), FileTopic { place: "--set".into(), partitions: Some(1), config })]);
+        file.policies = BTreeMap::from([(POLICY.into(), policy)]);
+        Ok((file, name))
+    }
+
+    fn chosen(&self, file: &ConfigFile) -> Result<(FilePolicy, String, TopicConfig)> {
+        let names = Vec::from_iter(file.policies.keys().map(String::as_str)).join(", ");
+        let topic = self
+            .topic
+            .as_ref()
+            .map(|name| file.topics.get_key_value(name).with_context(|| format!("the file has no topic {name}")));
+        let topic = topic.transpose()?;
+        let only = || file.policies.keys().next().filter(|_| file.policies.len() == 1).cloned();
+        let name = self.policy.clone().or_else(|| topic?.1.config.policy()).or_else(only);
+        let policy = name.as_ref().and_then(|name| file.policies.get(name));
+        let policy = policy
+            .with_context(|| format!("choose one of the file's policies with --policy; it has: {names}"))?
+            .clone();
+
+        let mut users = file.topics.iter().filter(|(_, topic)| topic.config.policy() == name);
+        Ok(match topic.or(users.next().filter(|_| users.next().is_none())) {
+            Some((name, topic)) => (policy, name.clone(), topic.config.clone()),
+            None => (policy, POLICY.into(), compacted()?),
+        })
+    }
+
+    fn given(&self) -> Result<FilePolicy> {
+        let built = || {
+            crate::authoring::built_module()
+                .context("give a policy with --config or --plugin")
+                .map(|path| path.display().to_string())
+        };
+        let plugin = self.plugin.clone().map_or_else(built, Ok)?;
+        let table =
+            [("plugin".into(), json!(plugin)), ("config".into(), self.plugin_config.clone().unwrap_or(json!({})))];
+        let spec =
+            PolicySpec::from_json(&table.into_iter().collect(), Some(Path::new(""))).map_err(|cause| anyhow!(cause))?;
+        Ok(FilePolicy { place: plugin, spec })
+    }
+
+    async fn produce(&self, broker: &Broker, topic: &str, bar: &Bar) -> Result<()> {
+        let (topic, input) = (broker.topic(topic)?, std::fs::File::open(&self.input)?);
+        let (mut prepared, size, mut read) = (topic.prepare(), input.metadata()?.len(), 0);
+        for (number, line) in (1..).zip(BufReader::new(input).lines()) {
+            let pushed = line.map_err(Into::into).and_then(|line| {
+                read += line.len() as u64 + 1;
+                let line = line.trim_start_matches('\u{feff}');
+                ensure!(!line.contains('\r'), "it has a carriage return within it; end lines with LF or CRLF");
+                if line.trim().is_empty() {
+                    Ok(())
+                } else {
+                    weir_http::read_record(&self.record(line)?, &mut prepared).map_err(|cause| anyhow!(cause))
+                }
+            });
+            pushed.with_context(|| format!("line {number}"))?;
+            if number % RECORDS_PER_WRITE == 0 {
+                std::mem::replace(&mut prepared, topic.prepare()).produce().await?;
+                bar.show(read, size);
+            }
+        }
+        Ok(prepared.produce().await.map(drop)?)
+    }
+
+    /// Without the place that `weir consume --json` gives a record.
+    fn record(&self, line: &str) -> Result<Vec<u8>> {
+        if self.values {
+            return Ok(serde_json::to_vec(&json!({"value": line}))?);
+        }
+        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(line).context("it is not a JSON object")?;
+        fields.retain(|name, _| name != "offset" && name != "partition");
+        ensure!(
+            fields.keys().any(|name| name.starts_with("value")),
+            "it has no `value`; if each line is just a value, add --values"
+        );
+        Ok(serde_json::to_vec(&fields)?)
+    }
+}
+
+fn compacted() -> Result<TopicConfig> {
+    TopicConfig::from_text(&BTreeMap::from([("cleanup.policy".into(), "compact".into())]))
+        .map_err(|cause| anyhow!(cause))
+}
+
+/// Copies, since opening a log may cut or add to its files.
+fn copy_logs(from: &Path, to: &Path, bar: &Bar) -> Result<()> {
+    let is_log =
+        |name: &str| FileName::parse(name).is_some_and(|file| (file.kind, file.stage) == (FileKind::Log, Stage::Live));
+    let logs = |folder: &Path| -> Result<Vec<std::fs::DirEntry>> {
+        Ok(folder.read_dir()?.flatten().filter(|entry| entry.file_name().to_str().is_some_and(is_log)).collect())
+    };
+    let sources = logs(from)?;
+    if sources.is_empty() {
+        bail!("{} has no segments; give a partition's folder, such as data/orders-0", from.display());
+    }
+    to.read_dir()?.try_for_each(|entry| std::fs::remove_file(entry?.path()))?;
+    let (size, mut copied) = (sources.iter().filter_map(|log| Some(log.metadata().ok()?.len())).sum(), 0);
+    for log in sources {
+        copied += std::fs::copy(log.path(), to.join(log.file_name()))
+            .with_context(|| format!("cannot copy {}", log.path().display()))?;
+        bar.show(copied, size);
+    }
+    Ok(())
+}
+
+/// Prints each as it comes, and returns a line that sums them up.
+fn print_findings(first: Option<Explanation>, rest: Receiver<Explanation>, as_json: bool) -> Result<String> {
+    let (mut out, mut counts) = (BufWriter::new(std::io::stdout().lock()), BTreeMap::new());
+    if first.is_some() && !as_json {
+        writeln!(out, "{:<8}{:<10}{:<12}FACTS", "OFFSET", "FATE", "REASON")?;
+    }
+    for finding in first.into_iter().chain(rest).map(|finding| json!(finding)) {
+        let text = |field: &str| finding[field].as_str().unwrap_or("-").to_owned();
+        *counts.entry(text("fate")).or_insert(0u64) += 1;
+        if as_json {
+            writeln!(out, "{}", escaped_json(&finding))?;
+        } else {
+            let facts = if finding["facts"].is_null() {
+                escaped(text("message").as_bytes())
+            } else {
+                stated(&finding["facts"])
+            };
+            writeln!(out, "{:<7} {:<10}{:<12}{facts}", finding["offset"].to_string(), text("fate"), text("reason"))?;
+        }
+    }
+    out.flush()?;
+    let counts = Vec::from_iter(counts.iter().map(|(fate, count)| format!("{count} {fate}")));
+    Ok(if counts.is_empty() { "there are no records".into() } else { format!("\n{}", counts.join(", ")) })
+}
+
+/// The facts that are not at their defaults, on one line.
+pub fn stated(facts: &Value) -> String {
+    let names = [
+        "key",
+        "key_base64",
+        "version",
+        "tombstone",
+        "keep_versions",
+        "keep_until",
+        "expire_at",
+        "subject",
+        "subject_base64",
+        "erases_subject",
+    ];
+    let show = |name: &str| match &facts[name] {
+        Value::Null | Value::Bool(false) => None,
+        Value::Bool(true) => Some(name.to_owned()),
+        value if name == "keep_versions" && value == 1 => None,
+        value if ["keep_until", "expire_at"].contains(&name) => {
+            Some(format!("{name}={}", time(Timestamp(value.as_i64()?))))
+        }
+        value => Some(format!("{name}={}", escaped_json(value))),
+    };
+    Vec::from_iter(names.into_iter().filter_map(show)).join(" ")
+}
