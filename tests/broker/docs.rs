@@ -52,7 +52,7 @@ fn every_configuration_shown_is_valid() {
         pages().iter().flat_map(|path| blocks(&std::fs::read_to_string(path).unwrap(), "toml")).collect();
     let (broker, stock) = (Broker::new(""), repository().join("plugins/json-fields/json-fields.wasm"));
     assert!(examples.len() > 5);
-    for example in examples.iter().filter(|example| !example.contains("[package]")) {
+    for example in &examples {
         std::fs::write(broker.path("weir.toml"), example.replace("newest.wasm", stock.to_str().unwrap())).unwrap();
         broker.weir("check -c weir.toml", "").ok();
     }
@@ -95,30 +95,35 @@ fn the_guest_in_the_abi_page_keeps_the_newest_by_timestamp() {
 
 #[test]
 #[ignore = "builds a crate for wasm32-unknown-unknown"]
-fn the_plugin_in_the_guide_passes_its_test_builds_and_cleans() {
-    let (guide, folder) = (page("docs/plugins.md"), tempfile::tempdir().unwrap());
-    let manifest = blocks(&guide, "toml").into_iter().find(|block| block.contains("[package]")).unwrap();
-    // With `unsafe` forbidden, and a panic for the broker to report.
-    let source = blocks(&guide, "rust")[0]
-        .replace("let version =", "assert!(!record.value_is_null(), \"no value\");\nlet version =");
-    std::fs::create_dir(folder.path().join("src")).unwrap();
-    std::fs::write(folder.path().join("Cargo.toml"), manifest.replace("../weir", repository().to_str().unwrap()))
-        .unwrap();
-    std::fs::write(folder.path().join("src/lib.rs"), format!("#![forbid(unsafe_code)]\n{source}")).unwrap();
-    std::fs::copy(repository().join("Cargo.lock"), folder.path().join("Cargo.lock")).unwrap();
-    let target = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("guide");
-    for command in ["test", "build --release --target wasm32-unknown-unknown"] {
-        run(
-            Command::new("cargo").args(command.split(' ')).current_dir(folder.path()).env("CARGO_TARGET_DIR", &target),
-            "",
-        )
-        .ok();
-    }
+fn the_guides_commands_take_a_new_plugin_to_a_live_topic() {
+    let (guide, broker) = (page("docs/plugins.md"), Broker::with("[topics.prices]\ncleanup.policy = 'compact'"));
+    broker.produce("prices", [2, 1].map(|rev| json!({"key": rev, "value": {"id": "a", "rev": rev}})));
+    let shell = |script: &str| {
+        let (path, target) =
+            (weir().parent().unwrap().display().to_string(), format!("{}/guide", env!("CARGO_TARGET_TMPDIR")));
+        let mut bash = Command::new("bash");
+        bash.args(["-e", "-c", &format!("PATH={path}:$PATH; {script}")]).current_dir(broker.path(""));
+        run(bash.env("WEIR_URL", &broker.url).env("CARGO_TARGET_DIR", target), "").ok()
+    };
+    let commands = &blocks(&guide, "sh")[0];
+    assert_eq!(commands.lines().count(), 6);
+    assert!(shell(commands).contains("2 dead, 2 live"));
+    assert_eq!(broker.offsets("prices"), [0]);
+    assert!(shell("cd newest; cargo test").contains("1 passed"));
 
-    let broker = broker_with_plugin(&std::fs::read(target.join("wasm32-unknown-unknown/release/newest.wasm")).unwrap());
-    let record = |version: u8, value: Option<&str>| json!({"key": "k", "value": value, "headers": [{"key": "version", "value": version}]});
-    broker.produce("prices", [record(2, Some("new")), record(1, Some("old")), record(3, None)]);
-    let warning = broker.clean("prices")["warnings"][0]["message"].to_string();
+    // The guide's own example, with `unsafe` forbidden, a log line and a panic.
+    let noisy =
+        r#"weir_sdk::log(weir_sdk::Level::Warn, "hello"); assert!(!record.value_is_null(), "no value"); let version ="#;
+    let source = format!("#![forbid(unsafe_code)]\n{}", blocks(&guide, "rust")[0].replace("let version =", noisy));
+    std::fs::write(broker.path("newest/src/lib.rs"), source).unwrap();
+    assert!(shell("cd newest; weir plugin deploy 2>&1 || true").contains("older than its source"));
+    shell("cd newest; cargo test; weir plugin build; weir plugin deploy");
+
+    let record = |version: u8, value: Option<&str>| json!({"key": 2, "value": value, "headers": [{"key": "version", "value": version}]});
+    broker.create("versions", json!({"cleanup.policy": "compact", "weir.policy": "newest"}));
+    broker.produce("versions", [record(2, Some("new")), record(1, Some("old")), record(3, None)]);
+    let warning = broker.clean("versions")["warnings"][0]["message"].to_string();
     assert!(warning.contains("the plugin panicked at src/lib.rs") && warning.contains("no value"), "{warning}");
-    assert_eq!(broker.offsets("prices"), [0, 2]);
+    assert_eq!(broker.offsets("versions"), [0, 2]);
+    crate::harness::eventually("its line is logged", || broker.log().contains("policy newest: hello"));
 }

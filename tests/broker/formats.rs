@@ -21,6 +21,11 @@ fn format_1_opens_whole() {
         json!({"offsets": [{"topic": "events", "partition": 0, "offset": 2}]})
     );
     assert_eq!(broker.get("/topics/events")["config"], json!({"compression.type": "zstd", "retention.ms": "-1"}));
+    assert_eq!(broker.get("/policies/script"), json!({"key": "value.id"}));
+    broker.ok("PUT /v1/policies/p", json!({"plugin": "uploaded", "config": {"groups": ["billing"]}}));
+    assert_eq!(broker.get("/topics/rows/erasures/1")["state"], "complete");
+    assert_eq!(broker.get("/topics/rows/partitions/0/explain?offset=3")["run"], 2);
+    assert_eq!(broker.ok("DELETE /v1/topics/rows/holds/a", json!(null))["subject"], "a");
     assert!(!broker.log().contains("WARN"), "nothing should have been rebuilt, or be waiting for approval");
 
     // The retention offset and the tombstone's clock have lasted.

@@ -110,9 +110,12 @@ impl Broker {
     }
 
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {
-        let mut child = self.child.take().unwrap();
-        kill_process(Pid::from_child(&child), signal).unwrap();
-        child.wait().unwrap()
+        self.signal(signal);
+        self.child.take().unwrap().wait().unwrap()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.child.as_ref().unwrap()), signal).unwrap();
     }
 
     pub fn restart(&mut self) {

@@ -23,14 +23,19 @@ fn cleaning_the_history_of_a_repository_leaves_its_tree() {
 
     let policy = |keep: u8| {
         let facts = "key = ['/path'], version = '/rev', tombstone = { field = '/op', equals = 'd' }";
-        format!("[policies.keep{keep}]\nplugin = 'json-fields'\nconfig = {{ {facts}, keep_versions = {keep} }}\n")
+        let script = "key = 'value.path'\nversion = 'value.rev'\ntombstone = 'value.op == \"d\"'";
+        format!(
+            "[policies.plugin{keep}]\nplugin = 'json-fields'\nconfig = {{ {facts}, keep_versions = {keep} }}\n\
+             [policies.script{keep}]\n{script}\nkeep_versions = {keep}\n"
+        )
     };
     let broker = Broker::with(&(policy(1) + &policy(3)));
+    let cases = [("unspent", 1, 10_061), ("three", 3, 19_478), ("spent", 1, 6_519)];
     for order in ["ordered", "shuffled"] {
-        for (case, policy, expected) in
-            [("unspent", "keep1", 10_061), ("three", "keep3", 19_478), ("spent", "keep1", 6_519)]
+        for (kind, (case, keep, expected)) in
+            ["plugin", "script"].into_iter().flat_map(|kind| cases.map(|case| (kind, case)))
         {
-            let topic = format!("{order}-{case}");
+            let (topic, policy) = (format!("{order}-{kind}-{case}"), format!("{kind}{keep}"));
             broker.create(&topic, json!({"cleanup.policy": "compact", "weir.policy": policy, "segment.bytes": "1MiB"}));
             let started = Instant::now();
             for request in records.chunks(5000) {

@@ -4,13 +4,17 @@
 
 #![allow(clippy::unwrap_used, reason = "these are all tests")]
 
+mod changes;
 mod cleaning;
 mod commands;
 mod docs;
+mod explaining;
 mod formats;
 mod harness;
 mod history;
 mod http;
 mod kafka;
 mod lifecycle;
+mod orders;
 mod plugins;
+mod recipes;

@@ -1,0 +1,152 @@
+//! Seeing before deleting, and finding out afterwards.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::{Broker, MANUAL};
+
+const SETTINGS: &str = r#"
+[policies.rows]
+version = "value.rev"
+tombstone = "has(value.gone)"
+keep_until = "value.?hold.optMap(time, timestamp_ms(time))"
+expire_at = "value.?end.optMap(time, timestamp_ms(time))"
+[policies.two]
+keep_versions = 2
+[topics.t]
+cleanup.policy = "compact"
+weir.policy = "rows"
+"#;
+
+const FAR: i64 = 4_000_000_000_000;
+
+fn records() -> Vec<Value> {
+    let rows = [
+        ("a", json!({"rev": 2, "end": FAR})),
+        ("a", json!({"rev": 1, "note": "secret"})),
+        ("b", json!({"rev": 1, "hold": FAR})),
+        ("b", json!({"rev": 2, "end": 5})),
+        ("c", json!("secret, and not JSON")),
+        ("d", json!({"rev": 1, "gone": true})),
+    ];
+    rows.into_iter().map(|(key, value)| json!({"key": key, "value": value})).collect()
+}
+
+fn broker() -> Broker {
+    let broker = Broker::with(&format!("{MANUAL}{SETTINGS}"));
+    broker.produce("t", records());
+    broker
+}
+
+#[test]
+fn explain_says_why_a_record_stays_and_until_when_or_which_run_removed_it() {
+    let mut broker = broker();
+    let explain = |broker: &Broker, offset: i64| broker.get(&format!("/topics/t/partitions/0/explain?offset={offset}"));
+    let brief = |broker: &Broker, offset: i64| {
+        json!(["fate", "reason", "until", "run"].map(|field| explain(broker, offset)[field].take()))
+    };
+    let expected = json!([
+        ["live", null, FAR, null],
+        ["dead", "superseded", null, null],
+        ["held", "superseded", FAR, null],
+        ["pinned", "expired", null, null],
+        ["unjudged", null, null, null],
+    ]);
+    assert_eq!(json!([0, 1, 2, 3, 4].map(|offset| brief(&broker, offset))), expected);
+    assert_eq!(
+        (&explain(&broker, 0)["facts"]["key"], &explain(&broker, 0)["facts"]["version"]),
+        (&json!("a"), &json!(2))
+    );
+    assert!(explain(&broker, 4)["message"].as_str().unwrap().contains("version: the value is not JSON"));
+    broker.refuses(
+        "GET /v1/topics/t/partitions/0/explain?offset=6",
+        "",
+        (400, "offset_out_of_range", "has not been written"),
+    );
+
+    let mut report = broker.clean("t");
+    broker.stop(Signal::KILL);
+    broker.start();
+    broker.clean("t");
+    assert_eq!(brief(&broker, 1), json!(["removed", "superseded", null, 1]));
+    assert!(
+        broker
+            .weir("explain t -p 0 --offset 1", "")
+            .ok()
+            .starts_with("removed: run 1 removed it because other records")
+    );
+
+    let runs = broker.get("/topics/t/runs")["runs"].take();
+    report.as_object_mut().unwrap().remove("warnings");
+    assert!(report.as_object().unwrap().iter().all(|(field, figure)| runs[1][field] == *figure), "{runs}");
+    assert_eq!(
+        (&runs[0]["id"], &runs[1]["trigger"], &runs[1]["policy"]),
+        (&json!(2), &json!("request"), &json!("rows"))
+    );
+    assert!(broker.weir("explain t", "").ok().contains("1 superseded"));
+    assert!(!std::fs::read_to_string(broker.path("data/t-0/weir-runs")).unwrap().contains("secret"));
+
+    let spent_at = explain(&broker, 5)["until"].as_i64().unwrap() - 86_400_000;
+    assert!((runs[1]["started_at"].as_i64()..=runs[1]["finished_at"].as_i64()).contains(&Some(spent_at)));
+}
+
+#[test]
+fn explain_knows_of_segments_that_retention_dropped_unread() {
+    let broker = Broker::with(&format!("{MANUAL}topics.t.retention.bytes = 0"));
+    broker.produce_keys("t", "ab");
+    assert_eq!(broker.get("/topics/t/partitions/0/explain?offset=1")["fate"], "dead");
+    broker.clean("t");
+    let explanation = broker.get("/topics/t/partitions/0/explain?offset=1");
+    assert_eq!((&explanation["fate"], &explanation["reason"]), (&json!("removed"), &json!("retention")));
+}
+
+#[test]
+fn a_dry_run_shows_another_policy_beside_the_current_with_samples_and_errors() {
+    let broker = broker();
+    let words = |arguments: &str| Vec::from_iter(broker.weir(arguments, "").ok().split_whitespace()).join(" ");
+    assert!(words("clean t --dry-run --policy two").starts_with("CURRENT two records 1 of 6 0 of 6 size"));
+    let own = words("clean t --dry-run");
+    assert!(
+        own.contains(r#"superseded 0 1 a {"note":"secret","rev":1}"#)
+            && own.contains("the first at offset 4: version:"),
+        "{own}"
+    );
+    assert_eq!((broker.offsets("t").len(), broker.get("/topics/t/runs")), (6, json!({"runs": []})));
+}
+
+#[test]
+fn policy_test_gives_the_same_fates_for_a_file_and_for_a_folder_that_it_leaves_alone() {
+    let mut broker = broker();
+    std::fs::write(
+        broker.path("records.ndjson"),
+        format!("\u{feff}{}\r\n", broker.weir("consume t -e --json", "").ok().replace('\n', "\r\n")),
+    )
+    .unwrap();
+    broker.stop(Signal::TERM);
+    let files = broker.files("t", "");
+
+    let fates = |input: &str, more: &str| {
+        let lines = broker.weir(&format!("policy test {input} -c weir.toml --topic t --json{more}"), "").ok();
+        Vec::from_iter(
+            lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["fate"].as_str().unwrap().to_owned()),
+        )
+        .join(" ")
+    };
+    for input in ["records.ndjson", "data/t-0"] {
+        assert_eq!(fates(input, ""), "live dead held pinned unjudged live");
+        assert_eq!(
+            fates(input, " --now 2100-01-01T00:00:00Z --set delete.retention.ms=0"),
+            "dead dead dead dead unjudged dead"
+        );
+    }
+    assert_eq!(broker.files("t", ""), files);
+
+    std::fs::write(broker.path("values.ndjson"), "{\"id\": 1}\n\n{\"id\": 1}\n").unwrap();
+    let test = r#"policy test values.ndjson --plugin json-fields --plugin-config {"key":"/id"}"#;
+    broker
+        .weir(test, "")
+        .fails_with("values.ndjson: line 1: it has no `value`; if each line is just a value, add --values");
+    let table = "OFFSET  FATE      REASON      FACTS\n0       dead      superseded  key=\"1\"\n1       live      -           key=\"1\"\n\n1 dead, 1 live\n";
+    assert_eq!(broker.weir(&format!("{test} --values"), "").ok(), table);
+    broker.weir("policy test values.ndjson -c weir.toml", "").fails_with("it has: rows, two");
+}
