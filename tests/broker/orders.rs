@@ -143,11 +143,43 @@ fn under_a_hold_a_plugin_must_show_that_it_states_subjects() {
 }
 
 #[test]
+fn a_slip_in_the_subject_voids_no_order_whether_applied_live_or_at_a_start() {
+    let mut broker =
+        broker(EAGER, json!({"weir.cleaner.mode": "auto", "min.cleanable.dirty.ratio": 0, "segment.ms": 1}));
+    broker.ok("PUT /v1/topics/t/holds/x", Value::Null);
+    broker.produce("t", [about("k", "x"), about("k", "x")]);
+    erase(&broker, "x");
+    receipt_becomes(&broker, json!(["pending", 0, 2, 2, 0]));
+    for slip in [
+        json!({"subject": "value.?whom"}),
+        json!({"subject": "key"}),
+        json!({"plugin": "json-fields", "config": {"subject": "/whom"}}),
+    ] {
+        broker.ok("PUT /v1/policies/q", slip);
+        broker.refuses("PATCH /v1/topics/t", json!({"config": {"weir.policy": "q"}}), (409, "held", "states subjects"));
+    }
+
+    broker.configure(&format!("{EAGER}{}", POLICY.replace("value.who", "value.?whom")));
+    broker.restart();
+    assert_eq!(broker.state("t")["cleaner"]["state"], "waiting");
+    broker.refuses("POST /v1/topics/t/clean", "", (409, "held", "no record a subject"));
+    broker.refuses("PUT /v1/topics/t/holds/y", "", (400, "invalid_policy", "no subjects"));
+    assert_eq!((broker.offsets("t"), &broker.get("/topics/t/erasures/1")["state"]), (vec![0, 1], &json!("pending")));
+
+    broker.configure(&format!("{EAGER}{POLICY}"));
+    broker.ok("POST /v1/config/reload", Value::Null);
+    broker.ok("DELETE /v1/topics/t/holds/x", Value::Null);
+    broker.weir("erase t --id 1 --wait", "").ok();
+    assert_eq!(broker.offsets("t"), [0; 0]);
+}
+
+#[test]
 fn an_erasure_is_not_complete_while_an_unjudged_record_might_be_the_subjects() {
     let broker = broker(MANUAL, json!({"weir.cleaner.mode": "auto"}));
     broker.produce("t", [about("a", "x"), json!({"key": "b", "value": {"customer": "x"}})]);
     erase(&broker, "x");
     receipt_becomes(&broker, json!(["pending", 1, 0, 0, 1]));
+    assert_eq!(files_with(r#""who":"x""#, &broker.path("data")), 0, "what it could remove has not waited");
     broker
         .configure(&format!("{MANUAL}{}", POLICY.replace("value.who", "has(value.who) ? value.who : value.customer")));
     broker.ok("POST /v1/config/reload", Value::Null);

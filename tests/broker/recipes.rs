@@ -203,4 +203,9 @@ fn debezium_survives_a_connector_that_replays() {
     assert_eq!(recipe.leaves(json!(first[2..5])), [5, 7]);
     recipe.broker.alter(recipe.topic, json!({"delete.retention.ms": 0}));
     assert_eq!(recipe.leaves(json!([first[2], first[4]])), [7]);
+
+    // A null does not delete a row from an incremental snapshot, and a delete without a key stays.
+    let snapshot = json!({"key": {"id": 3}, "value": {"op": "r", "source": {"lsn": null}}});
+    let keyless = json!({"value": {"op": "d", "source": {"lsn": 9}}});
+    assert_eq!(recipe.leaves(json!([snapshot, (null(3)), keyless])), [7, 13, 15]);
 }

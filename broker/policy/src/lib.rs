@@ -8,7 +8,7 @@ mod wasm;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
-use weir_cleaner::Fingerprint;
+use weir_cleaner::{Fingerprint, OnError};
 use weir_log::Size;
 
 pub use printable::printable;
@@ -22,6 +22,13 @@ pub struct Limits {
     pub memory: Size,
     /// The time for one call.
     pub timeout: Duration,
+}
+
+impl Limits {
+    /// Part of a policy's identity. Where unjudged records are not held, less memory can remove more.
+    fn on_failure(self, on_error: OnError) -> Vec<u8> {
+        if on_error == OnError::Hold { Vec::new() } else { self.memory.0.to_le_bytes().into() }
+    }
 }
 
 impl Default for Limits {

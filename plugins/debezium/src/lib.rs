@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use serde::Deserialize;
-use weir_sdk::{Config, Facts, Parts, Policy, Record, Result};
+use weir_sdk::{Config, Facts, Parts, Policy, Record, Result, Timestamp};
 
 /// A binlog position packs into a version as file, byte and row.
 const FILE_BITS: u32 = 20;
@@ -50,12 +50,15 @@ impl Policy for Debezium {
     fn describe<'a>(&'a self, record: &Record<'a>) -> Result<Facts<'a>> {
         let Some(Envelope { op, source, .. }) = record.value().map(envelope).transpose()?.flatten() else {
             // The null after a delete has no position, so a replay of it cannot be told from the
-            // first. It ranks below everything, and the delete event does the deleting.
-            return Ok(Facts::new().version(i64::MIN).tombstone(true));
+            // first. It competes with nothing and just goes; the delete event does the deleting.
+            return Ok(Facts::new().no_key().tombstone(false).expire_at(Timestamp(0)));
         };
         let op = op.ok_or("it has no `op`, so it is not a change event")?;
         match (&*op, source.unwrap_or_default().version()?) {
-            ("c" | "u" | "r" | "d", Some(version)) => Ok(Facts::new().version(version).tombstone(op == "d")),
+            // In a table without a primary key a delete hides nothing, and so must never be spent.
+            ("c" | "u" | "r" | "d", Some(version)) => {
+                Ok(Facts::new().version(version).tombstone(op == "d" && record.key().is_some()))
+            }
             // An incremental snapshot reads the row as it is now, outside the database's log.
             ("r", None) => Ok(Facts::new()),
             // A truncation or a message is about no one row.
@@ -66,7 +69,7 @@ impl Policy for Debezium {
     }
 
     fn reads(&self) -> Parts {
-        Parts::VALUE
+        Parts::KEY | Parts::VALUE
     }
 }
 
@@ -109,7 +112,9 @@ mod tests {
 
     fn facts(value: &str) -> Result<(Option<i64>, bool), String> {
         let plugin = Harness::<Debezium>::new("{}").unwrap();
-        let facts = plugin.describe(Record::new().with_value(value.as_bytes())).map_err(|error| error.to_string())?;
+        let facts = plugin
+            .describe(Record::new().with_key(b"k").with_value(value.as_bytes()))
+            .map_err(|error| error.to_string())?;
         Ok((facts.version, facts.tombstone == Some(true)))
     }
 
@@ -118,7 +123,7 @@ mod tests {
         let event = r#"{"before": {"op": 1}, "after": null, "source": {"lsn": 24023128, "xmin": null}, "op": "d"}"#;
         assert_eq!(facts(event), Ok((Some(24_023_128), true)));
         assert_eq!(facts(&format!(r#"{{"schema": {{"fields": []}}, "payload": {event}}}"#)), facts(event));
-        assert_eq!(facts(r#"{"schema": null, "payload": null}"#), Ok((Some(i64::MIN), true)));
+        assert_eq!(facts(r#"{"schema": null, "payload": null}"#), Ok((None, false)));
     }
 
     #[test]

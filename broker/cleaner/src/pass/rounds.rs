@@ -119,11 +119,11 @@ impl Rounds<'_> {
         Ok(Outcome { report: self.report, next_change, left_removals })
     }
 
-    /// Once the log has nothing of an erasure's, the `.deleted` files go without their delay.
+    /// Once an erasure's records have left the log, the `.deleted` files go without their delay.
     fn clear_erasures(&self) -> Result<()> {
         let mut tallies = self.job.trace.tallies.lock();
         let is_done = |tally: &Tally| tally.remaining == 0 && tally.unjudged == 0;
-        if tallies.iter().any(is_done) {
+        if tallies.iter().any(|tally| tally.remaining == 0 || tally.removed > 0) {
             self.job.permit.commit(|| self.job.log.purge_deleted())?;
             tallies.iter_mut().for_each(|tally| tally.is_clear = is_done(tally));
         }

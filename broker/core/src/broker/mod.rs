@@ -89,9 +89,10 @@ impl Broker {
         let (path, disk) = (self.file.clone().ok_or_else(no_file)?, self.disk.clone());
         let file = blocking(move || ConfigFile::read(&path, &*disk)).await?;
         self.settings().check_can_become(&file.broker).map_err(Error::InvalidConfig)?;
-        let warnings = file.warnings();
+        let mut warnings = file.warnings();
         self.change_with(Some(file), |_| Ok(())).await?;
         self.reloaded.notify_one();
+        warnings.extend(self.topics().iter().filter_map(|topic| topic.waiting()));
         tracing::info!("reloaded the configuration");
         Ok(warnings)
     }

@@ -11,7 +11,7 @@ use crate::cleaning::{Loader, PolicySlot, Uploads};
 use crate::metadata::{Catalog, MetadataStore, TopicRecord};
 use crate::settings::{BrokerSettings, CleanerMode, ConfigFile, TopicConfig, TopicSettings};
 use crate::topic::{DataFolders, Rules};
-use crate::{CleanerState, CleanerStatus, Error, Partition, Result, Topic, blocking, name, orders};
+use crate::{Error, Partition, Result, Topic, blocking, name, orders};
 
 pub struct Registry {
     folders: DataFolders,
@@ -183,13 +183,32 @@ impl Registry {
             let opened: Vec<Partition> = (serving.len() as u32..record.partitions).map(open).collect::<Result<_>>()?;
             let partitions = || serving.iter().map(Arc::as_ref).chain(&opened);
 
-            let is_as_before = known.is_some_and(|topic| topic.rules().has_same_policy(&rules));
-            if !rules.orders.is_empty() && !is_as_before {
-                orders::check_policy_serves(name, &rules, partitions())?;
+            let before = known.map(|topic| topic.rules());
+            let is_as_before = before.as_ref().is_some_and(|before| before.has_same_policy(&rules));
+            // What passed no check, for it had not loaded or was refused at start, waits for `weir clean`.
+            let mut may_skip_approval = rules.orders.is_empty();
+            if !is_as_before {
+                match orders::check_policy_serves(
+                    name,
+                    before.as_ref(),
+                    &rules,
+                    &Vec::from_iter(partitions()),
+                    catalog.seed,
+                ) {
+                    Ok(()) => may_skip_approval = true,
+                    Err(refusal) if before.is_some() || rules.policy.is_none() => return Err(refusal),
+                    // Only a running broker can release a hold, so it starts, and the topic waits.
+                    Err(refusal) => {
+                        tracing::error!("{refusal}");
+                        record.approve(None);
+                        rules.approved = None;
+                    }
+                }
             }
             // Without records there is nothing for a wrong policy to destroy.
             if let Ok(identity) = rules.identity()
                 && identity != record.approved()
+                && may_skip_approval
                 && (rules.settings.mode == CleanerMode::Auto || partitions().all(Partition::is_empty))
             {
                 record.approve(identity);
@@ -244,10 +263,7 @@ fn rules_of(topic: &str, record: &TopicRecord, catalog: &Catalog, loaded: &Loade
 }
 
 fn warn_of_surprises(topic: &Topic) {
-    if let Some(CleanerStatus { state: CleanerState::Waiting, cause: Some(cause) }) = topic.rules().obstacle() {
-        tracing::warn!("topic {} is waiting: {cause}", topic.name());
-    }
-    for warning in topic.warnings() {
+    for warning in topic.waiting().into_iter().chain(topic.warnings()) {
         tracing::warn!("{warning}");
     }
 }

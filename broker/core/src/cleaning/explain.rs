@@ -90,7 +90,11 @@ impl Broker {
                 drop(found.send(explanation))
             })
             .await?;
-            if let Ok(explanation) = only.try_recv() {
+            if let Ok(mut explanation) = only.try_recv() {
+                let obstacle = topic.rules().obstacle().filter(|_| explanation.fate == Fate::Dead);
+                if let Some(cause) = obstacle.and_then(|status| status.cause) {
+                    explanation.message += &format!(", but for now {cause}");
+                }
                 return Ok(explanation);
             }
         }

@@ -63,7 +63,7 @@ impl Broker {
             }
         };
         if matches!(pass.occasion, Occasion::Erasure | Occasion::Preview) {
-            pass.topic.note_erasures_seen(&pass.partition, &pass.rules);
+            pass.topic.note_if_current(&pass.partition, &pass.rules, |activity| &mut activity.has_seen_to_erasures);
         }
         let result = self.with_job(&pass, work, Self::record_pass).await;
 
@@ -82,6 +82,9 @@ impl Broker {
                 (activity.has_seen_to_erasures, activity.blocked) = (false, Some(error.to_string()));
                 return Err(Error::Policy(error.to_string()));
             }
+        }
+        if result.is_ok() && matches!(pass.occasion, Occasion::Erasure | Occasion::Preview) {
+            pass.topic.note_if_current(&pass.partition, &pass.rules, |activity| &mut activity.has_tallied);
         }
         result
     }

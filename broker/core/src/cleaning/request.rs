@@ -53,6 +53,12 @@ impl Broker {
         let policy = blocking(move || slot.map(|slot| slot.load()).transpose()).await.map_err(Error::Blocked)?;
         let identity = policy.map(|policy| policy.identity());
         if identity != rules.approved {
+            if !rules.orders.is_empty() && !self.has_subjects(&topic, rules.clone()).await {
+                return Err(Error::Held(format!(
+                    "topic {} has a hold or a pending erasure, and its policy gives no record a subject; mend the policy",
+                    topic.name()
+                )));
+            }
             let approve = move |record: &mut crate::metadata::TopicRecord| {
                 record.approve(identity);
                 Ok(())

@@ -49,6 +49,8 @@ pub struct Activity {
     pub preview: Option<String>,
     /// An erasure pass has begun since anything last happened that could let one do more.
     pub has_seen_to_erasures: bool,
+    /// The erasures' receipts have the figures of a pass under the current rules.
+    pub has_tallied: bool,
     /// A blocked partition rests until then.
     pub retry_at: Timestamp,
 }
@@ -70,7 +72,10 @@ impl Rules {
         let (state, cause) = match (self.identity(), self.settings.mode) {
             (Err(cause), _) => (CleanerState::Blocked, cause),
             (_, CleanerMode::Paused) => (CleanerState::Paused, "weir.cleaner.mode is paused".into()),
-            (Ok(identity), CleanerMode::Approve) if identity != self.approved => {
+            // Under orders even `auto` waits, since approving checks that the policy keeps to them.
+            (Ok(identity), mode)
+                if identity != self.approved && (mode == CleanerMode::Approve || !self.orders.is_empty()) =>
+            {
                 let cause = "the policy is new, changed or removed; see what would go with `weir clean --dry-run`, \
                              and approve it with `weir clean`";
                 (CleanerState::Waiting, cause.into())
@@ -78,6 +83,14 @@ impl Rules {
             _ => return None,
         };
         Some(CleanerStatus { state, cause: Some(cause) })
+    }
+}
+
+impl Topic {
+    /// Says that the topic waits for approval, if it does.
+    pub(crate) fn waiting(&self) -> Option<String> {
+        let status = self.rules().obstacle().filter(|status| status.state == CleanerState::Waiting)?;
+        Some(format!("topic {} is waiting: {}", self.name(), status.cause?))
     }
 }
 

@@ -57,14 +57,16 @@ impl ErasureRecord {
         self.partitions.iter().map(|&(end, _)| end).collect()
     }
 
-    /// `obstacle` is what stops the topic's cleaner, if anything.
-    fn receipt(&self, obstacle: Option<&String>) -> Receipt {
+    /// `obstacle` is what stops the topic's cleaner, if anything. Tallies that are not current explain nothing.
+    fn receipt(&self, obstacle: Option<&String>, is_current: bool) -> Receipt {
         let sum = |part: fn(&Tally) -> u64| self.partitions.iter().map(|(_, tally)| part(tally)).sum();
         let (remaining, held, unjudged) =
             (sum(|tally| tally.remaining), sum(|tally| tally.held), sum(|tally| tally.unjudged));
         let own = match (held, unjudged) {
             (1.., _) => Some("some of its records are held; release the hold, or wait for their keep_until"),
-            (_, 1..) => Some("some records are unjudged, and might be the subject's; mend the policy"),
+            (_, 1..) => Some(
+                "some records are unjudged, and might be the subject's; see why with `weir clean --dry-run`, and mend the policy",
+            ),
             _ => (remaining > 0).then_some("some of its records are pinned by others that must stay"),
         };
         Receipt {
@@ -76,7 +78,10 @@ impl ErasureRecord {
             unjudged,
             created_at: self.created_at,
             completed_at: self.completed_at,
-            cause: obstacle.cloned().or(own.map(String::from)).filter(|_| self.completed_at.is_none()),
+            cause: obstacle
+                .cloned()
+                .or(own.filter(|_| is_current).map(String::from))
+                .filter(|_| self.completed_at.is_none()),
         }
     }
 }
@@ -84,8 +89,10 @@ impl ErasureRecord {
 impl Broker {
     /// A topic's erasures, oldest first.
     pub async fn erasures(&self, topic: &str) -> Result<Vec<Receipt>> {
-        let obstacle = self.obstacle(&*self.topic(topic)?);
-        Ok(self.record(topic).await?.erasures.iter().map(|erasure| erasure.receipt(obstacle.as_ref())).collect())
+        let topic = self.topic(topic)?;
+        let is_current = topic.partitions().iter().all(|partition| partition.activity.lock().has_tallied);
+        let (obstacle, erasures) = (self.obstacle(&topic), self.record(topic.name()).await?.erasures);
+        Ok(erasures.iter().map(|erasure| erasure.receipt(obstacle.as_ref(), is_current)).collect())
     }
 
     /// One erasure.
@@ -97,7 +104,8 @@ impl Broker {
 
     /// Orders an erasure, which starts at once.
     pub async fn erase(self: &Arc<Self>, topic: &str, subject: &str) -> Result<Receipt> {
-        let (topic, subject) = (self.topic(topic)?, subject.to_owned());
+        let topic = self.topic(topic)?;
+        let checked = self.check_can_order(&topic, subject).await?;
         let (partitions, hash, created_at) =
             (topic.partitions(), SubjectHash::of(subject.as_bytes(), self.seed), self.clock.now());
         // Synced, since after a power cut later records could otherwise come to lie below these.
@@ -108,10 +116,10 @@ impl Broker {
         let partitions = blocking(move || partitions.iter().map(end).collect::<Result<Vec<_>, _>>()).await?;
         let obstacle = self.obstacle(&topic);
         self.change_topic(topic.clone(), move |record| {
-            super::check_can_order(&topic, &subject)?;
+            super::check_has_policy_of(&topic, &checked)?;
             let id = record.erasures.len() as u64 + 1;
             let erasure = ErasureRecord { id, subject: hash, created_at, completed_at: None, partitions };
-            let receipt = erasure.receipt(obstacle.as_ref());
+            let receipt = erasure.receipt(obstacle.as_ref(), false);
             record.erasures.push(erasure);
             Ok(receipt)
         })

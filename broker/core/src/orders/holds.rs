@@ -26,8 +26,9 @@ impl Broker {
     /// Places a hold, unless the subject has one. Once this returns, no pass removes its records.
     pub async fn hold(self: &Arc<Self>, topic: &str, subject: &str) -> Result<Hold> {
         let (topic, subject, now) = (self.topic(topic)?, subject.to_owned(), self.clock.now());
+        let checked = self.check_can_order(&topic, &subject).await?;
         self.change_topic(topic.clone(), move |record| {
-            super::check_can_order(&topic, &subject)?;
+            super::check_has_policy_of(&topic, &checked)?;
             Ok(Hold { created_at: *record.holds.entry(subject.clone()).or_insert(now), subject })
         })
         .await

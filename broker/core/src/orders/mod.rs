@@ -2,22 +2,23 @@
 
 mod erasures;
 mod holds;
+mod subjects;
 
-use weir_cleaner::{Erasure, Orders, PartitionName, Policy, Seed, SubjectHash};
-use weir_log::{Offset, Size};
+use std::sync::Arc;
+
+use weir_cleaner::{Erasure, Orders, Seed, SubjectHash};
+use weir_log::Offset;
 
 pub(crate) use erasures::ErasureRecord;
 pub use erasures::{ErasureState, Receipt};
 pub use holds::Hold;
+pub(crate) use subjects::check_policy_serves;
 
 use crate::metadata::TopicRecord;
 use crate::topic::Rules;
-use crate::{Error, Partition, Result, Topic, name};
+use crate::{Broker, Error, Result, Topic, blocking, name};
 
 const LONGEST_SUBJECT: usize = 1024;
-
-/// How much of each partition is read to see whether a plugin states subjects.
-const PROBE_SIZE: Size = Size::mib(1);
 
 /// The orders that bind a topic now.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -40,6 +41,10 @@ impl Pending {
         self.holds.is_empty() && !self.has_erasures()
     }
 
+    fn subjects(&self) -> impl Iterator<Item = SubjectHash> {
+        self.holds.iter().copied().chain(self.erasures.iter().map(|&(_, subject, _)| subject))
+    }
+
     pub fn has_erasures(&self) -> bool {
         !self.erasures.is_empty()
     }
@@ -54,58 +59,39 @@ impl Pending {
     }
 }
 
-/// Refuses an order that could not bind any record.
-fn check_can_order(topic: &Topic, subject: &str) -> Result<()> {
-    if subject.is_empty() || subject.len() > LONGEST_SUBJECT {
-        return Err(Error::InvalidName(format!(
-            "{} is not a subject; give 1 to {LONGEST_SUBJECT} bytes",
-            name::quoted(subject)
-        )));
+impl Broker {
+    /// Refuses an order that could not bind any record. Returns the rules that it went by.
+    async fn check_can_order(&self, topic: &Arc<Topic>, subject: &str) -> Result<Rules> {
+        if subject.is_empty() || subject.len() > LONGEST_SUBJECT {
+            return Err(Error::InvalidName(format!(
+                "{} is not a subject; give 1 to {LONGEST_SUBJECT} bytes",
+                name::quoted(subject)
+            )));
+        }
+        let rules = topic.rules();
+        if !self.has_subjects(topic, rules.clone()).await {
+            return Err(Error::InvalidPolicy(format!(
+                "the records of topic {} have no subjects; give it a policy that states `subject`, and check it with `weir explain`",
+                topic.name()
+            )));
+        }
+        Ok(rules)
     }
-    if !topic.rules().policy.is_some_and(|slot| slot.spec().is_custom() || slot.spec().states("subject")) {
-        let topic = topic.name();
-        return Err(Error::InvalidPolicy(format!(
-            "the records of topic {topic} have no subjects; give it a policy that states `subject`"
-        )));
+
+    pub(crate) async fn has_subjects(&self, topic: &Arc<Topic>, rules: Rules) -> bool {
+        let (topic, seed) = (topic.clone(), self.seed);
+        blocking(move || {
+            let partitions = topic.partitions();
+            subjects::states_subjects(topic.name(), &rules, &Vec::from_iter(partitions.iter().map(Arc::as_ref)), seed)
+        })
+        .await
     }
-    Ok(())
 }
 
-/// Refuses a policy under which the topic's orders would bind nothing. This may read the log.
-pub(crate) fn check_policy_serves<'a>(
-    topic: &str,
-    rules: &Rules,
-    partitions: impl Iterator<Item = &'a Partition>,
-) -> Result<()> {
-    let serves = rules.policy.as_ref().is_some_and(|slot| match slot.load() {
-        _ if !slot.spec().is_custom() => slot.spec().states("subject"),
-        Ok(policy) if Some(policy.identity()) != rules.approved => {
-            let found: Vec<bool> =
-                partitions.filter_map(|partition| states_subjects(topic, &*policy, partition)).collect();
-            found.is_empty() || found.contains(&true)
-        }
-        // It is the approved one, or it is blocked and removes nothing.
-        _ => true,
-    });
-    if serves {
-        return Ok(());
+fn check_has_policy_of(topic: &Topic, checked: &Rules) -> Result<()> {
+    if topic.rules().has_same_policy(checked) {
+        Ok(())
+    } else {
+        Err(Error::Interrupted("the topic's policy changed meanwhile".into()))
     }
-    Err(Error::Held(format!(
-        "topic {topic} has a hold or a pending erasure, and so needs a policy that states subjects"
-    )))
-}
-
-/// Whether any of the partition's first records has a subject; `None` if it has no records.
-fn states_subjects(topic: &str, policy: &dyn Policy, partition: &Partition) -> Option<bool> {
-    let range = partition.log.read(partition.start_offset(), PROBE_SIZE).ok()??;
-    let (mut buffer, mut found) = (Vec::new(), None);
-    for batch in range.batches().filter(|batch| batch.record_count() > 0) {
-        let records: Vec<_> = batch.records(&mut buffer).ok()?.flatten().collect();
-        let mut judge = policy.judge(PartitionName { topic, index: partition.index() }).ok()?;
-        match judge.describe(&records) {
-            Ok(verdicts) if verdicts.iter().flatten().all(|facts| facts.subject.is_none()) => found = Some(false),
-            answer => return Some(answer.is_ok()),
-        }
-    }
-    found
 }

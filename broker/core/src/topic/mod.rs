@@ -8,7 +8,7 @@ mod produce;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use weir_cleaner::{Fingerprint, Permit};
 
 pub use fetch::{Page, Position, ReadLimits};
@@ -16,7 +16,7 @@ pub(crate) use folders::DataFolders;
 pub use partition::{Partition, SegmentState};
 pub use produce::{Prepared, Submitted};
 
-use crate::cleaning::PolicySlot;
+use crate::cleaning::{Activity, PolicySlot};
 use crate::metadata::TopicId;
 use crate::orders::Pending;
 use crate::settings::TopicSettings;
@@ -27,6 +27,8 @@ pub struct Topic {
     name: String,
     pub(crate) id: TopicId,
     partitions: RwLock<Vec<Arc<Partition>>>,
+    /// Held from replacing the permit until the old one is revoked, so that nobody returns before that.
+    revoking: Mutex<()>,
     rules: RwLock<Rules>,
     /// Where the next request's keyless records go.
     rotation: AtomicUsize,
@@ -63,8 +65,8 @@ impl Rules {
 
 impl Topic {
     pub(crate) fn new(name: String, id: TopicId, rules: Rules) -> Self {
-        let (partitions, rotation, last_run_id, deleted) = Default::default();
-        Self { name, id, partitions, rules: RwLock::new(rules), rotation, last_run_id, deleted }
+        let (partitions, revoking, rotation, last_run_id, deleted) = Default::default();
+        Self { name, id, partitions, revoking, rules: RwLock::new(rules), rotation, last_run_id, deleted }
     }
 
     /// Its name.
@@ -106,6 +108,7 @@ impl Topic {
 
     /// Once this returns, no pass commits anything under other settings, another policy or fewer holds.
     pub(crate) fn set_rules(&self, new: Rules) {
+        let _revoking = self.revoking.lock();
         let mut rules = self.rules.write();
         let old = std::mem::replace(&mut *rules, new);
         let is_same = rules.is_same_but_for_orders(&old);
@@ -114,7 +117,8 @@ impl Topic {
                 partition.log.configure(rules.settings.log);
                 partition.forget_last_pass();
             } else if rules.orders != old.orders || rules.approved != old.approved {
-                partition.activity.lock().has_seen_to_erasures = false;
+                let mut activity = partition.activity.lock();
+                (activity.has_seen_to_erasures, activity.has_tallied) = (false, false);
             }
         }
         if is_same && rules.orders.holds.iter().all(|hold| old.orders.holds.contains(hold)) {
@@ -125,11 +129,10 @@ impl Topic {
         }
     }
 
-    /// Notes that a pass under `rules` is about to see to the erasures, unless those have changed since.
-    pub(crate) fn note_erasures_seen(&self, partition: &Partition, rules: &Rules) {
+    /// Sets a flag for a pass under `rules`, unless those have changed since.
+    pub(crate) fn note_if_current(&self, partition: &Partition, rules: &Rules, flag: fn(&mut Activity) -> &mut bool) {
         let current = self.rules.read();
-        partition.activity.lock().has_seen_to_erasures =
-            current.orders == rules.orders && current.is_same_but_for_orders(rules);
+        *flag(&mut partition.activity.lock()) = current.orders == rules.orders && current.is_same_but_for_orders(rules);
     }
 
     pub(crate) fn next_run_id(&self) -> u64 {
@@ -138,6 +141,7 @@ impl Topic {
 
     /// Stops any pass whose `delete_segment` may have gone by groups' earlier offsets.
     pub(crate) fn forget_groups(&self) {
+        let _revoking = self.revoking.lock();
         let mut rules = self.rules.write();
         if rules.policy.is_some() && rules.settings.cleaner.retention.is_some() {
             let old = std::mem::take(&mut rules.permit);

@@ -61,7 +61,7 @@ impl Compiler {
             return Err(format!("it is longer than {MAX_LENGTH} bytes; write a plugin"));
         }
         if source.trim().is_empty() {
-            return Err("it is empty; leave it out for the default".into());
+            return Err("column 1: it is empty; leave it out for the default".into());
         }
         let variables = if is_for_segments { SEGMENT_VARIABLES } else { RECORD_VARIABLES };
         std::thread::scope(|scope| {
@@ -221,7 +221,14 @@ impl Walk<'_> {
                 functions::ALL.iter().map(|function| function.name).chain(LIBRARY.iter().copied()).collect();
             return Err(self.unknown(id, "function", &name, &known));
         }
-        call.target.as_deref_mut().into_iter().chain(&mut call.args).try_for_each(|arg| self.metered(arg))
+        for arg in call.target.as_deref_mut().into_iter().chain(&mut call.args) {
+            self.metered(arg)?;
+            // Once converted, a rounded number could not be told from the one that was written.
+            if ["string", "int", "uint"].contains(&name.as_str()) {
+                wrap(arg, functions::EXACT);
+            }
+        }
+        Ok(())
     }
 
     /// Replaces a regular expression with its index among the compiled ones.
@@ -240,8 +247,7 @@ impl Walk<'_> {
     fn metered(&mut self, node: &mut IdedExpr) -> Result<(), String> {
         self.visit(node)?;
         if !matches!(node.expr, Expr::Literal(_)) || !self.locals.is_empty() {
-            let args = vec![std::mem::take(node)];
-            node.expr = Expr::Call(CallExpr { func_name: functions::internal_name(METER), target: None, args });
+            wrap(node, METER);
         }
         Ok(())
     }
@@ -286,4 +292,10 @@ impl Walk<'_> {
 
 fn is_null(node: &IdedExpr) -> bool {
     node.expr == Expr::Literal(LiteralValue::Null)
+}
+
+/// Passes the value of `node` through one of weir's hidden functions.
+fn wrap(node: &mut IdedExpr, function: &str) {
+    let args = vec![std::mem::take(node)];
+    node.expr = Expr::Call(CallExpr { func_name: functions::internal_name(function), target: None, args });
 }

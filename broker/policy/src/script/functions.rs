@@ -3,16 +3,19 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use cel::common::types::{CelBool, CelBytes, CelDuration, CelInt, CelList, CelNull, CelString, CelTimestamp};
+use cel::common::types::{
+    CelBool, CelBytes, CelDouble, CelDuration, CelInt, CelList, CelNull, CelString, CelTimestamp,
+};
 use cel::common::value::{CowVal, Val};
 use cel::{Context, ExecutionError, FunctionContext};
 use chrono::{DateTime, TimeDelta};
 use regex::Regex;
 
-use super::json;
 use super::meter::Meter;
+use super::{json, results};
 
 pub const METER: &str = "meter";
+pub const EXACT: &str = "exact";
 
 type Outcome = Result<Box<dyn Val>, String>;
 
@@ -75,6 +78,16 @@ pub fn install(context: &mut Context<'_, '_>, meter: &Arc<Meter>, patterns: &Arc
             }),
         );
     }
+    let seen = meter.clone();
+    add(
+        EXACT,
+        Box::new(move |call| {
+            let value = call.args.pop().ok_or(ExecutionError::MissingArgumentOrTarget)?;
+            let exact = value.downcast_ref::<CelDouble>().map(|number| results::exact(*number.inner(), &seen));
+            exact.transpose().map_err(|cause| ExecutionError::function_error("conversion", cause))?;
+            Ok(value)
+        }),
+    );
     let meter = meter.clone();
     add(
         METER,

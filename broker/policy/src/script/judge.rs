@@ -99,6 +99,9 @@ impl ScriptJudge {
             ("key", Some(key)) => {
                 str::from_utf8(key).map(text).map_err(|_| "the key is not UTF-8; read key_bytes".into())
             }
+            ("value", Some(value)) if value.trim_ascii() == b"null" => {
+                Err("the value is the text null, which would pass for a null value; read value_bytes".into())
+            }
             ("value", Some(value)) => json::parse(value, &self.script.reads.value, &self.meter)
                 .map_err(|cause| format!("the value is not JSON: {cause}")),
             (_, Some(part)) => Ok(bytes(part)),

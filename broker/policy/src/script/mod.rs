@@ -70,7 +70,8 @@ impl Script {
         }
         let mut parts: Vec<&[u8]> =
             sources.iter().flat_map(|(name, source)| [name.as_bytes(), source.as_bytes()]).collect();
-        parts.push(if on_error == OnError::Hold { b"hold" } else { b"skip" });
+        let on_failure = limits.on_failure(on_error);
+        parts.push(&on_failure);
         let Compiler { env, patterns, reads } = compiler;
         Ok(Self(Arc::new(Compiled {
             env,

@@ -97,7 +97,7 @@ fn rfc_3339(time: DateTime<FixedOffset>) -> String {
 }
 
 /// Refuses a float that may stand for several numbers, which would then compete.
-fn exact(number: f64, meter: &Meter) -> Result<f64, String> {
+pub fn exact(number: f64, meter: &Meter) -> Result<f64, String> {
     if number.abs() < FIRST_INEXACT && !meter.saw_inexact_number() {
         return Ok(number);
     }

@@ -66,7 +66,7 @@ impl Plugin {
         let config = config.to_string();
         let plugin = Self {
             module: sandbox.compile(wasm)?,
-            identity: hash(&[meaning, config.as_bytes(), &[on_error as u8]]),
+            identity: hash(&[meaning, config.as_bytes(), &limits.on_failure(on_error)]),
             // With other memory, other records may trap.
             fingerprint: hash(&[wasm, config.as_bytes(), &limits.memory.0.to_le_bytes()]),
             log: Arc::new(GuestLog::new(name)),

@@ -69,6 +69,8 @@ impl Clean {
         let current = || Ok(serde_json::from_value::<Report>(clean(true, None)?)?);
         confirm(self.yes || self.dry_run, || self.preview(&client, &current()?, None))?;
 
+        let is_file = self.policy.as_ref().is_some_and(|policy| policy.ends_with(".toml"));
+        anyhow::ensure!(!is_file, "--policy takes a policy's name; send the file with `weir policy apply` first");
         let reply = clean(self.dry_run, self.policy.as_ref())?;
         if self.options.json || !self.dry_run {
             return self.options.show(reply, |report: Report| figures(["REMOVED"], [&report]) + &report.notes());

@@ -96,7 +96,7 @@ fn apply(client: &Client, path: &Path, names: &[String]) -> Result<Vec<String>> 
             if applied.is_empty() { String::new() } else { format!(", after {} went through", applied.join(", ")) };
         client
             .send::<Value>(Method::PUT, &policy_path(&name), table)
-            .with_context(|| format!("policy {name} was not applied{so_far}"))?;
+            .with_context(|| format!("policy {name} of {} was not applied{so_far}", path.display()))?;
         applied.push(name);
     }
     Ok(applied)
