@@ -13,6 +13,12 @@ pub enum Error {
     #[error("topic {topic} has no partition {index}; choose one from 0 to {}", count - 1)]
     #[expect(missing_docs, reason = "the message documents the fields")]
     UnknownPartition { topic: String, index: i64, count: usize },
+    /// No group has this name.
+    #[error("there is no group {0}; see `weir group list`")]
+    UnknownGroup(String),
+    /// A group turned its member down.
+    #[error(transparent)]
+    Member(#[from] crate::MemberError),
     /// No policy has this name.
     #[error("{0}")]
     UnknownPolicy(String),
@@ -29,7 +35,7 @@ pub enum Error {
     #[error("offset {offset} has not been written; the partition ends before {end}")]
     #[expect(missing_docs, reason = "the message documents the fields")]
     Unwritten { offset: weir_log::Offset, end: weir_log::Offset },
-    /// A policy or plugin is needed by something else.
+    /// A policy, plugin or group is needed by something else.
     #[error("{0}")]
     InUse(String),
     /// A hold forbids this.
@@ -50,6 +56,9 @@ pub enum Error {
     /// A record is not allowed.
     #[error("{0}")]
     InvalidRecord(String),
+    /// A record's timestamp is not allowed.
+    #[error("{0}")]
+    InvalidTimestamp(String),
     /// An offset cannot be committed.
     #[error("offset {0} is negative; commit the next offset to read")]
     InvalidOffset(weir_log::Offset),

@@ -11,13 +11,22 @@ mod orders;
 pub mod settings;
 mod topic;
 
-pub use broker::{Broker, PluginInfo, PolicyInfo, TopicChange};
+pub use broker::{Broker, ImportedTopic, PluginInfo, PolicyInfo, TopicChange};
 pub use cleaning::{CleanReport, CleanerState, CleanerStatus, Explanation, PolicyChoice, RunReport, check_policies};
 pub use error::{Error, Result};
-pub use groups::GroupOffset;
+pub use groups::{
+    Assignment, Claim, Commit, GroupInfo, GroupOffset, GroupState, Join, Joined, MemberError, MemberInfo, Opaque,
+    Protocol, Synced,
+};
+pub use metadata::TopicId;
 pub use orders::{ErasureState, Hold, Receipt};
-pub use topic::{Page, Partition, Position, Prepared, ReadLimits, SegmentState, Submitted, Topic};
+pub use topic::{
+    Fetched, Page, Partition, Position, Prepared, ReadLimits, SegmentState, Submitted, Topic, parse_folder_name,
+};
 pub use weir_cleaner::Moment;
+
+/// A single broker's id.
+pub const NODE_ID: i32 = 1;
 
 /// Whether weir comes with a plugin of this name.
 pub fn is_stock_plugin(name: &str) -> bool {

@@ -145,7 +145,7 @@ async fn a_topic_that_leaves_the_file_keeps_its_data_settings_and_policy() {
     assert_eq!(state(&broker), CleanerState::Idle);
     machine.pass_time(&broker, 24).await;
     assert_eq!(offsets(&broker), [1, 2]);
-    broker.delete_topic("t").await.unwrap();
+    broker.delete_topic(broker.topic("t").unwrap()).await.unwrap();
 }
 
 #[tokio::test]
@@ -220,7 +220,7 @@ async fn a_kill_at_any_step_of_creating_or_deleting_a_topic_leaves_it_whole_or_g
         }
         machine.disk.fail_after(step);
         let done = if deleting {
-            broker.delete_topic("t").await.is_ok()
+            broker.delete_topic(broker.topic("t").unwrap()).await.is_ok()
         } else {
             broker.create_topic("t", two.clone()).await.is_ok()
         };

@@ -46,13 +46,16 @@ impl From<Error> for Failure {
             Error::InvalidName(_) => (StatusCode::BAD_REQUEST, "invalid_name"),
             Error::InvalidConfig(_) => (StatusCode::BAD_REQUEST, "invalid_config"),
             Error::InvalidPolicy(_) => (StatusCode::BAD_REQUEST, "invalid_policy"),
-            Error::InvalidOffset(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
-            Error::InvalidRecord(_) | Error::Log(Log::InvalidBatch(_)) => (StatusCode::BAD_REQUEST, "invalid_record"),
+            Error::InvalidOffset(_) | Error::Member(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
+            Error::InvalidRecord(_)
+            | Error::InvalidTimestamp(_)
+            | Error::Log(Log::InvalidBatch(_) | Log::Misorder(_)) => (StatusCode::BAD_REQUEST, "invalid_record"),
             Error::Unwritten { .. } | Error::Log(Log::OutOfRange { .. }) => {
                 (StatusCode::BAD_REQUEST, "offset_out_of_range")
             }
             Error::UnknownTopic(_) => (StatusCode::NOT_FOUND, "unknown_topic"),
             Error::UnknownPartition { .. } => (StatusCode::NOT_FOUND, "unknown_partition"),
+            Error::UnknownGroup(_) => (StatusCode::NOT_FOUND, "unknown_group"),
             Error::UnknownPolicy(_) => (StatusCode::NOT_FOUND, "unknown_policy"),
             Error::UnknownPlugin(_) => (StatusCode::NOT_FOUND, "unknown_plugin"),
             Error::UnknownHold(_) => (StatusCode::NOT_FOUND, "unknown_hold"),
@@ -67,7 +70,7 @@ impl From<Error> for Failure {
             Error::Inconsistent(_) | Error::Log(Log::Damaged(_) | Log::BadFile { .. } | Log::NewerFormat { .. }) => {
                 (StatusCode::INTERNAL_SERVER_ERROR, "damaged")
             }
-            Error::Log(Log::Io { .. } | Log::Locked { .. } | Log::Stopped { .. }) => {
+            Error::Log(Log::Io { .. } | Log::Locked { .. } | Log::Foreign { .. } | Log::Stopped { .. }) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "storage_failed")
             }
         };

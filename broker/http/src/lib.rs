@@ -62,6 +62,7 @@ fn routes() -> Router<Arc<Broker>> {
         )
         .route("/v1/config/reload", post(policies::reload))
         .route("/v1/groups", get(groups::list))
+        .route("/v1/groups/{group}", get(groups::describe).delete(groups::delete))
         .route("/v1/groups/{group}/offsets", get(groups::offsets).put(groups::commit))
         .method_not_allowed_fallback(wrong_method)
         .fallback(unknown_route)

@@ -7,14 +7,11 @@ use axum::Json;
 use axum::extract::State;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weir_core::{Broker, Error, SegmentState, Topic, TopicChange};
+use weir_core::{Broker, Error, NODE_ID, SegmentState, Topic, TopicChange};
 use weir_log::{Size, Timestamp};
 
 use crate::error::Result;
 use crate::request::{Body, Empty, Path, Query, TopicPartition};
-
-/// A single broker's id.
-const NODE: u32 = 1;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,7 +28,8 @@ fn change(body: &Body) -> Result<TopicChange> {
         Value::String(text) => (name, Some(text)),
         other => (name, Some(other.to_string())),
     };
-    Ok(TopicChange { partitions, replication_factor, config: config.into_iter().flatten().map(as_text).collect() })
+    let config = config.into_iter().flatten().map(as_text).collect();
+    Ok(TopicChange { partitions, replication_factor, config, resets_others: false })
 }
 
 async fn description(broker: &Broker, topic: &Topic) -> Value {
@@ -40,9 +38,9 @@ async fn description(broker: &Broker, topic: &Topic) -> Value {
         let segments = partition.segments(&settings).await;
         states.push(json!({
             "partition": partition.index(),
-            "leader": NODE,
-            "replicas": [NODE],
-            "isr": [NODE],
+            "leader": NODE_ID,
+            "replicas": [NODE_ID],
+            "isr": [NODE_ID],
             "log_start_offset": partition.start_offset(),
             "high_watermark": partition.high_watermark(),
             "records": segments.iter().map(|state| state.segment.records).sum::<u64>(),
@@ -99,7 +97,7 @@ pub async fn delete(
     Path(name): Path<String>,
     _: Query<Empty>,
 ) -> Result<Json<Value>> {
-    broker.delete_topic(&name).await?;
+    broker.delete_topic(broker.topic(&name)?).await?;
     Ok(Json(json!({"name": name, "deleted": true})))
 }
 
@@ -110,7 +108,8 @@ pub struct TimeQuery {
 }
 
 pub async fn offset_for_time(at: TopicPartition, Query(query): Query<TimeQuery>) -> Result<Json<Value>> {
-    Ok(Json(json!({"offset": at.topic.offset_for_time(at.partition, query.timestamp).await?})))
+    let found = at.topic.first_since(at.partition, query.timestamp).await?;
+    Ok(Json(json!({"offset": found.map(|found| found.offset)})))
 }
 
 pub async fn segments(at: TopicPartition) -> Json<Value> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use crate::batch::Flaw;
-use crate::{Offset, Size};
+use crate::{Misorder, Offset, Size};
 
 /// The result of an operation on a log.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -34,6 +34,12 @@ pub enum Error {
 
     #[error("the batch is not valid: {0}")]
     InvalidBatch(#[from] Flaw),
+
+    #[error(transparent)]
+    Misorder(#[from] Misorder),
+
+    #[error("cannot import {}: {cause}", path.display())]
+    Foreign { path: PathBuf, cause: String },
 
     #[error("a batch of {size} bytes is larger than {setting} ({limit}); send less, or raise that setting")]
     TooLarge { size: Size, setting: &'static str, limit: Size },

@@ -9,6 +9,7 @@ mod clock;
 pub mod disk;
 mod error;
 pub mod partition;
+mod producers;
 pub mod segment;
 mod units;
 
@@ -16,6 +17,7 @@ pub use batch::{Batch, BatchBuilder, Codec, Header, NewRecord, Record};
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use disk::{Disk, Folder, Map, OsDisk};
 pub use error::{Damage, Error, Result};
-pub use partition::{Log, LogConfig, TimestampType};
+pub use partition::{Appended, FileRange, ForeignLog, Log, LogConfig, Stamp, TimestampType};
+pub use producers::Misorder;
 pub use segment::Segment;
 pub use units::{LeaderEpoch, Offset, Size, Timestamp};

@@ -3,6 +3,7 @@
 mod authoring;
 mod client;
 mod dump;
+mod import;
 mod output;
 mod serve;
 mod trial;
@@ -26,6 +27,8 @@ enum Command {
     Produce(client::produce::Produce),
     /// Print a topic's records
     Consume(client::consume::Consume),
+    /// Show consumer groups and their lag, and reset or delete them
+    Group(client::group::Group),
     /// Remove all that a topic's rules allow, now, and approve its policy
     Clean(client::clean::Clean),
     /// Say why a record stays and until when, or which run removed it
@@ -38,6 +41,8 @@ enum Command {
     Policy(client::policy::Policy),
     /// Make, build, deploy and list plugins
     Plugin(client::policy::Plugin),
+    /// Copy logs from a stopped Kafka, or turn its server.properties into TOML
+    Import(import::Import),
     /// Show the batches, records and indexes in segment files
     Dump(dump::Dump),
 }
@@ -49,12 +54,14 @@ fn main() -> ExitCode {
         Command::Topic(command) => command.run(),
         Command::Produce(command) => command.run(),
         Command::Consume(command) => command.run(),
+        Command::Group(command) => command.run(),
         Command::Clean(command) => command.run(),
         Command::Explain(command) => command.run(),
         Command::Erase(command) => command.run(),
         Command::Hold(command) => command.run(),
         Command::Policy(command) => command.run(),
         Command::Plugin(command) => command.run(),
+        Command::Import(command) => command.run(),
         Command::Dump(command) => command.run(),
     };
     match result {

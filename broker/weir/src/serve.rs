@@ -1,6 +1,7 @@
 //! `weir serve` and `weir check`: the wiring of real parts.
 
 use std::io::Write;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,8 @@ use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::oneshot;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tracing::level_filters::LevelFilter;
 use weir_core::Broker;
 use weir_core::settings::ConfigFile;
@@ -20,7 +22,7 @@ const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Serve {
-    /// The TOML file [default: none, which serves ./data on 127.0.0.1:8082]
+    /// The TOML file [default: none, which serves ./data on 127.0.0.1:8082 and :9092]
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The least that is logged: error, warn, info or debug
@@ -37,7 +39,7 @@ pub struct Check {
 
 impl Serve {
     pub fn run(self) -> Result<()> {
-        let file = self.config.as_deref().map_or_else(|| Ok(ConfigFile::parse("", Path::new(""))?), read)?;
+        let file = read_or_default(self.config.as_deref())?;
         let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
         log.with_max_level(self.log_level).init();
         raise_open_file_limit();
@@ -65,20 +67,33 @@ fn read(path: &Path) -> Result<ConfigFile> {
     Ok(ConfigFile::read(path, &OsDisk)?)
 }
 
+pub fn read_or_default(path: Option<&Path>) -> Result<ConfigFile> {
+    path.map_or_else(|| Ok(ConfigFile::parse("", Path::new(""))?), read)
+}
+
 async fn serve(file: ConfigFile) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
     let broker = Broker::open(file, Arc::new(OsDisk), Arc::new(SystemClock)).await?;
-    let address = broker.settings().http;
-    let listener =
-        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (listen.http)"))?;
-    tracing::info!("weir {} is listening on http://{}", env!("CARGO_PKG_VERSION"), listener.local_addr()?);
-    if !address.ip().is_loopback() {
-        tracing::warn!("anyone who can reach {address} can read and delete every topic");
-    }
+    let settings = broker.settings();
+    let http = listen(settings.http, "listen.http").await?;
+    let kafka = match settings.kafka {
+        Some(address) => Some(listen(address, "listen.kafka").await?),
+        None => None,
+    };
 
-    let (stop, stopped) = oneshot::channel::<()>();
-    let http = tokio::spawn(weir_http::serve(listener, broker.clone(), async { drop(stopped.await) }));
+    let (stop, mut front_ends) = (watch::Sender::new(()), JoinSet::new());
+    let stopped = |mut stop: watch::Receiver<()>| async move { drop(stop.changed().await) };
+    match kafka {
+        Some(kafka) => {
+            tracing::info!("Kafka clients connect to {}", kafka.local_addr()?);
+            front_ends.spawn(weir_kafka::serve(kafka, broker.clone(), stopped(stop.subscribe())));
+        }
+        None => tracing::info!("Kafka clients are not served; set listen.kafka to serve them"),
+    }
+    tracing::info!("weir {} is listening on http://{}", env!("CARGO_PKG_VERSION"), http.local_addr()?);
+    let http = weir_http::serve(http, broker.clone(), stopped(stop.subscribe()));
+    front_ends.spawn(async { drop(http.await) });
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
@@ -89,12 +104,21 @@ async fn serve(file: ConfigFile) -> Result<()> {
     tracing::info!("stopping");
     drop(stop);
     broker.drain().await;
-    if tokio::time::timeout(GRACE, http).await.is_err() {
+    if tokio::time::timeout(GRACE, front_ends.join_all()).await.is_err() {
         tracing::warn!("dropping connections that did not finish within {GRACE:?}");
     }
     broker.close().await?;
     tracing::info!("stopped");
     Ok(())
+}
+
+async fn listen(address: SocketAddr, setting: &str) -> Result<TcpListener> {
+    let listener =
+        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({setting})"))?;
+    if !address.ip().is_loopback() {
+        tracing::warn!("anyone who can reach {address} can read and delete every topic");
+    }
+    Ok(listener)
 }
 
 async fn reload_on(mut hangup: Signal, broker: &Arc<Broker>) {
@@ -106,7 +130,7 @@ async fn reload_on(mut hangup: Signal, broker: &Arc<Broker>) {
 }
 
 /// Each partition keeps two files open, and the usual soft limit is about a thousand.
-fn raise_open_file_limit() {
+pub fn raise_open_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         tracing::debug!("the limit on open files stays as it is: {error}");

@@ -51,7 +51,9 @@ impl Choice {
             }
             let share = removals as f64 / segment.records.max(1) as f64;
             let is_chosen = match effort {
-                Effort::Thrifty => removals > 0 && (is_retired || share >= job.config.min_dirty_ratio),
+                Effort::Thrifty => {
+                    removals > 0 && (segment.base_offset < survey.dead_below() || share >= job.config.min_dirty_ratio)
+                }
                 Effort::Erasure => removals > 0,
                 _ => removals > 0 || segment.empty_batches > 0 && !ends_log,
             };

@@ -5,6 +5,7 @@ mod groups;
 mod inspect;
 mod retention;
 mod rounds;
+mod trim;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -48,6 +49,8 @@ pub struct Job<'a> {
 struct Memo {
     /// Records below this are dead. It never falls.
     retention_offset: Offset,
+    /// The same, but by a request, which may point into a segment.
+    trimmed_to: Offset,
     /// Nothing that could go now was dead before this time.
     spotless_at: Option<Timestamp>,
 }
@@ -85,6 +88,8 @@ struct Survey {
     /// Closed segments, and then the active one.
     segments: Vec<Segment>,
     retention_offset: Offset,
+    /// A request has deleted the records below this.
+    trimmed_to: Offset,
     /// The start of the first segment that is active, or younger than the minimum lag.
     scope_end: Offset,
     warning: Option<String>,
@@ -100,7 +105,7 @@ impl Cleaner {
     /// Picks up where the cleaner of `log` left off.
     pub fn open(log: &Log) -> weir_log::Result<Self> {
         let mut memo = Memo::load_if_intact(log.folder(), MEMO_FILE)?.unwrap_or_default();
-        if memo.retention_offset > log.high_watermark() {
+        if memo.retention_offset.max(memo.trimmed_to) > log.high_watermark() {
             // The log was replaced by a shorter one, whose new records would be born dead.
             memo = Memo::default();
             memo.store(log.folder(), MEMO_FILE)?;
@@ -143,7 +148,7 @@ impl Cleaner {
         let segments = job.log.segments();
         let scope_end = segments.last().map_or(Offset(0), |active| active.base_offset);
         let (now, retention_offset) = (job.log.clock().now(), self.memo.retention_offset);
-        let survey = Survey { now, segments, retention_offset, scope_end, warning: None };
+        let survey = Survey { now, segments, retention_offset, trimmed_to: Offset(0), scope_end, warning: None };
         let report = rounds::run(job, &survey, Effort::Erasure, || Ok(())).map(|outcome| outcome.report);
         // What went may have been hiding a tombstone's last rival, or pinning others.
         if job.trace.has_removed() {
@@ -165,11 +170,13 @@ impl Cleaner {
     fn survey(&self, job: &Job<'_>, segments: Vec<Segment>) -> Result<Survey> {
         job.permit.check()?;
         let now = job.log.clock().now();
-        let (retention_offset, warning) = retention::advance(job, &segments, self.memo.retention_offset, now)?;
+        let trimmed_to = self.memo.trimmed_to.max(job.log.start_offset());
+        let (retention_offset, warning) =
+            retention::advance(job, &segments, self.memo.retention_offset, trimmed_to, now)?;
         let min_lag = if job.needs_facts() { job.config.min_lag } else { Duration::ZERO };
         let is_young = |segment: &&Segment| segment.closed_at.is_none() || segment.age(now) < min_lag;
         let scope_end = segments.iter().find(is_young).map_or(Offset(0), |segment| segment.base_offset);
-        Ok(Survey { now, segments, retention_offset, scope_end, warning })
+        Ok(Survey { now, segments, retention_offset, trimmed_to, scope_end, warning })
     }
 
     fn effort_due(&self, job: &Job<'_>, survey: &Survey) -> Option<Effort> {
@@ -189,7 +196,7 @@ impl Cleaner {
         let due = retention_offset > self.memo.retention_offset
             || last.next_change.is_some_and(|change| change <= now)
             || overdue && (has_grown || last.left_removals)
-            || has_grown && retention_offset > last.scope_end
+            || has_grown && survey.dead_below() > last.scope_end
             || has_grown && size_from(last.scope_end) > job.config.min_dirty_ratio * size_from(Offset(0));
         due.then_some(effort)
     }
@@ -198,6 +205,7 @@ impl Cleaner {
         self.outlook = None;
         let advanced = Memo { retention_offset: survey.retention_offset, ..self.memo };
         let outcome = rounds::run(job, &survey, effort, || self.store(job, advanced))?;
+        self.follow_trim(job)?;
 
         if job.needs_facts() && job.config.max_lag.is_some() && !outcome.left_removals {
             // A record in scope may have been dead ever since one beyond it was written.
@@ -241,6 +249,11 @@ impl Survey {
     /// Whether retention has passed over `segment`.
     fn is_retired(&self, segment: &Segment) -> bool {
         segment.base_offset < self.retention_offset
+    }
+
+    /// Records below this offset are dead.
+    fn dead_below(&self) -> Offset {
+        self.retention_offset.max(self.trimmed_to)
     }
 
     /// The end of the log.

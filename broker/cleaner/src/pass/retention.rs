@@ -11,12 +11,13 @@ pub fn past_retention(limits: Retention, segment: &Segment, partition_size: Size
         || limits.age.is_some_and(|most| segment.age(now) > most)
 }
 
-/// Moves `offset` over closed segments until one stays. If one stays because the policy failed,
-/// also says how.
+/// Moves `offset` over closed segments until one stays, which none below `trimmed_to` does. If one
+/// stays because the policy failed, also says how.
 pub fn advance(
     job: &Job<'_>,
     segments: &[Segment],
     mut offset: Offset,
+    trimmed_to: Offset,
     now: Timestamp,
 ) -> Result<(Offset, Option<String>)> {
     let Some(limits) = job.config.retention else { return Ok((offset, None)) };
@@ -26,6 +27,10 @@ pub fn advance(
 
     for segment in remaining.iter().take_while(|segment| segment.closed_at.is_some()) {
         job.permit.check()?;
+        if segment.next_offset <= trimmed_to {
+            (offset, partition_size) = (segment.next_offset, partition_size - segment.size);
+            continue;
+        }
         if let (None, Some(policy)) = (&judge, job.policy) {
             judge = Some(policy.judge(job.partition).map_err(Error::Policy)?);
         }
@@ -43,7 +48,7 @@ pub fn advance(
     Ok((offset, None))
 }
 
-/// Whether only the active segment is left, and Kafka's rule would delete that too.
+/// Whether only the active segment is left, and Kafka's rules would delete that too.
 pub fn has_reached_active(job: &Job<'_>, survey: &Survey) -> bool {
     let (Some(limits), [closed @ .., active]) = (job.config.retention, survey.segments.as_slice()) else {
         return false;
@@ -52,5 +57,5 @@ pub fn has_reached_active(job: &Job<'_>, survey: &Survey) -> bool {
     let as_closed = Segment { closed_at: active.opened_at, ..*active };
     active.size > Size(0)
         && closed.last().is_none_or(|last| survey.is_retired(last))
-        && past_retention(limits, &as_closed, active.size, survey.now)
+        && (active.next_offset <= survey.trimmed_to || past_retention(limits, &as_closed, active.size, survey.now))
 }

@@ -70,7 +70,7 @@ pub fn with_plan<T>(
         config: job.config,
         on_error: job.policy.map(|policy| policy.on_error()).unwrap_or_default(),
         now: survey.now,
-        retention_offset: survey.retention_offset,
+        retention_offset: survey.dead_below(),
         scope_end: survey.scope_end,
         orders: job.orders,
         only_erases: effort == Effort::Erasure,

@@ -171,7 +171,7 @@ impl Rig {
                 headers: &[weir_log::Header { key: b"spec", value: Some(&json) }],
             });
         }
-        let offsets = self.log.append(&mut builder.finish(), LeaderEpoch(0)).unwrap();
+        let offsets = self.log.append(&mut builder.finish(), LeaderEpoch(0)).unwrap().offsets;
         self.log.commit(offsets.end).unwrap();
         offsets.start.0..offsets.end.0
     }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Broker;
+use super::registry::rules_of;
 use crate::metadata::{Catalog, TopicRecord};
-use crate::settings::{self, ConfigFile, TopicConfig};
+use crate::settings::{self, ConfigFile, TopicConfig, TopicSettings};
 use crate::{Error, Result, Topic, joined, name};
 
 /// Among the names that the file sets, stands for the topic's number of partitions.
@@ -20,26 +21,35 @@ pub struct TopicChange {
     pub replication_factor: Option<i64>,
     /// Settings as text. `None` resets one.
     pub config: BTreeMap<String, Option<String>>,
+    /// Resets the settings that `config` leaves out too, but for those that the file sets.
+    pub resets_others: bool,
 }
 
 impl Broker {
     /// Creates a topic.
-    pub async fn create_topic(self: &Arc<Self>, name: &str, mut change: TopicChange) -> Result<Arc<Topic>> {
-        name::check("topic", name).map_err(Error::InvalidName)?;
-        change.partitions.get_or_insert(self.settings().default_partitions.into());
-        let topic = name.to_owned();
+    pub async fn create_topic(self: &Arc<Self>, name: &str, change: TopicChange) -> Result<Arc<Topic>> {
+        let (topic, partitions) = (name.to_owned(), self.settings().default_partitions);
         self.change(move |catalog| {
-            if catalog.topics.contains_key(&topic) {
-                return Err(Error::TopicExists(format!(
-                    "topic {topic} already exists; alter it, or choose another name"
-                )));
-            }
-            let record = changed(&topic, &TopicRecord::new()?, &change)?;
+            let record = created(&topic, catalog, change, partitions)?;
             catalog.topics.insert(topic, record);
             Ok(())
         })
         .await?;
         self.topic(name)
+    }
+
+    /// The partitions and settings that [`Broker::create_topic`] would give a topic. Changes nothing.
+    pub async fn check_creation(&self, name: &str, change: TopicChange) -> Result<(u32, Arc<TopicSettings>)> {
+        let catalog = Catalog::read(&*self.store).await?;
+        let record = created(name, &catalog, change, self.settings().default_partitions)?;
+        Ok((record.partitions, rules_of(name, &record, &catalog, &self.registry.loaded())?.settings))
+    }
+
+    /// Fails if [`Broker::alter_topic`] would refuse the settings. Changes nothing.
+    pub async fn check_alteration(&self, name: &str, change: TopicChange) -> Result<()> {
+        let (topic, mut catalog) = (self.topic(name)?, Catalog::read(&*self.store).await?);
+        let record = changed(name, record_of(&topic, &mut catalog)?, &change)?;
+        rules_of(name, &record, &catalog, &self.registry.loaded()).map(drop)
     }
 
     /// Changes a topic. Once this returns, nothing more is removed under its old settings.
@@ -51,8 +61,7 @@ impl Broker {
     }
 
     /// Deletes a topic with all its records, and the offsets that groups committed in it.
-    pub async fn delete_topic(self: &Arc<Self>, name: &str) -> Result<()> {
-        let topic = self.topic(name)?;
+    pub async fn delete_topic(self: &Arc<Self>, topic: Arc<Topic>) -> Result<()> {
         self.change(move |catalog| {
             let TopicRecord { partitions, ref set_by_file, ref holds, .. } = *record_of(&topic, catalog)?;
             if !holds.is_empty() {
@@ -116,10 +125,21 @@ fn record_of<'a>(topic: &Topic, catalog: &'a mut Catalog) -> Result<&'a mut Topi
     record.ok_or_else(|| Error::UnknownTopic(topic.name().into()))
 }
 
+fn created(topic: &str, catalog: &Catalog, mut change: TopicChange, partitions: u32) -> Result<TopicRecord> {
+    name::check("topic", topic).map_err(Error::InvalidName)?;
+    if catalog.topics.contains_key(topic) {
+        return Err(Error::TopicExists(format!("topic {topic} already exists; alter it, or choose another name")));
+    }
+    change.partitions.get_or_insert(partitions.into());
+    changed(topic, &TopicRecord::new()?, &change)
+}
+
 fn changed(topic: &str, old: &TopicRecord, change: &TopicChange) -> Result<TopicRecord> {
     let invalid = |cause: String| Error::InvalidConfig(format!("topic {topic}: {cause}"));
     change.replication_factor.map_or(Ok(()), settings::check_replication_factor).map_err(invalid)?;
-    let mut config = TopicConfig::from_text(&old.config).map_err(invalid)?;
+    let mut kept = old.config.clone();
+    kept.retain(|name, _| !change.resets_others || old.set_by_file.as_ref().is_some_and(|fixed| fixed.contains(name)));
+    let mut config = TopicConfig::from_text(&kept).map_err(invalid)?;
     change.config.iter().try_for_each(|(name, text)| config.set(name, text.as_deref())).map_err(invalid)?;
 
     let mut new = old.clone();

@@ -2,6 +2,7 @@
 
 mod admin;
 mod apply;
+mod import;
 mod library;
 mod registry;
 
@@ -15,11 +16,12 @@ use weir_cleaner::Seed;
 use weir_log::{Clock, Disk};
 
 pub use admin::TopicChange;
+pub use import::ImportedTopic;
 pub use library::{PluginInfo, PolicyInfo};
 
 use crate::cleaning::{Due, Loader, Pool, Uploads};
 use crate::groups::{self, Groups};
-use crate::metadata::{LocalStore, MetadataStore};
+use crate::metadata::{LocalStore, MetadataStore, TopicId, random};
 use crate::settings::{BrokerSettings, ConfigFile};
 use crate::topic::DataFolders;
 use crate::{Error, Result, Topic, blocking, name};
@@ -27,6 +29,12 @@ use registry::Registry;
 
 /// How often segments are rolled by age, synced by `flush.ms`, and unlinked.
 const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(200);
+
+/// How often groups' sessions and rebalances are checked against the clock.
+const GROUPS_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How often groups that are no longer used are looked for.
+const SWEEP_INTERVAL: Duration = Duration::from_mins(1);
 
 /// One broker.
 pub struct Broker {
@@ -36,6 +44,7 @@ pub struct Broker {
     pub(crate) groups: Groups,
     pub(crate) pool: Pool,
     pub(crate) seed: Seed,
+    cluster_id: String,
     /// Has the scheduler look for erasures that can go ahead.
     pub(crate) orders_changed: Notify,
     /// Has it start a new interval.
@@ -65,13 +74,15 @@ impl Broker {
         let (path, threads) = (file.path.clone(), file.broker.cleaner_threads);
         let (catalog, ()) = registry.change(&store, Some(file), |_| Ok(())).await?;
         let groups_topic = registry.get(groups::TOPIC).ok_or_else(|| Error::UnknownTopic(groups::TOPIC.into()))?;
+        let now = clock.now();
         let broker = Arc::new(Self {
             clock,
             store: Arc::new(store),
             registry,
-            groups: blocking(move || Groups::load(groups_topic)).await?,
+            groups: blocking(move || Groups::load(groups_topic, now)).await?,
             pool: Pool::new(threads)?,
             seed: catalog.seed,
+            cluster_id: catalog.cluster_id,
             orders_changed: Notify::new(),
             reloaded: Notify::new(),
             disk,
@@ -102,6 +113,22 @@ impl Broker {
         self.registry.loaded().settings.clone()
     }
 
+    /// What tells its data from any other cluster's.
+    pub fn cluster_id(&self) -> &str {
+        &self.cluster_id
+    }
+
+    /// An id for an idempotent producer. Chance keeps it apart from all others with no counter to
+    /// store, and its top bit from those that Kafka gave out for an imported log.
+    pub fn new_producer_id(&self) -> Result<i64> {
+        Ok(i64::from_be_bytes(random()?) & i64::MAX | 1 << 62)
+    }
+
+    /// A topic, by id.
+    pub fn topic_with_id(&self, id: &TopicId) -> Option<Arc<Topic>> {
+        self.topic(self.registry.loaded().names.get(id)?).ok().filter(|topic| topic.id == *id)
+    }
+
     /// A topic, by name.
     pub fn topic(&self, name: &str) -> Result<Arc<Topic>> {
         let topic = self.registry.get(name).filter(|_| !name.starts_with(name::INTERNAL_PREFIX));
@@ -119,12 +146,9 @@ impl Broker {
 
     /// Does the background work until dropped.
     pub async fn run(self: &Arc<Self>) -> ! {
-        let maintenance = async {
-            loop {
-                self.maintain().await;
-                tokio::time::sleep(MAINTENANCE_INTERVAL).await;
-            }
-        };
+        let maintenance = every(MAINTENANCE_INTERVAL, || self.maintain());
+        let (groups, sweeping) =
+            (every(GROUPS_INTERVAL, || self.tend_groups()), every(SWEEP_INTERVAL, || self.sweep_groups()));
         let cleaning = async {
             let mut passes = JoinSet::new();
             loop {
@@ -140,12 +164,14 @@ impl Broker {
                 }
             }
         };
-        tokio::join!(maintenance, cleaning, self.follow_metadata()).0
+        tokio::join!(maintenance, groups, sweeping, cleaning, self.follow_metadata()).0
     }
 
     /// Does one turn of the background work and waits for it, for those who move the clock by hand.
     pub async fn tick(self: &Arc<Self>) {
         self.maintain().await;
+        self.tend_groups().await;
+        self.sweep_groups().await;
         let mut passes = JoinSet::new();
         self.start_passes(Due::Everything, &mut passes);
         passes.join_all().await;
@@ -192,5 +218,12 @@ impl Broker {
         let (_changing, topics) = (self.changing.lock().await, self.all_topics());
         let closed: Vec<Result<()>> = blocking(move || topics.iter().map(|topic| topic.close()).collect()).await;
         closed.into_iter().collect()
+    }
+}
+
+async fn every<Work: Future<Output = ()>>(interval: Duration, work: impl Fn() -> Work) -> ! {
+    loop {
+        work().await;
+        tokio::time::sleep(interval).await;
     }
 }

@@ -8,13 +8,13 @@ use weir_log::Clock;
 
 use super::apply::apply_file;
 use crate::cleaning::{Loader, PolicySlot, Uploads};
-use crate::metadata::{Catalog, MetadataStore, TopicRecord};
+use crate::metadata::{Catalog, MetadataStore, TopicId, TopicRecord};
 use crate::settings::{BrokerSettings, CleanerMode, ConfigFile, TopicConfig, TopicSettings};
 use crate::topic::{DataFolders, Rules};
 use crate::{Error, Partition, Result, Topic, blocking, name, orders};
 
 pub struct Registry {
-    folders: DataFolders,
+    pub folders: DataFolders,
     pub loader: Arc<Loader>,
     clock: Arc<dyn Clock>,
     current: RwLock<Arc<Loaded>>,
@@ -25,6 +25,7 @@ pub struct Registry {
 pub struct Loaded {
     pub settings: Arc<BrokerSettings>,
     pub policies: BTreeMap<String, Arc<PolicySlot>>,
+    pub names: BTreeMap<TopicId, String>,
     pub uploads: Uploads,
     /// The same modules, by their hashes.
     blobs: Uploads,
@@ -39,8 +40,8 @@ struct Staged {
 
 impl Registry {
     pub fn new(settings: BrokerSettings, folders: DataFolders, loader: Arc<Loader>, clock: Arc<dyn Clock>) -> Self {
-        let (policies, uploads, blobs) = Default::default();
-        let current = RwLock::new(Arc::new(Loaded { settings: Arc::new(settings), policies, uploads, blobs }));
+        let (policies, names, uploads, blobs) = Default::default();
+        let current = RwLock::new(Arc::new(Loaded { settings: Arc::new(settings), policies, names, uploads, blobs }));
         Self { folders, loader, clock, current, topics: RwLock::default() }
     }
 
@@ -101,7 +102,8 @@ impl Registry {
         let (current, registry) = (self.loaded(), self.clone());
         let settings = file.as_ref().map_or(current.settings.clone(), |file| Arc::new(file.broker.clone()));
         let (policies, uploads, blobs) = Default::default();
-        let mut loaded = Loaded { settings, policies, uploads, blobs };
+        let names = new.topics.iter().map(|(name, record)| (record.id.clone(), name.clone())).collect();
+        let mut loaded = Loaded { settings, policies, names, uploads, blobs };
         for (name, record) in &new.plugins {
             let module = match current.blobs.get(&record.sha256) {
                 Some(module) => module.clone(),
@@ -250,7 +252,7 @@ impl Registry {
     }
 }
 
-fn rules_of(topic: &str, record: &TopicRecord, catalog: &Catalog, loaded: &Loaded) -> Result<Rules> {
+pub fn rules_of(topic: &str, record: &TopicRecord, catalog: &Catalog, loaded: &Loaded) -> Result<Rules> {
     let invalid = |cause: String| Error::InvalidConfig(format!("topic {topic}: {cause}"));
     let config = TopicConfig::from_text(&record.config).map_err(invalid)?;
     let unknown = |name: &str| invalid(name::unknown("policy", name, loaded.policies.keys().map(String::as_str)));

@@ -107,6 +107,7 @@ impl Broker {
         let (run, reason) = removal.await?.unzip();
         let message = match (&run, reason) {
             (Some(run), Some(reason)) => format!("run {} removed it because {}", run.id, why(reason)),
+            _ if offset < partition.start_offset() => "it is before the log's start".into(),
             _ => "it was removed by a run that is no longer remembered".into(),
         };
         let (run, removed_at) = run.map(|run| (run.id, run.finished_at)).unzip();

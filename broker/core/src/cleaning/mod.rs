@@ -7,6 +7,7 @@ mod pool;
 mod request;
 mod schedule;
 mod status;
+mod trim;
 
 pub use explain::{Explanation, RunReport};
 pub use policies::check_policies;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use weir_cleaner::{Cleaner, Error, History, Job, PartitionName, Report, RunHeader, Tally, Trace, Trigger};
-use weir_log::Timestamp;
+use weir_log::{Offset, Timestamp};
 
 use crate::topic::Rules;
 use crate::{Broker, Partition, Topic};
@@ -18,6 +18,11 @@ pub(super) enum Occasion {
     Erasure,
     /// `weir clean`, with the id that its partitions share.
     Request(u64),
+    /// DeleteRecords, which is a run of its own if it takes a pass.
+    Trim {
+        id: u64,
+        offset: Offset,
+    },
     /// The background cleaner may not act, but says what it would do.
     Preview,
     /// A question, whose answer is not kept.
@@ -52,6 +57,7 @@ impl Broker {
             Occasion::Preview | Occasion::Inquiry => cleaner.preview(job).map(Some),
             // A policy that has only now loaded may still need approval.
             Occasion::Background | Occasion::Erasure if this.rules.obstacle().is_some() => Ok(None),
+            Occasion::Trim { offset, .. } => cleaner.trim(job, offset),
             Occasion::Background => cleaner.tend(job, || this.start()),
             Occasion::Erasure | Occasion::Request(_) => {
                 this.start();
@@ -103,7 +109,8 @@ impl Broker {
         let mut cleaner = partition.cleaner.clone().lock_owned().await;
         let result = turn.run(move || {
             let Pass { topic, partition, rules, trace, .. } = &pass;
-            let (started, groups) = (broker.clock.now(), broker.groups.of_partition(&topic.id, partition.index()));
+            let (started, groups) =
+                (broker.clock.now(), broker.groups.offsets.of_partition(&topic.id, partition.index()));
             partition.activity.lock().trace = Some(trace.clone());
             let policy = rules.policy.as_ref().map(|slot| slot.load()).transpose().map_err(Error::Policy);
             let result = policy.and_then(|policy| {
@@ -113,7 +120,7 @@ impl Broker {
                     config: &rules.settings.cleaner,
                     policy: policy.as_deref(),
                     seed: broker.seed,
-                    groups: &groups.into_iter().map(|(group, committed)| (group, committed.read_to)).collect(),
+                    groups: &groups,
                     permit: &rules.permit,
                     orders: &rules.orders.for_partition(partition.index()).0,
                     trace,
@@ -142,6 +149,7 @@ impl Broker {
     fn record_history(&self, pass: &Pass, interrupted: bool, started_at: Timestamp) {
         let (id, trigger) = match pass.occasion {
             Occasion::Request(id) if !interrupted || pass.trace.has_removed() => (id, Trigger::Request),
+            Occasion::Trim { id, .. } if pass.trace.has_removed() => (id, Trigger::Request),
             Occasion::Background if pass.trace.has_removed() => (pass.topic.next_run_id(), Trigger::Background),
             Occasion::Erasure if pass.trace.has_removed() => (pass.topic.next_run_id(), Trigger::Erasure),
             _ => return,
@@ -159,7 +167,10 @@ impl Broker {
         activity.is_running = false;
         // An ordinary pass may have lifted a pin, or found that a hold has run out.
         if result.is_err()
-            || matches!((result, pass.occasion), (Ok(Some(_)), Occasion::Background | Occasion::Request(_)))
+            || matches!(
+                (result, pass.occasion),
+                (Ok(Some(_)), Occasion::Background | Occasion::Request(_) | Occasion::Trim { .. })
+            )
         {
             activity.has_seen_to_erasures = false;
         }

@@ -1,43 +1,25 @@
 //! The store's contents as types. Edit a catalog, and commit what changed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use weir_cleaner::{Fingerprint, Seed};
 use weir_log::Timestamp;
 
-use super::{Change, Entry, MetadataStore};
+use super::{Change, Entry, MetadataStore, TopicId, random, unique_name};
 use crate::orders::ErasureRecord;
 use crate::settings::PolicySpec;
 use crate::{Error, Result};
 
 const SEED: &str = "seed";
+const CLUSTER: &str = "cluster";
 const DEFAULTS: &str = "defaults/";
 const TOPICS: &str = "topics/";
 const POLICIES: &str = "policies/";
 const PLUGINS: &str = "plugins/";
 const DELETED: &str = "deleted/";
-
-/// Tells a topic from an earlier one of the same name. It is written as Kafka writes a UUID.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct TopicId(pub String);
-
-impl TopicId {
-    pub fn random() -> Result<Self> {
-        Ok(Self(BASE64_URL_SAFE_NO_PAD.encode(random()?)))
-    }
-}
-
-impl fmt::Display for TopicId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TopicRecord {
@@ -92,6 +74,7 @@ impl TopicRecord {
 #[derive(Clone)]
 pub struct Catalog {
     pub seed: Seed,
+    pub cluster_id: String,
     /// The defaults for topics that the configuration file last gave.
     pub defaults: BTreeMap<String, String>,
     pub topics: BTreeMap<String, TopicRecord>,
@@ -112,6 +95,7 @@ impl Catalog {
         let (topics, policies, deleted) = (under(&read, TOPICS)?, under(&read, POLICIES)?, under(&read, DELETED)?);
         Ok(Self {
             seed: Seed(seed),
+            cluster_id: under(&read, CLUSTER)?.into_values().next().map_or_else(unique_name, Ok)?,
             defaults: under(&read, DEFAULTS)?,
             plugins: under(&read, PLUGINS)?,
             topics,
@@ -129,7 +113,8 @@ impl Catalog {
 
     /// Stores what was edited, unless someone else has changed it since it was read.
     pub async fn commit(&self, store: &dyn MetadataStore) -> Result<()> {
-        let mut wanted = BTreeMap::from([(SEED.to_owned(), json!(self.seed.0))]);
+        let mut wanted =
+            BTreeMap::from([(SEED.to_owned(), json!(self.seed.0)), (CLUSTER.to_owned(), json!(self.cluster_id))]);
         wanted.extend(keyed(DEFAULTS, &self.defaults).chain(keyed(PLUGINS, &self.plugins)));
         wanted.extend(
             keyed(TOPICS, &self.topics).chain(keyed(POLICIES, &self.policies)).chain(keyed(DELETED, &self.deleted)),
@@ -164,11 +149,4 @@ fn under<T: DeserializeOwned>(entries: &BTreeMap<String, Entry>, prefix: &str) -
 
 fn keyed<T: Serialize>(prefix: &str, values: &BTreeMap<String, T>) -> impl Iterator<Item = (String, Json)> {
     values.iter().map(move |(name, value)| (format!("{prefix}{name}"), json!(value)))
-}
-
-fn random() -> Result<[u8; 16]> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes)
-        .map_err(|error| Error::Interrupted(format!("the system gave no random numbers: {error}")))?;
-    Ok(bytes)
 }

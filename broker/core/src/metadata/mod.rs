@@ -1,6 +1,7 @@
 //! Where topics, their settings and policies are kept: a small store with compare-and-swap.
 
 mod catalog;
+mod id;
 mod local;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,7 +12,9 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
-pub(crate) use catalog::{Catalog, PluginRecord, PolicyRecord, TopicId, TopicRecord};
+pub(crate) use catalog::{Catalog, PluginRecord, PolicyRecord, TopicRecord};
+pub use id::TopicId;
+pub(crate) use id::{random, unique_name};
 pub use local::LocalStore;
 
 use crate::Result;

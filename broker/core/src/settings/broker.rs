@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZero;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,25 +11,35 @@ use weir_log::Size;
 
 use super::topic::SETTINGS;
 use super::value::{Kind, UNLIMITED};
-use super::{MAX_PARTITIONS, TopicConfig, Value};
+use super::{Described, MAX_PARTITIONS, Source, TopicConfig, Value};
 use crate::name::{self, quoted};
 
 pub(super) const LISTEN_HTTP: &str = "listen.http";
+pub(super) const LISTEN_KAFKA: &str = "listen.kafka";
+pub(super) const ADVERTISE_KAFKA: &str = "advertise.kafka";
 pub(super) const LOG_DIRS: &str = "log.dirs";
 
 const HOUR: Duration = Duration::from_hours(1);
 
-/// The broker's own settings. Those that give topics their defaults are in [`SETTINGS`].
-pub(super) const OWN: [(&str, Kind); 9] = [
-    ("log.cleaner.backoff.ms", Kind::millis(0)),
-    ("log.cleaner.dedupe.buffer.size", Kind::Bytes { min: 64 << 10, max: i64::MAX }),
-    ("log.cleaner.enable", Kind::Choice(&["true", "false"])),
-    ("log.cleaner.threads", Kind::Count { min: 1, max: 256 }),
-    ("log.retention.check.interval.ms", Kind::millis(1)),
-    ("log.retention.hours", Kind::Time { min: UNLIMITED, unit: HOUR }),
-    ("log.retention.minutes", Kind::Time { min: UNLIMITED, unit: Duration::from_mins(1) }),
-    ("log.roll.hours", Kind::Time { min: 1, unit: HOUR }),
-    ("num.partitions", Kind::Count { min: 1, max: MAX_PARTITIONS as i64 }),
+const SWITCH: Kind = Kind::Choice(&["true", "false"]);
+
+/// The broker's own settings, with the defaults that are constant. Those that give topics their
+/// defaults are in [`SETTINGS`].
+const OWN: [(&str, Kind, Option<&str>); 14] = [
+    ("auto.create.topics.enable", SWITCH, Some("true")),
+    ("group.initial.rebalance.delay.ms", Kind::millis(0), Some("0")),
+    ("group.max.session.timeout.ms", Kind::millis(1), Some("30m")),
+    ("group.min.session.timeout.ms", Kind::millis(0), Some("6s")),
+    ("log.cleaner.backoff.ms", Kind::millis(0), Some("15s")),
+    ("log.cleaner.dedupe.buffer.size", Kind::Bytes { min: 64 << 10, max: i64::MAX }, Some("128MiB")),
+    ("log.cleaner.enable", SWITCH, Some("true")),
+    ("log.cleaner.threads", Kind::Count { min: 1, max: 256 }, None),
+    ("log.retention.check.interval.ms", Kind::millis(1), Some("5m")),
+    ("log.retention.hours", Kind::Time { min: UNLIMITED, unit: HOUR }, None),
+    ("log.retention.minutes", Kind::Time { min: UNLIMITED, unit: Duration::from_mins(1) }, None),
+    ("log.roll.hours", Kind::Time { min: 1, unit: HOUR }, None),
+    ("num.partitions", Kind::Count { min: 1, max: MAX_PARTITIONS as i64 }, Some("1")),
+    ("producer.id.expiration.ms", Kind::millis(1), Some("1d")),
 ];
 
 /// Coarser spellings of a topic default. The first that is set counts, unless the one in milliseconds is.
@@ -38,11 +49,38 @@ const COARSER: [(&str, &str); 3] = [
     ("segment.ms", "log.roll.hours"),
 ];
 
+/// An address as clients are told it, whose host may be a name that only they can resolve.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Advertised {
+    /// A name, or an IP address without brackets.
+    pub host: String,
+    /// The port.
+    pub port: u16,
+}
+
+impl Advertised {
+    fn parse(text: &str) -> Option<Self> {
+        let (host, port) = text.rsplit_once(':')?;
+        let host = host.trim_start_matches('[').trim_end_matches(']');
+        let is_host = match host.parse::<std::net::IpAddr>() {
+            Ok(address) => !address.is_unspecified(),
+            Err(_) => name::check("host", host).is_ok(),
+        };
+        Some(Self { host: host.into(), port: port.parse().ok().filter(|&port| is_host && port > 0)? })
+    }
+}
+
 /// The broker's settings.
 #[derive(Clone, Debug, PartialEq)]
 pub struct BrokerSettings {
     /// `listen.http`
     pub http: SocketAddr,
+    /// `listen.kafka`
+    pub kafka: Option<SocketAddr>,
+    /// `advertise.kafka`
+    pub advertised_kafka: Option<Advertised>,
+    /// `auto.create.topics.enable`
+    pub creates_topics: bool,
     /// `log.dirs`
     pub dirs: Vec<PathBuf>,
     pub(crate) default_partitions: u32,
@@ -51,14 +89,35 @@ pub struct BrokerSettings {
     /// How long the scheduler waits between looks at each partition.
     pub(crate) cleaner_interval: Duration,
     pub(crate) cleaner_memory: Size,
+    pub(crate) session_timeouts: RangeInclusive<Duration>,
+    pub(crate) rebalance_delay: Duration,
+    pub(crate) producer_expiry: Duration,
     pub(crate) topic_defaults: TopicConfig,
+    /// Those of [`OWN`] that the file sets.
+    own: BTreeMap<&'static str, Value>,
 }
 
 impl BrokerSettings {
+    /// Every setting that has a single value, by its name for the whole broker.
+    pub fn describe(&self) -> Vec<Described> {
+        let is_coarser = |name: &str| COARSER.iter().any(|&(_, spelling)| spelling == name);
+        let own = OWN.iter().filter(|(name, ..)| !is_coarser(name));
+        let own = own.map(|&(name, kind, default)| (name, kind, default, self.own.get(name)));
+        let defaults = SETTINGS.iter().filter_map(|setting| {
+            Some((setting.broker_name?, setting.kind, Some(setting.default), self.topic_defaults.0.get(setting.name)))
+        });
+        let describe = |(name, kind, default, set): (&'static str, Kind, Option<&str>, Option<&Value>)| {
+            let value = set.cloned().or_else(|| kind.parse(name, default?).ok())?;
+            Some(Described { name, value, source: set.map_or(Source::Default, |_| Source::Broker) })
+        };
+        own.chain(defaults).filter_map(describe).collect()
+    }
+
     /// Refuses to go over to settings that only a restart can apply.
     pub(crate) fn check_can_become(&self, new: &Self) -> Result<(), String> {
         let fixed = [
             (LISTEN_HTTP, self.http == new.http),
+            (LISTEN_KAFKA, self.kafka == new.kafka),
             (LOG_DIRS, self.dirs == new.dirs),
             ("log.cleaner.threads", self.cleaner_threads == new.cleaner_threads),
         ];
@@ -73,7 +132,9 @@ impl BrokerSettings {
 pub(super) struct BrokerSettingsBuilder<'a> {
     /// Where relative paths start.
     folder: &'a Path,
-    http: SocketAddr,
+    http: Option<SocketAddr>,
+    kafka: Option<SocketAddr>,
+    advertised_kafka: Option<Advertised>,
     dirs: Vec<PathBuf>,
     own: BTreeMap<&'static str, Value>,
     topic_defaults: TopicConfig,
@@ -81,20 +142,25 @@ pub(super) struct BrokerSettingsBuilder<'a> {
 
 impl<'a> BrokerSettingsBuilder<'a> {
     pub fn new(folder: &'a Path) -> Self {
-        let (http, dirs) = (SocketAddr::from(([127, 0, 0, 1], 8082)), vec![folder.join("data")]);
-        Self { folder, http, dirs, own: BTreeMap::new(), topic_defaults: TopicConfig::default() }
+        let (http, kafka, advertised_kafka, own, topic_defaults) = Default::default();
+        Self { folder, http, kafka, advertised_kafka, dirs: vec![folder.join("data")], own, topic_defaults }
     }
 
     /// A list comes as its items, and anything else as one.
     pub fn set(&mut self, name: &str, items: &[String]) -> Result<(), String> {
         let text = items.join(",");
+        let bad =
+            |example: &str| format!("{name} is {}, and must be a host and port such as {example:?}", quoted(&text));
+        let address = || text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
         if name == LISTEN_HTTP {
-            let address = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
-            let bad = || format!("{name} is {}, and must be a host and port such as \"127.0.0.1:8082\"", quoted(&text));
-            self.http = address.ok_or_else(bad)?;
+            self.http = Some(address().ok_or_else(|| bad("127.0.0.1:8082"))?);
+        } else if name == LISTEN_KAFKA {
+            self.kafka = Some(address().ok_or_else(|| bad("127.0.0.1:9092"))?);
+        } else if name == ADVERTISE_KAFKA {
+            self.advertised_kafka = Some(Advertised::parse(&text).ok_or_else(|| bad("broker.example:9092"))?);
         } else if name == LOG_DIRS {
             self.set_dirs(items)?;
-        } else if let Some(&(name, kind)) = OWN.iter().find(|(known, _)| *known == name) {
+        } else if let Some(&(name, kind, _)) = OWN.iter().find(|(known, ..)| *known == name) {
             self.own.insert(name, kind.parse(name, &text)?);
         } else if let Some(setting) = SETTINGS.iter().find(|setting| setting.broker_name == Some(name)) {
             self.topic_defaults.0.insert(setting.name, setting.kind.parse(name, &text)?);
@@ -129,29 +195,52 @@ impl<'a> BrokerSettingsBuilder<'a> {
                 self.topic_defaults.0.entry(setting).or_insert(value.clone());
             }
         }
-        let get = |name: &str| self.own.get(name);
-        let backoff = get("log.cleaner.backoff.ms").map_or(Duration::from_secs(15), Value::time);
-        let retention_check = get("log.retention.check.interval.ms").map_or(Duration::from_mins(5), Value::time);
+        let defaults = OWN.iter().filter_map(|&(name, kind, default)| Some((name, kind.parse(name, default?).ok()?)));
+        let all: BTreeMap<&str, Value> = defaults.chain(self.own.clone()).collect();
+        let (time, is_on) = (|name: &str| all[name].time(), |name: &str| all[name].to_string() == "true");
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let loopback = |port: u16| SocketAddr::from(([127, 0, 0, 1], port));
         BrokerSettings {
-            default_partitions: get("num.partitions").map_or(1, |count| count.number() as u32),
-            cleaner_enabled: get("log.cleaner.enable").is_none_or(|enable| enable.to_string() == "true"),
-            cleaner_threads: get("log.cleaner.threads").map_or(cores, |count| count.number() as usize),
-            cleaner_interval: backoff.min(retention_check).max(Duration::from_millis(10)),
-            cleaner_memory: get("log.cleaner.dedupe.buffer.size").map_or(Size::mib(128), Value::size),
-            http: self.http,
+            http: self.http.unwrap_or(loopback(8082)),
+            // A file that moves one listener may be for a second broker on the machine.
+            kafka: self.kafka.or(self.http.is_none().then(|| loopback(9092))),
+            advertised_kafka: self.advertised_kafka,
+            creates_topics: is_on("auto.create.topics.enable"),
             dirs: self.dirs,
+            default_partitions: all["num.partitions"].number() as u32,
+            cleaner_enabled: is_on("log.cleaner.enable"),
+            cleaner_threads: all.get("log.cleaner.threads").map_or(cores, |count| count.number() as usize),
+            cleaner_interval: time("log.cleaner.backoff.ms")
+                .min(time("log.retention.check.interval.ms"))
+                .max(Duration::from_millis(10)),
+            cleaner_memory: all["log.cleaner.dedupe.buffer.size"].size(),
+            session_timeouts: time("group.min.session.timeout.ms")..=time("group.max.session.timeout.ms"),
+            rebalance_delay: time("group.initial.rebalance.delay.ms"),
+            producer_expiry: time("producer.id.expiration.ms"),
             topic_defaults: self.topic_defaults,
+            own: self.own,
         }
     }
 }
 
+fn names() -> impl Iterator<Item = &'static str> {
+    let defaults = SETTINGS.iter().filter_map(|setting| setting.broker_name);
+    [LISTEN_HTTP, LISTEN_KAFKA, ADVERTISE_KAFKA, LOG_DIRS].into_iter().chain(OWN.map(|(name, ..)| name)).chain(defaults)
+}
+
+pub(super) fn is_known(name: &str) -> bool {
+    names().any(|known| known == name)
+}
+
 fn unknown(name: &str) -> String {
     let as_topics = SETTINGS.iter().find(|setting| [name, name.trim_start_matches("log.")].contains(&setting.name));
-    if let Some(broker_name) = as_topics.and_then(|setting| setting.broker_name) {
-        return format!("unknown setting {}; for the whole broker it is {broker_name}", quoted(name));
+    let instead = match name {
+        "listeners" => Some(LISTEN_KAFKA),
+        "advertised.listeners" => Some(ADVERTISE_KAFKA),
+        _ => as_topics.and_then(|setting| setting.broker_name),
+    };
+    match instead {
+        Some(instead) => format!("unknown setting {}; for the whole broker it is {instead}", quoted(name)),
+        None => name::unknown("setting", name, names()),
     }
-    let defaults = SETTINGS.iter().filter_map(|setting| setting.broker_name);
-    let known = [LISTEN_HTTP, LOG_DIRS].into_iter().chain(OWN.map(|(name, _)| name)).chain(defaults);
-    name::unknown("setting", name, known)
 }

@@ -3,15 +3,17 @@
 mod broker;
 mod file;
 mod policy;
+mod properties;
 mod topic;
 mod value;
 
-pub use broker::BrokerSettings;
+pub use broker::{Advertised, BrokerSettings};
 pub use file::{ConfigFile, FilePolicy, FileTopic};
 pub(crate) use policy::Body;
 pub use policy::PolicySpec;
+pub use properties::from_properties;
 pub(crate) use topic::keeps_less;
-pub use topic::{CleanerMode, TopicConfig, TopicSettings};
+pub use topic::{CleanerMode, Described, Source, TopicConfig, TopicSettings};
 pub use value::Value;
 
 /// The most partitions that a topic may have.

@@ -32,7 +32,7 @@ const MAX_LAG: &str = "max.compaction.lag.ms";
 const MIN_LAG: &str = "min.compaction.lag.ms";
 
 #[rustfmt::skip]
-pub(super) const SETTINGS: [Setting; 21] = [
+pub(super) const SETTINGS: [Setting; 23] = [
     setting("cleanup.policy", "log.cleanup.policy", Kind::CleanupPolicy, "delete"),
     setting("compression.type", "compression.type", Kind::Choice(CODECS), "producer"),
     setting("delete.retention.ms", "log.cleaner.delete.retention.ms", Kind::millis(0), "1d"),
@@ -47,11 +47,13 @@ pub(super) const SETTINGS: [Setting; 21] = [
     setting("message.timestamp.type", "log.message.timestamp.type", Kind::Choice(&["CreateTime", "LogAppendTime"]), "CreateTime"),
     setting("min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio", Kind::Ratio, "0.5"),
     setting(MIN_LAG, "log.cleaner.min.compaction.lag.ms", Kind::millis(0), "0"),
+    setting("min.insync.replicas", "min.insync.replicas", Kind::Count { min: 1, max: i32::MAX as i64 }, "1"),
     setting("retention.bytes", "log.retention.bytes", Kind::Bytes { min: UNLIMITED, max: i64::MAX }, "-1"),
     setting("retention.ms", "log.retention.ms", Kind::millis(UNLIMITED), "7d"),
     setting("segment.bytes", "log.segment.bytes", bytes(1024), "1GiB"),
     setting("segment.index.bytes", "log.index.size.max.bytes", bytes(24), "10MiB"),
     setting("segment.ms", "log.roll.ms", Kind::millis(1), "7d"),
+    setting("unclean.leader.election.enable", "unclean.leader.election.enable", Kind::Choice(&["false"]), "false"),
     setting("weir.cleaner.mode", "weir.cleaner.mode", Kind::Choice(&["approve", "auto", "paused"]), "approve"),
     Setting { name: "weir.policy", broker_name: None, kind: Kind::PolicyName, default: "" },
 ];
@@ -120,6 +122,28 @@ pub enum CleanerMode {
     Paused,
 }
 
+/// Where a setting's value comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// The topic sets it.
+    Topic,
+    /// The configuration file sets it for the whole broker.
+    Broker,
+    /// Nothing sets it.
+    Default,
+}
+
+/// A setting as it stands.
+#[derive(Clone, Debug)]
+pub struct Described {
+    /// Its name.
+    pub name: &'static str,
+    /// The value that is in effect.
+    pub value: Value,
+    /// Where that comes from.
+    pub source: Source,
+}
+
 /// All of a topic's settings, checked together and ready for use.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicSettings {
@@ -169,7 +193,7 @@ impl TopicSettings {
         // A segment is cleaned once its newest record is old enough, so it has to close that much sooner.
         let deadline = cleaner.max_lag.map(|lag| lag.saturating_sub(cleaner.min_lag).max(lag / 10));
         Ok(Self {
-            log: log_config(&all, deadline.filter(|_| cleaner.compact || has_policy)),
+            log: log_config(&all, broker, deadline.filter(|_| cleaner.compact || has_policy)),
             cleaner,
             mode: match text("weir.cleaner.mode").as_str() {
                 "auto" => CleanerMode::Auto,
@@ -188,9 +212,23 @@ impl TopicSettings {
             own,
         })
     }
+
+    /// Every setting.
+    pub fn describe(&self, broker: &BrokerSettings) -> Vec<Described> {
+        let source = |name: &str| match (self.own.0.contains_key(name), broker.topic_defaults.0.contains_key(name)) {
+            (true, _) => Source::Topic,
+            (false, true) => Source::Broker,
+            (false, false) => Source::Default,
+        };
+        self.effective
+            .0
+            .iter()
+            .map(|(&name, value)| Described { name, value: value.clone(), source: source(name) })
+            .collect()
+    }
 }
 
-fn log_config(all: &BTreeMap<&str, Value>, cleaning_deadline: Option<Duration>) -> LogConfig {
+fn log_config(all: &BTreeMap<&str, Value>, broker: &BrokerSettings, cleaning_deadline: Option<Duration>) -> LogConfig {
     let by_broker = all["message.timestamp.type"].to_string() == "LogAppendTime";
     LogConfig {
         segment_size: all["segment.bytes"].size(),
@@ -203,6 +241,7 @@ fn log_config(all: &BTreeMap<&str, Value>, cleaning_deadline: Option<Duration>) 
         flush_records: all["flush.messages"].limit(),
         flush_interval: all["flush.ms"].time_limit(),
         file_delete_delay: all["file.delete.delay.ms"].time(),
+        producer_expiry: broker.producer_expiry,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weir_log::{Offset, Record, Size, Timestamp};
+use weir_log::{Offset, Record, Size, Stamp, Timestamp};
 
 use super::{Partition, Topic};
 use crate::{Result, blocking};
@@ -86,9 +86,14 @@ impl Topic {
         .await
     }
 
-    /// The offset of a partition's first record that is stamped `time` or later.
-    pub async fn offset_for_time(&self, partition: Arc<Partition>, time: Timestamp) -> Result<Option<Offset>> {
-        self.unless_deleted(blocking(move || Ok(partition.log.offset_for_time(time)?)).await)
+    /// A partition's first record that is stamped `time` or later.
+    pub async fn first_since(&self, partition: Arc<Partition>, time: Timestamp) -> Result<Option<Stamp>> {
+        self.unless_deleted(blocking(move || Ok(partition.log.first_since(time)?)).await)
+    }
+
+    /// A partition's record with the largest timestamp.
+    pub async fn newest(&self, partition: Arc<Partition>) -> Result<Option<Stamp>> {
+        self.unless_deleted(blocking(move || Ok(partition.log.newest()?)).await)
     }
 }
 

@@ -16,6 +16,9 @@ use crate::{Error, Result};
 const ID_FILE: &str = "partition.metadata";
 const ID_PREFIX: &str = "version: 0\ntopic_id: ";
 
+/// Where an import writes a partition until it is whole.
+const DRAFT: &str = "weir-importing";
+
 /// The data folders, locked against other brokers.
 pub struct DataFolders {
     roots: Vec<Folder>,
@@ -31,8 +34,11 @@ impl DataFolders {
         for (at, root) in roots.iter().enumerate() {
             root.create()?;
             locks.push(root.lock()?);
+            root.child(DRAFT).destroy()?;
             for name in root.list()? {
-                let Some(partition) = parse_name(&name).filter(|_| root.child(&name).list().is_ok()) else { continue };
+                let Some(partition) = parse_folder_name(&name).filter(|_| root.child(&name).list().is_ok()) else {
+                    continue;
+                };
                 if let Some(other) = placed.insert(partition, at) {
                     let (first, second) = (roots[other].path().display(), root.path().display());
                     return Err(Error::Inconsistent(format!(
@@ -102,6 +108,27 @@ impl DataFolders {
         claim(&folder, id)
     }
 
+    /// Puts what `write` makes in the place of a closed partition that never took a record.
+    pub fn fill(
+        &self,
+        topic: &str,
+        index: u32,
+        id: &TopicId,
+        write: impl FnOnce(&Folder) -> weir_log::Result<()>,
+    ) -> Result<()> {
+        let (old, name) = (self.find(topic, index, id)?, format!("{topic}-{index}"));
+        let root = &self.roots[self.placed.lock()[&(topic.into(), index)]];
+        check_partition_is_unused(root, topic, index)?;
+        let draft = root.child(DRAFT);
+        draft.create()?;
+        write(&draft).inspect_err(|_| drop(draft.destroy()))?;
+        claim(&draft, id)?;
+        // An empty folder can be replaced in one step, so the partition is never without one.
+        old.list()?.iter().try_for_each(|file| old.remove(file))?;
+        root.rename(DRAFT, &name)?;
+        Ok(root.sync()?)
+    }
+
     /// Removes the folders of deleted topics, and those that never took a record because their
     /// creation failed. Returns the other folders that no topic has, which are left alone.
     pub fn sweep(&self, catalog: &Catalog) -> Result<Vec<Folder>> {
@@ -140,7 +167,8 @@ impl DataFolders {
     }
 }
 
-fn parse_name(name: &str) -> Option<(String, u32)> {
+/// The topic and the number of the partition whose folder has this name.
+pub fn parse_folder_name(name: &str) -> Option<(String, u32)> {
     let (topic, digits) = name.rsplit_once('-')?;
     let index: u32 = digits.parse().ok()?;
     (index.to_string() == digits).then(|| (topic.into(), index))
@@ -153,6 +181,18 @@ fn owner(folder: &Folder) -> Result<Option<TopicId>> {
 
 fn claim(folder: &Folder, id: &TopicId) -> Result<()> {
     Ok(folder.replace(ID_FILE, format!("{ID_PREFIX}{id}").as_bytes())?)
+}
+
+/// Refuses to import over a partition that has ever had a record in `root`.
+pub fn check_partition_is_unused(root: &Folder, topic: &str, index: u32) -> Result<()> {
+    let folder = root.child(&format!("{topic}-{index}"));
+    if is_unused(&folder) || folder.list().is_err_and(|error| error.is_not_found()) {
+        return Ok(());
+    }
+    Err(Error::TopicExists(format!(
+        "{} already holds a log; leave that partition out of the import, or delete its topic first",
+        folder.path().display()
+    )))
 }
 
 /// Whether the folder is known never to have held a record.

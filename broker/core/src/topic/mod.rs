@@ -1,5 +1,6 @@
 //! Topics: their partitions, and the rules that they go by.
 
+mod batches;
 mod fetch;
 mod folders;
 mod partition;
@@ -11,8 +12,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use parking_lot::{Mutex, RwLock};
 use weir_cleaner::{Fingerprint, Permit};
 
+pub use batches::Fetched;
 pub use fetch::{Page, Position, ReadLimits};
-pub(crate) use folders::DataFolders;
+pub use folders::parse_folder_name;
+pub(crate) use folders::{DataFolders, check_partition_is_unused};
 pub use partition::{Partition, SegmentState};
 pub use produce::{Prepared, Submitted};
 
@@ -72,6 +75,11 @@ impl Topic {
     /// Its name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// What tells it from an earlier topic of that name.
+    pub fn id(&self) -> &TopicId {
+        &self.id
     }
 
     /// Its current settings.

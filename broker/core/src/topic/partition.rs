@@ -1,12 +1,13 @@
 //! A partition: its log, its cleaner, and who is waiting on it.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use weir_cleaner::{Cleaner, History, past_retention};
-use weir_log::{Clock, Folder, Log, LogConfig, Offset, Segment, Size};
+use weir_log::{Clock, Folder, LeaderEpoch, Log, LogConfig, Offset, Segment, Size};
 
 use crate::cleaning::Activity;
 use crate::settings::TopicSettings;
@@ -61,6 +62,26 @@ impl Partition {
         self.log.high_watermark()
     }
 
+    /// The term of its leader. A single broker leads for good, from the last term of an imported log.
+    pub fn leader_epoch(&self) -> LeaderEpoch {
+        self.log.leader_epoch()
+    }
+
+    /// The term in which `offset` was written.
+    pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
+        self.log.epoch_at(offset)
+    }
+
+    /// The latest term up to `epoch`, and the offset after its last. `None` if `epoch` is yet to come.
+    pub async fn end_of_epoch(self: Arc<Self>, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        blocking(move || self.log.end_of_epoch(epoch)).await
+    }
+
+    /// Its folder.
+    pub fn path(&self) -> &Path {
+        self.log.folder().path()
+    }
+
     /// Its segments, oldest first. The last is the active one.
     pub async fn segments(self: &Arc<Self>, settings: &TopicSettings) -> Vec<SegmentState> {
         let partition = self.clone();
@@ -73,6 +94,13 @@ impl Partition {
             SegmentState { segment, past_retention }
         };
         segments.into_iter().map(state).collect()
+    }
+
+    /// Commits the records below `end`, and wakes their readers.
+    pub(super) fn commit(&self, end: Offset) -> Result<()> {
+        self.log.commit(end)?;
+        self.committed.send_modify(|_| ());
+        Ok(())
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use weir_log::{BatchBuilder, Header, LeaderEpoch, NewRecord, Offset, Size, Timestamp, TimestampType};
+use weir_log::{BatchBuilder, Header, NewRecord, Offset, Size, Timestamp, TimestampType};
 
 use super::{Partition, Topic};
 use crate::settings::TopicSettings;
@@ -12,9 +12,6 @@ use crate::{Error, Result, blocking};
 
 /// A reader gets whole batches, so they are kept small even where the limits allow more.
 const BATCH_TARGET: Size = Size::kib(64);
-
-/// A single broker leads each of its partitions for good.
-const EPOCH: LeaderEpoch = LeaderEpoch(0);
 
 /// A record as a producer gives it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -63,10 +60,9 @@ impl Prepared {
     /// Adds a record, if the topic allows it.
     pub fn push(&mut self, record: Submitted<'_>) -> Result<()> {
         let Submitted { key, value, headers, .. } = record;
-        if key.is_none() && self.settings.cleaner.compact && self.settings.own.policy().is_none() {
-            return Err(Error::InvalidRecord("it has no key, which a compacted topic without a policy needs".into()));
-        }
-        let timestamp = record.timestamp.map_or(Ok(self.now), |timestamp| self.check_timestamp(timestamp))?;
+        let timestamp = record.timestamp.unwrap_or(self.now);
+        self.settings.check_key(key).map_err(Error::InvalidRecord)?;
+        self.settings.check_timestamp(timestamp, self.now).map_err(Error::InvalidTimestamp)?;
         let count = self.partitions.len();
         let index = match (record.partition, key) {
             (Some(index), _) => usize::try_from(index)
@@ -81,22 +77,6 @@ impl Prepared {
         self.batches.entry(index).or_insert_with(new_builder).push(NewRecord { timestamp, key, value, headers });
         self.routes.push(index);
         Ok(())
-    }
-
-    fn check_timestamp(&self, timestamp: Timestamp) -> Result<Timestamp> {
-        let (before, after) = self.settings.timestamp_window;
-        let beyond = |setting: &str| format!("is further from the broker's time, {}, than {setting} allows", self.now);
-        let cause = match timestamp {
-            _ if self.settings.log.timestamp_type == TimestampType::LogAppendTime => return Ok(self.now),
-            Timestamp::NONE => return Ok(timestamp),
-            Timestamp(..0) => "is negative".into(),
-            _ if before.is_some_and(|most| self.now.since(timestamp) > most) => {
-                beyond("message.timestamp.before.max.ms")
-            }
-            _ if after.is_some_and(|most| timestamp.since(self.now) > most) => beyond("message.timestamp.after.max.ms"),
-            _ => return Ok(timestamp),
-        };
-        Err(Error::InvalidRecord(format!("its timestamp {timestamp} {cause}; timestamps are epoch milliseconds")))
     }
 
     /// Writes and commits the records, and returns each one's partition and offset.
@@ -114,12 +94,12 @@ impl Prepared {
         // All are written before any is synced, so that the file system can make one commit of them.
         let mut offsets = BTreeMap::new();
         let appended = batches.iter_mut().try_for_each(|(index, bytes)| {
-            offsets.insert(*index, self.partitions[*index].log.append(bytes, EPOCH)?);
+            let log = &self.partitions[*index].log;
+            offsets.insert(*index, log.append(bytes, log.leader_epoch())?.offsets);
             Ok::<_, Error>(())
         });
         for (&index, range) in &offsets {
-            self.partitions[index].log.commit(range.end)?;
-            self.partitions[index].committed.send_modify(|_| ());
+            self.partitions[index].commit(range.end)?;
         }
         appended?;
 
@@ -130,5 +110,28 @@ impl Prepared {
             Some((index as u32, offset))
         };
         Ok(self.routes.into_iter().filter_map(next_offset).collect())
+    }
+}
+
+impl TopicSettings {
+    pub(super) fn check_key(&self, key: Option<&[u8]>) -> Result<(), String> {
+        if key.is_none() && self.cleaner.compact && self.own.policy().is_none() {
+            return Err("it has no key, which a compacted topic without a policy needs".into());
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_timestamp(&self, timestamp: Timestamp, now: Timestamp) -> Result<(), String> {
+        let (before, after) = self.timestamp_window;
+        let beyond = |setting: &str| format!("is further from the broker's time, {now}, than {setting} allows");
+        let cause = match timestamp {
+            _ if self.log.timestamp_type == TimestampType::LogAppendTime => return Ok(()),
+            Timestamp::NONE => return Ok(()),
+            Timestamp(..0) => "is negative".into(),
+            _ if before.is_some_and(|most| now.since(timestamp) > most) => beyond("message.timestamp.before.max.ms"),
+            _ if after.is_some_and(|most| timestamp.since(now) > most) => beyond("message.timestamp.after.max.ms"),
+            _ => return Ok(()),
+        };
+        Err(format!("its timestamp {timestamp} {cause}; timestamps are epoch milliseconds"))
     }
 }

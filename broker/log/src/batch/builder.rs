@@ -1,7 +1,9 @@
 //! Writes batches: new ones, and what is left of old ones.
 
+use std::ops::Range;
+
 use super::{Batch, BatchMut, Codec, Flaw, HEADER_LEN, Header, MAGIC, Record, at, attribute, varint};
-use crate::{Size, Timestamp};
+use crate::{LeaderEpoch, Offset, Size, Timestamp};
 
 /// A record that has no offset yet.
 #[derive(Clone, Copy, Debug, Default)]
@@ -108,6 +110,19 @@ impl BatchBuilder {
         self.records.clear();
         self.count = 0;
     }
+}
+
+/// A batch without records, which takes a reader across as much of `offsets` as one batch can span.
+pub fn gap(offsets: Range<Offset>, epoch: LeaderEpoch) -> Vec<u8> {
+    let mut bytes = vec![0xff; HEADER_LEN];
+    let mut batch = BatchMut(&mut bytes);
+    batch.place(offsets.start, epoch);
+    batch.set(at::MAGIC, [MAGIC]);
+    batch.set(at::ATTRIBUTES, [0; 2]);
+    batch.set(at::LAST_OFFSET_DELTA, i32::try_from(offsets.end - offsets.start - 1).unwrap_or(i32::MAX).to_be_bytes());
+    batch.set(at::RECORD_COUNT, [0; 4]);
+    batch.seal();
+    bytes
 }
 
 impl Batch<'_> {

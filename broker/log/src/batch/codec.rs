@@ -36,6 +36,12 @@ impl Codec {
         Self::ALL.get(usize::from(id)).copied()
     }
 
+    /// Whether `stored` is an LZ4 frame whose blocks refer to earlier ones.
+    pub(super) fn links_blocks(self, stored: &[u8]) -> bool {
+        const INDEPENDENT: u8 = 1 << 5;
+        self == Self::Lz4 && stored.get(4).is_some_and(|flags| flags & INDEPENDENT == 0)
+    }
+
     /// Appends `plain` to `out`, compressed.
     pub(super) fn compress(self, plain: &[u8], out: &mut Vec<u8>) {
         self.try_compress(plain, out).expect("compressing into memory cannot fail");

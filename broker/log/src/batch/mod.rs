@@ -5,7 +5,7 @@ mod codec;
 mod record;
 pub mod varint;
 
-pub use builder::{BatchBuilder, NewRecord};
+pub use builder::{BatchBuilder, NewRecord, gap};
 pub use codec::{Codec, MAX_DECOMPRESSED};
 pub use record::{Header, Headers, Record, Records};
 
@@ -99,6 +99,11 @@ impl<'a> Batch<'a> {
         batch.codec = Codec::from_id(batch.attributes() & attribute::CODEC).ok_or(Flaw::Header)?;
         batch.bytes = bytes.get(..len).ok_or(Flaw::Incomplete)?;
         Ok(batch)
+    }
+
+    /// The batches that lie back to back in `bytes`, going by their headers alone.
+    pub fn frames(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || Self::frame(bytes).ok().inspect(|batch| bytes = &bytes[batch.bytes.len()..]))
     }
 
     #[inline]
@@ -203,6 +208,11 @@ impl<'a> Batch<'a> {
         i32::from_be_bytes(self.field(at::BASE_SEQUENCE))
     }
 
+    /// Whether Kafka's Java clients would fail on its compression, though weir can read it.
+    pub fn has_linked_blocks(&self) -> bool {
+        self.codec.links_blocks(&self.bytes[HEADER_LEN..])
+    }
+
     /// The records. They borrow the batch itself, or `buffer` if it is compressed.
     pub fn records<'b>(&self, buffer: &'b mut Vec<u8>) -> Result<Records<'b>, Flaw>
     where
@@ -224,6 +234,16 @@ impl<'a> Batch<'a> {
 
 fn checksum(batch: &[u8]) -> u32 {
     crc32c::crc32c(&batch[at::ATTRIBUTES..])
+}
+
+/// Corrects the largest timestamp in the header of one whole `batch`. Some producers leave it out.
+pub fn set_max_timestamp(batch: &mut [u8], largest: Timestamp) -> Result<(), Flaw> {
+    if Batch::frame(batch)?.max_timestamp() != largest {
+        let mut batch = BatchMut(batch);
+        batch.set(at::MAX_TIMESTAMP, largest.0.to_be_bytes());
+        batch.seal();
+    }
+    Ok(())
 }
 
 /// Edits the header of one whole batch in place.

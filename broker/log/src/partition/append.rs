@@ -9,6 +9,15 @@ use crate::disk::Document;
 use crate::segment::{FileKind, Stage, Tracker};
 use crate::{Batch, Error, LeaderEpoch, Offset, Result, Timestamp};
 
+/// Where an append went.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Appended {
+    /// The records' offsets.
+    pub offsets: Range<Offset>,
+    /// Their timestamp, under `LogAppendTime`.
+    pub time: Option<Timestamp>,
+}
+
 impl Log {
     /// Checks that [`Log::append`] would take `batches`, which lie back to back.
     pub fn validate(&self, mut batches: &[u8]) -> Result<()> {
@@ -29,13 +38,20 @@ impl Log {
 
     /// Gives `batches` the next offsets and writes them. If one is invalid, none is written.
     ///
-    /// They are neither durable nor readable until [`Log::commit`].
-    pub fn append(&self, mut batches: &mut [u8], epoch: LeaderEpoch) -> Result<Range<Offset>> {
+    /// They are neither durable nor readable until [`Log::commit`]. A batch of an idempotent
+    /// producer must come alone, and if it is a retry, the answer is the one that it got before.
+    pub fn append(&self, mut batches: &mut [u8], epoch: LeaderEpoch) -> Result<Appended> {
         self.validate(batches)?;
         let config = self.config();
         let mut active = self.active.lock();
         self.check_writable()?;
         let (first, now) = (active.tracker.segment.next_offset, self.clock.now());
+        let stamps = config.timestamp_type == TimestampType::LogAppendTime;
+        if let Ok(batch) = Batch::frame(batches)
+            && let Some(written) = self.producers.lock().check(&batch)?
+        {
+            return Ok(Appended { offsets: written.offsets, time: stamps.then_some(written.max_timestamp) });
+        }
         self.epochs.lock().begin(&self.folder, epoch, first)?;
 
         while !batches.is_empty() {
@@ -43,12 +59,12 @@ impl Log {
             let (bytes, rest) = batches.split_at_mut(len);
             batches = rest;
             BatchMut(bytes).place(active.tracker.segment.next_offset, epoch);
-            if config.timestamp_type == TimestampType::LogAppendTime {
+            if stamps {
                 BatchMut(bytes).stamp_append_time(now);
             }
             self.write(&mut active, &Batch::frame(bytes)?, &config, now)?;
         }
-        Ok(first..active.tracker.segment.next_offset)
+        Ok(Appended { offsets: first..active.tracker.segment.next_offset, time: stamps.then_some(now) })
     }
 
     fn write(&self, active: &mut Active, batch: &Batch<'_>, config: &LogConfig, now: Timestamp) -> Result<()> {
@@ -62,6 +78,7 @@ impl Log {
             return Err(error);
         }
         active.tracker.add(batch, config.index_interval);
+        self.producers.lock().note(batch, now);
         active.tracker.segment.opened_at.get_or_insert(now);
         active.unsynced_since.get_or_insert(now);
         Ok(())
@@ -79,6 +96,7 @@ impl Log {
         let mut summary = active.tracker.finish(&self.folder, Stage::Live)?;
         summary.segment.closed_at = Some(self.clock.now());
         let closed = summary.segment;
+        self.producers.lock().save(&self.folder, closed.next_offset)?;
 
         // A summary closes the segment in the eyes of recovery, so no write may follow one.
         let name = FileKind::Summary.name(closed.base_offset);

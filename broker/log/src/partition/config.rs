@@ -36,6 +36,8 @@ pub struct LogConfig {
     pub flush_interval: Option<Duration>,
     /// `file.delete.delay.ms`
     pub file_delete_delay: Duration,
+    /// The broker's `producer.id.expiration.ms`
+    pub producer_expiry: Duration,
 }
 
 impl Default for LogConfig {
@@ -51,6 +53,7 @@ impl Default for LogConfig {
             flush_records: Some(1),
             flush_interval: None,
             file_delete_delay: Duration::from_secs(60),
+            producer_expiry: Duration::from_hours(24),
         }
     }
 }

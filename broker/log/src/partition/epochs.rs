@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::Log;
 use crate::{Error, Folder, LeaderEpoch, Offset, Result};
 
 const FILE: &str = "leader-epoch-checkpoint";
@@ -21,6 +22,11 @@ impl LeaderEpochs {
         Ok(Self(epochs))
     }
 
+    /// Writes the file for a log that others wrote.
+    pub fn create(folder: &Folder, epochs: &[(LeaderEpoch, Offset)]) -> Result<()> {
+        store(folder, epochs)
+    }
+
     /// Records that `epoch` writes from `start`, if it is new.
     pub fn begin(&mut self, folder: &Folder, epoch: LeaderEpoch, start: Offset) -> Result<()> {
         if self.0.last().is_some_and(|&(latest, _)| latest >= epoch) {
@@ -31,6 +37,32 @@ impl LeaderEpochs {
         store(folder, &epochs)?;
         self.0 = epochs;
         Ok(())
+    }
+}
+
+impl Log {
+    /// The latest epoch that has written.
+    pub fn leader_epoch(&self) -> LeaderEpoch {
+        self.epoch_at(Offset(i64::MAX))
+    }
+
+    /// The epoch that wrote `offset`, or will.
+    pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
+        let epochs = &self.epochs.lock().0;
+        epochs
+            .iter()
+            .rfind(|&&(_, start)| start <= offset)
+            .or(epochs.first())
+            .map_or(LeaderEpoch(0), |&(epoch, _)| epoch)
+    }
+
+    /// The latest epoch up to `epoch`, and the offset after its last. `None` if `epoch` is yet to come.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        let (end, latest) = (self.end_offset(), self.leader_epoch());
+        let epochs = &self.epochs.lock().0;
+        let (earlier, later) = epochs.split_at(epochs.partition_point(|&(known, _)| known <= epoch));
+        let found = earlier.last().map_or(epoch, |&(found, _)| found);
+        (epoch <= latest).then(|| (found, later.first().map_or(end, |&(_, start)| start)))
     }
 }
 

@@ -4,11 +4,14 @@ mod active;
 mod append;
 mod config;
 mod epochs;
+mod import;
 mod read;
 mod recovery;
 mod rewrite;
+mod start;
 mod swap;
 mod sync;
+mod time;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -17,10 +20,14 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
 
+pub use append::Appended;
 pub use config::{LogConfig, TimestampType};
+pub use import::ForeignLog;
 pub use read::FileRange;
 pub use rewrite::{Rewrite, Staged};
+pub use time::Stamp;
 
+use crate::producers::Producers;
 use crate::segment::{SegmentBytes, Stage};
 use crate::{Clock, Damage, Error, Folder, Offset, Result, Segment, Timestamp};
 use active::Active;
@@ -37,6 +44,7 @@ pub struct Log {
     /// Held through a sync, so that those who queue behind it share the next one.
     mark: Mutex<MarkFile>,
     active: Mutex<Active>,
+    producers: Mutex<Producers>,
     epochs: Mutex<LeaderEpochs>,
     /// Files of closed segments are opened and renamed only under this lock.
     closed: RwLock<Vec<Segment>>,
@@ -84,6 +92,11 @@ impl Log {
     /// The offset below which records are committed, and can be read.
     pub fn high_watermark(&self) -> Offset {
         Offset(self.high_watermark.load(Ordering::Acquire))
+    }
+
+    /// The offset that the next record gets.
+    pub fn end_offset(&self) -> Offset {
+        self.active.lock().tracker.segment.next_offset
     }
 
     /// Every segment, oldest first. The last is the active one.
@@ -142,6 +155,7 @@ impl Log {
         if self.stopped.get().is_some() {
             return Ok(());
         }
+        self.producers.lock().expire(now, config.producer_expiry);
         if active.is_due(&config, now) {
             return self.roll_locked(&mut active);
         }
@@ -161,6 +175,10 @@ impl Log {
         drop(active);
         self.sync_to(end)?;
         self.mark.lock().sync()?;
+        // They can be read from the log again, so a full disk need not fail the stop.
+        if let Err(error) = self.producers.lock().save(&self.folder, end) {
+            tracing::warn!("{error}");
+        }
         indexed
     }
 

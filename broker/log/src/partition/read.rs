@@ -1,12 +1,12 @@
-//! Finding batches by offset and records by time.
+//! Finding batches by offset.
 
 use std::ops::Range;
 
 use super::Log;
 use crate::batch::Flaw;
-use crate::segment::index::{Entry, OffsetEntry, TimeEntry};
+use crate::segment::index::{Entry, OffsetEntry};
 use crate::segment::{Cursor, FileKind, SegmentBytes};
-use crate::{Batch, Damage, Error, Map, Offset, Result, Segment, Size, Timestamp};
+use crate::{Batch, Damage, Error, Map, Offset, Result, Segment, Size};
 
 /// Whole, verified batches from one segment's file. Stays readable after the file is replaced.
 pub struct FileRange {
@@ -22,8 +22,7 @@ impl FileRange {
 
     /// The batches, in order. The first may start before the offset that was asked for.
     pub fn batches(&self) -> impl Iterator<Item = Batch<'_>> {
-        let mut rest = self.bytes();
-        std::iter::from_fn(move || Batch::frame(rest).ok().inspect(|batch| rest = &rest[batch.bytes().len()..]))
+        Batch::frames(self.bytes())
     }
 
     /// Describes a flaw found inside one of the batches.
@@ -32,9 +31,15 @@ impl FileRange {
     }
 }
 
+impl AsRef<[u8]> for FileRange {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
+    }
+}
+
 /// A segment's file with one of its indexes, opened together so that they match.
-struct Opened {
-    segment: Segment,
+pub(super) struct Opened {
+    pub segment: Segment,
     file: SegmentBytes,
     index: Option<Map>,
     /// The active segment's newest entries.
@@ -42,7 +47,7 @@ struct Opened {
 }
 
 impl Opened {
-    fn last_where<const LEN: usize, E: Entry<LEN>>(&self, early: impl Fn(E) -> bool) -> Option<E> {
+    pub fn last_where<const LEN: usize, E: Entry<LEN>>(&self, early: impl Fn(E) -> bool) -> Option<E> {
         let base = self.segment.base_offset;
         E::last_where(&self.unwritten, base, &early).or_else(|| E::last_where(self.index.as_ref()?, base, &early))
     }
@@ -69,7 +74,7 @@ impl Log {
         self.read_between(offset..log.end, max)
     }
 
-    fn read_between(&self, mut wanted: Range<Offset>, max: Size) -> Result<Option<FileRange>> {
+    pub(super) fn read_between(&self, mut wanted: Range<Offset>, max: Size) -> Result<Option<FileRange>> {
         while !wanted.is_empty() {
             let opened = self.open_segment(wanted.start, FileKind::Index)?;
             self.check_offsets_once(&opened)?;
@@ -113,38 +118,8 @@ impl Log {
         Ok(found)
     }
 
-    /// The first record, in offset order, stamped `time` or later.
-    pub fn offset_for_time(&self, time: Timestamp) -> Result<Option<Offset>> {
-        let end = self.high_watermark();
-        let segments = self.segments();
-        let Some(segment) = segments.iter().find(|segment| segment.max_timestamp >= Some(time)) else {
-            return Ok(None);
-        };
-        let opened = self.open_segment(segment.base_offset, FileKind::TimeIndex)?;
-        let earlier = opened.last_where(|entry: TimeEntry| entry.timestamp < time);
-        let mut from = earlier.map_or(opened.segment.base_offset, |entry| entry.offset + 1);
-
-        let mut buffer = Vec::new();
-        while let Some(range) = self.read_between(from..end, Size::kib(256))? {
-            for batch in range.batches() {
-                from = batch.next_offset();
-                if batch.max_timestamp() < time {
-                    continue;
-                }
-                let damaged = |flaw: Flaw| self.found(range.damage_in(&batch, flaw));
-                for record in batch.records(&mut buffer).map_err(damaged)? {
-                    let record = record.map_err(damaged)?;
-                    if record.timestamp >= time {
-                        return Ok(Some(record.offset));
-                    }
-                }
-            }
-        }
-        Ok(None)
-    }
-
     /// Opens the first segment that ends after `offset`, or else the active one.
-    fn open_segment(&self, offset: Offset, index: FileKind) -> Result<Opened> {
+    pub(super) fn open_segment(&self, offset: Offset, index: FileKind) -> Result<Opened> {
         let open = |segment: &Segment, unwritten: Vec<u8>| -> Result<Opened> {
             if self.half_swapped.get().is_some_and(|offsets| offsets.contains(&segment.base_offset)) {
                 self.check_writable()?;

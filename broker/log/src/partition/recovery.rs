@@ -18,11 +18,12 @@ use parking_lot::{Mutex, RwLock};
 use super::active::Active;
 use super::epochs::LeaderEpochs;
 use super::sync::{Mark, MarkFile};
-use super::{Log, LogConfig, swap};
+use super::{Log, LogConfig, start, swap};
 use crate::batch::Flaw;
 use crate::disk::{Access, Document};
+use crate::producers::Producers;
 use crate::segment::{FileKind, FileName, SegmentBytes, Stage, Summary, Tracker};
-use crate::{Clock, Damage, Error, Folder, Offset, Result, Segment, Size, Timestamp};
+use crate::{Batch, Clock, Damage, Error, Folder, Offset, Result, Segment, Size, Timestamp};
 
 impl Log {
     /// Opens the log in `folder`, which must exist, and repairs what a crash left undone.
@@ -47,7 +48,9 @@ impl Log {
         }
         mark.write(&segment);
 
+        let start = start::read(&folder, segment.next_offset)?.max(closed.first().unwrap_or(&segment).base_offset);
         let log = Self {
+            producers: Mutex::new(recover_producers(&folder, &closed, &segment, clock.now())?),
             epochs: Mutex::new(LeaderEpochs::load(&folder, segment.next_offset)?),
             folder,
             clock,
@@ -57,7 +60,7 @@ impl Log {
             trash: Mutex::default(),
             unverified: Mutex::new(closed.iter().map(|segment| segment.base_offset).collect()),
             suspect: Mutex::default(),
-            start_offset: AtomicI64::new(closed.first().unwrap_or(&segment).base_offset.0),
+            start_offset: AtomicI64::new(start.0),
             closed: RwLock::new(closed),
             synced_offset: AtomicI64::new(segment.next_offset.0),
             high_watermark: AtomicI64::new(segment.next_offset.0),
@@ -69,6 +72,19 @@ impl Log {
         }
         Ok(log)
     }
+}
+
+/// The stored state of the producers, and then the batches that it does not cover.
+fn recover_producers(folder: &Folder, closed: &[Segment], active: &Segment, now: Timestamp) -> Result<Producers> {
+    let stored = Producers::read(folder, active.next_offset, now)?;
+    // With none stored, no producer had written when the last segment closed.
+    let from = stored.as_ref().map_or(active.base_offset, Producers::stored_to);
+    let mut producers = stored.unwrap_or_default();
+    for segment in closed.iter().chain([active]).filter(|segment| segment.next_offset > from) {
+        let file = SegmentBytes::open(folder, segment)?;
+        Batch::frames(file.bytes()).filter(|batch| batch.base_offset() >= from).for_each(|it| producers.note(&it, now));
+    }
+    Ok(producers)
 }
 
 struct Recovery<'a> {

@@ -85,7 +85,7 @@ impl Log {
                 start = old.next_offset;
             }
         }
-        self.start_offset.store(start.0, Ordering::Release);
+        self.start_offset.fetch_max(start.0, Ordering::Release);
         drop(closed);
 
         // Were a removed file to come back unnoticed, the next plan would be wrong.

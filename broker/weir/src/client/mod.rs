@@ -3,6 +3,7 @@
 pub mod clean;
 pub mod consume;
 pub mod explain;
+pub mod group;
 pub mod orders;
 pub mod policy;
 pub mod produce;

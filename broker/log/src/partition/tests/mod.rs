@@ -62,7 +62,7 @@ impl Rig {
     }
 
     fn write(&self, timestamps: &[i64]) -> Result<()> {
-        self.log.commit(self.log.append(&mut self.batch(timestamps), LeaderEpoch(0))?.end)
+        self.log.commit(self.log.append(&mut self.batch(timestamps), LeaderEpoch(0))?.offsets.end)
     }
 
     fn read_from(&self, start: i64) -> Result<Vec<i64>> {

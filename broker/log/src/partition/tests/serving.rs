@@ -37,7 +37,7 @@ fn a_time_finds_the_first_record_that_late_before_and_after_a_restart() {
     for _ in 0..2 {
         for time in 0..170 {
             let expected = times.iter().position(|&stamp| stamp >= time).map(|at| Offset(at as i64));
-            assert_eq!(rig.log.offset_for_time(Timestamp(time)).unwrap(), expected);
+            assert_eq!(rig.log.first_since(Timestamp(time)).unwrap().map(|found| found.offset), expected);
         }
         rig.restart();
     }
@@ -46,7 +46,7 @@ fn a_time_finds_the_first_record_that_late_before_and_after_a_restart() {
 #[test]
 fn a_write_is_readable_only_once_synced_and_waiting_writes_share_a_sync() {
     let rig = Rig::with(1);
-    let ends = [(); 3].map(|()| rig.log.append(&mut rig.batch(&[0]), LeaderEpoch(0)).unwrap().end);
+    let ends = [(); 3].map(|()| rig.log.append(&mut rig.batch(&[0]), LeaderEpoch(0)).unwrap().offsets.end);
     assert_eq!(rig.read_from(0).unwrap(), [0]);
 
     let syncs = rig.disk.syncs();

@@ -1,0 +1,122 @@
+//! Takes in partitions that Kafka wrote, while the broker is not serving.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use weir_log::{Clock, Disk, Folder, ForeignLog, Size};
+
+use super::{Broker, TopicChange};
+use crate::metadata::Catalog;
+use crate::settings::{self, ConfigFile, TopicConfig};
+use crate::topic::check_partition_is_unused;
+use crate::{Error, Result, blocking, name};
+
+/// One topic's partitions, and the settings that it is to have.
+pub struct ImportedTopic {
+    /// Its name.
+    pub name: String,
+    /// By number. Any that are left out stay empty.
+    pub partitions: BTreeMap<u32, ForeignLog>,
+    /// What it sets besides the configuration file.
+    pub config: BTreeMap<String, String>,
+    /// What the operator should know.
+    pub notes: Vec<String>,
+}
+
+impl ImportedTopic {
+    /// Checks all that can be checked without changing anything.
+    pub fn plan(
+        name: String,
+        partitions: BTreeMap<u32, ForeignLog>,
+        config: BTreeMap<String, String>,
+        file: &ConfigFile,
+        disk: &Arc<dyn Disk>,
+    ) -> Result<Self> {
+        name::check("topic", &name).map_err(Error::InvalidName)?;
+        let mut topic = Self { name, partitions, config, notes: Vec::new() };
+        topic.settle_config(file).map_err(|cause| Error::InvalidConfig(format!("topic {}: {cause}", topic.name)))?;
+        for root in file.broker.dirs.iter().map(|dir| Folder::new(disk.clone(), dir)) {
+            topic.partitions.keys().try_for_each(|&index| check_partition_is_unused(&root, &topic.name, index))?;
+        }
+        let missing = (0..topic.count()).filter(|index| !topic.partitions.contains_key(&(*index as u32))).count();
+        if missing > 0 {
+            topic.notes.push(format!("{missing} of its first {} partitions are not in this import", topic.count()));
+        }
+        Ok(topic)
+    }
+
+    fn count(&self) -> i64 {
+        self.partitions.last_key_value().map_or(0, |(&last, _)| i64::from(last) + 1)
+    }
+
+    /// Kafka keeps a topic's settings apart from its folders, and a wrong guess would delete records.
+    fn settle_config(&mut self, file: &ConfigFile) -> Result<(), String> {
+        let count = settings::partition_count(self.count())?;
+        let section = file.topics.get(&self.name);
+        if let Some(stated) = section.and_then(|section| section.partitions).filter(|&stated| stated < count) {
+            return Err(format!("the configuration file gives it {stated} partitions; raise that to {count}"));
+        }
+        let mut own = TopicConfig::from_text(&self.config)?.to_text();
+        for (name, value) in section.map(|section| section.config.to_text()).unwrap_or_default() {
+            if own.insert(name.clone(), value.clone()).is_some_and(|given| given != value) {
+                return Err(format!("the configuration file sets {name} to {value}; change it there"));
+            }
+        }
+        let Some(cleanup) = own.get("cleanup.policy") else {
+            return Err(
+                "its folders do not say how Kafka cleaned it; add --set cleanup.policy=compact, delete or both".into(),
+            );
+        };
+        let is_limited =
+            own.contains_key("retention.ms") || file.broker.topic_defaults.to_text().contains_key("retention.ms");
+        if cleanup.contains("delete") && !is_limited {
+            self.config.insert("retention.ms".into(), "-1".into());
+            self.notes.push("no retention.ms was given, so it is -1 and records are kept until you set one".into());
+        }
+        Ok(())
+    }
+}
+
+impl Broker {
+    /// Copies `topics` into the data folders of `file`, and shows `progress` each stretch copied.
+    /// A partition arrives whole or not at all.
+    pub async fn import(
+        file: ConfigFile,
+        disk: Arc<dyn Disk>,
+        clock: Arc<dyn Clock>,
+        topics: Vec<ImportedTopic>,
+        progress: impl Fn(Size) + Send + 'static,
+    ) -> Result<()> {
+        let broker = Self::open(file, disk, clock).await?;
+        let mut targets = Vec::new();
+        for imported in &topics {
+            let config = imported.config.iter().map(|(name, value)| (name.clone(), Some(value.clone()))).collect();
+            let known = broker.topic(&imported.name).map(|topic| topic.partitions().len() as i64).ok();
+            let partitions = Some(imported.count().max(known.unwrap_or(0)));
+            let change = TopicChange { partitions, config, ..TopicChange::default() };
+            targets.push(match known {
+                Some(_) => broker.alter_topic(&imported.name, change).await?,
+                None => broker.create_topic(&imported.name, change).await?,
+            });
+        }
+        broker.close().await?;
+
+        // A policy that was approved for having no records to harm has not been seen at work on these.
+        let mut catalog = Catalog::read(&*broker.store).await?;
+        for imported in &topics {
+            catalog.topics.entry(imported.name.clone()).and_modify(|record| record.approve(None));
+        }
+        catalog.commit(&*broker.store).await?;
+
+        blocking(move || {
+            for (imported, topic) in topics.iter().zip(targets) {
+                for (&index, source) in &imported.partitions {
+                    let copy = |to: &Folder| source.copy(to, broker.clock.clone(), topic.settings().log, &progress);
+                    broker.registry.folders.fill(topic.name(), index, &topic.id, copy)?;
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+}

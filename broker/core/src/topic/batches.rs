@@ -1,0 +1,93 @@
+//! Batches as clients encode and decode them: checked on the way in, and never encoded again.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use weir_log::batch::set_max_timestamp;
+use weir_log::{Appended, Batch, FileRange, Offset, Size, Timestamp, TimestampType};
+
+use super::{Partition, Topic};
+use crate::settings::TopicSettings;
+use crate::{Error, Result, blocking};
+
+/// What a partition had to offer a reader.
+pub struct Fetched {
+    /// Whole batches, unless there are none from that offset on.
+    pub batches: Option<FileRange>,
+    /// From the log's start to its high watermark.
+    pub log: Range<Offset>,
+}
+
+impl Topic {
+    /// Appends one batch. It is neither durable nor readable until [`Topic::commit`]. This blocks
+    /// on the disk, and may take as much memory as the batch expands to.
+    pub fn append(&self, partition: &Partition, mut batch: Vec<u8>) -> Result<Appended> {
+        let log = &partition.log;
+        let mut append = || {
+            log.validate(&batch)?;
+            let largest = check(&batch, &self.settings(), log.clock().now())?;
+            set_max_timestamp(&mut batch, largest).map_err(weir_log::Error::from)?;
+            Ok(log.append(&mut batch, log.leader_epoch())?)
+        };
+        self.unless_deleted(append())
+    }
+
+    /// Makes the records below `end` durable and readable. Those who wait together share a sync.
+    pub async fn commit(&self, partition: &Arc<Partition>, end: Offset) -> Result<()> {
+        let mut result = Ok(());
+        if partition.high_watermark() < end {
+            let partition = partition.clone();
+            result = blocking(move || partition.commit(end)).await;
+        }
+        // Whoever made the sync may not have been a writer, and so may have woken nobody.
+        partition.committed.send_modify(|_| ());
+        self.unless_deleted(result)
+    }
+
+    /// The batches from the first that reaches `offset`: up to `max` bytes of them, and at least
+    /// one. This blocks on the disk.
+    pub fn fetch(&self, partition: &Partition, offset: Offset, max: Size) -> Result<Fetched> {
+        let before = partition.high_watermark();
+        let batches = match partition.log.read(offset, max) {
+            Err(weir_log::Error::OutOfRange { .. }) if (before..=partition.log.end_offset()).contains(&offset) => {
+                Ok(None)
+            }
+            other => other,
+        };
+        let fetched = batches.map(|batches| {
+            // With no batches, a later watermark would have the reader wait beyond records that have just come.
+            let end = if batches.is_some() { partition.high_watermark() } else { before };
+            Fetched { batches, log: partition.start_offset()..end }
+        });
+        self.unless_deleted(fetched.map_err(Error::from))
+    }
+}
+
+/// Holds a batch to the rules for what a producer may send, and returns its largest timestamp.
+fn check(bytes: &[u8], settings: &TopicSettings, now: Timestamp) -> Result<Timestamp> {
+    let batch = Batch::frame(bytes).map_err(weir_log::Error::from)?;
+    let faults = [
+        (batch.size() != Size::of(bytes), "is followed by another; send one batch for each partition"),
+        (batch.base_offset() != Offset(0), "has a base offset other than 0"),
+        (batch.is_control() || batch.delete_horizon().is_some(), "has a flag that only a broker may set"),
+        (batch.is_transactional(), "is part of a transaction, and weir has none; unset transactional.id"),
+        (batch.producer_id() >= 0 && batch.base_sequence() < 0, "has a producer id and no sequence number"),
+        (batch.has_linked_blocks(), "has linked LZ4 blocks, which Java clients cannot read; make them independent"),
+    ];
+    if let Some((_, fault)) = faults.iter().find(|(is_so, _)| *is_so) {
+        return Err(Error::InvalidRecord(format!("the batch {fault}")));
+    }
+    if batch.has_log_append_time() && settings.log.timestamp_type == TimestampType::CreateTime {
+        return Err(Error::InvalidTimestamp("the batch says LogAppendTime, which only a broker may set".into()));
+    }
+
+    let (mut buffer, mut largest) = (Vec::new(), Timestamp::NONE);
+    for record in batch.records(&mut buffer).map_err(weir_log::Error::from)? {
+        let record = record.map_err(weir_log::Error::from)?;
+        let placed = |cause: String| format!("record {} of the batch: {cause}", record.offset);
+        settings.check_key(record.key).map_err(|cause| Error::InvalidRecord(placed(cause)))?;
+        settings.check_timestamp(record.timestamp, now).map_err(|cause| Error::InvalidTimestamp(placed(cause)))?;
+        largest = largest.max(record.timestamp);
+    }
+    Ok(largest)
+}

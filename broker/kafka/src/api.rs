@@ -1,0 +1,100 @@
+//! The requests that weir serves. One table both dispatches and advertises them.
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, ready};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{self, ApiKey, ApiVersionsRequest, ApiVersionsResponse, ProduceRequest};
+use kafka_protocol::protocol::{Decodable, Message, VersionRange};
+
+use crate::call::Call;
+use crate::wire::{self, Hangup};
+use crate::{cluster, groups, records, topics};
+
+/// The frame that answers a request, which is empty if it gets no answer.
+pub type Reply = BoxFuture<'static, Result<Vec<u8>, Hangup>>;
+
+macro_rules! served {
+    ($($key:ident($request:ident) => $answer:path,)*) => {
+        const SERVED: &[(ApiKey, VersionRange)] = &[
+            // Older librdkafka compresses only for a broker that lists version 0, and then sends a later one.
+            (ApiKey::Produce, VersionRange { min: 0, ..ProduceRequest::VERSIONS }),
+            $((ApiKey::$key, messages::$request::VERSIONS),)*
+        ];
+
+        fn dispatch(call: Call, body: Bytes) -> Result<Reply, Hangup> {
+            match call.header.key {
+                $(ApiKey::$key => {
+                    let request: messages::$request = decode(&call, body)?;
+                    Ok(async move { call.header.answer(&$answer(&call, request).await) }.boxed())
+                })*
+                key => Err(Hangup::Unserved(format!("{key:?}"))),
+            }
+        }
+    };
+}
+
+served! {
+    ApiVersions(ApiVersionsRequest) => api_versions,
+    Metadata(MetadataRequest) => cluster::metadata,
+    DescribeCluster(DescribeClusterRequest) => cluster::describe,
+    DescribeLogDirs(DescribeLogDirsRequest) => cluster::log_dirs,
+    FindCoordinator(FindCoordinatorRequest) => cluster::find_coordinator,
+    InitProducerId(InitProducerIdRequest) => records::produce::init_producer_id,
+    Fetch(FetchRequest) => records::fetch::fetch,
+    ListOffsets(ListOffsetsRequest) => records::offsets::list,
+    OffsetForLeaderEpoch(OffsetForLeaderEpochRequest) => records::offsets::for_leader_epoch,
+    DeleteRecords(DeleteRecordsRequest) => records::offsets::delete_before,
+    JoinGroup(JoinGroupRequest) => groups::members::join,
+    SyncGroup(SyncGroupRequest) => groups::members::sync,
+    Heartbeat(HeartbeatRequest) => groups::members::heartbeat,
+    LeaveGroup(LeaveGroupRequest) => groups::members::leave,
+    OffsetCommit(OffsetCommitRequest) => groups::offsets::commit,
+    OffsetFetch(OffsetFetchRequest) => groups::offsets::fetch,
+    OffsetDelete(OffsetDeleteRequest) => groups::offsets::delete,
+    ListGroups(ListGroupsRequest) => groups::admin::list,
+    DescribeGroups(DescribeGroupsRequest) => groups::admin::describe,
+    DeleteGroups(DeleteGroupsRequest) => groups::admin::delete,
+    CreateTopics(CreateTopicsRequest) => topics::admin::create,
+    CreatePartitions(CreatePartitionsRequest) => topics::admin::add_partitions,
+    DeleteTopics(DeleteTopicsRequest) => topics::admin::delete,
+    DescribeConfigs(DescribeConfigsRequest) => topics::configs::describe,
+    AlterConfigs(AlterConfigsRequest) => topics::configs::replace,
+    IncrementalAlterConfigs(IncrementalAlterConfigsRequest) => topics::configs::alter,
+}
+
+/// Decodes a request. Of the work, only a Produce's append is done before the reply is awaited.
+pub async fn start(mut call: Call, body: Bytes) -> Result<Reply, Hangup> {
+    match call.header.key {
+        ApiKey::Produce => {
+            let request = decode(&call, body)?;
+            Ok(records::produce::append(call, request).await)
+        }
+        // Every client can read version 0, and asks again in one that is listed there.
+        ApiKey::ApiVersions if call.version() > ApiVersionsRequest::VERSIONS.max => {
+            call.header.version = 0;
+            let refusal = listing().with_error_code(ResponseError::UnsupportedVersion.code());
+            Ok(ready(call.header.answer(&refusal)).boxed())
+        }
+        _ => dispatch(call, body),
+    }
+}
+
+fn decode<T: Message + Decodable>(call: &Call, mut body: Bytes) -> Result<T, Hangup> {
+    if !(T::VERSIONS.min..=T::VERSIONS.max).contains(&call.version()) {
+        return Err(Hangup::Unserved(format!("version {} of {:?}", call.version(), call.header.key)));
+    }
+    wire::decode(&mut body, call.version())
+}
+
+async fn api_versions(_: &Call, _: ApiVersionsRequest) -> ApiVersionsResponse {
+    listing()
+}
+
+fn listing() -> ApiVersionsResponse {
+    let entry = |&(key, VersionRange { min, max }): &(ApiKey, VersionRange)| {
+        ApiVersion::default().with_api_key(key as i16).with_min_version(min).with_max_version(max)
+    };
+    ApiVersionsResponse::default().with_api_keys(SERVED.iter().map(entry).collect())
+}

@@ -1,0 +1,83 @@
+//! A request's surroundings, and the ways in which it names topics and partitions.
+
+use std::cmp::Ordering;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use uuid::Uuid;
+use weir_core::settings::Advertised;
+use weir_core::{Broker, Partition, Topic, TopicId};
+
+use crate::Server;
+use crate::fault::{Fault, Result};
+use crate::wire::Header;
+
+/// What the protocol has in place of a null epoch, offset or timestamp.
+pub const NONE: i8 = -1;
+
+pub struct Call {
+    pub server: Arc<Server>,
+    pub local: SocketAddr,
+    pub peer: SocketAddr,
+    pub header: Header,
+}
+
+/// A partition, and the topic that it is of.
+#[derive(Clone)]
+pub struct Place {
+    pub topic: Arc<Topic>,
+    pub partition: Arc<Partition>,
+}
+
+impl Call {
+    pub fn broker(&self) -> &Arc<Broker> {
+        &self.server.broker
+    }
+
+    pub fn version(&self) -> i16 {
+        self.header.version
+    }
+
+    /// Where the client is to connect from now on. By default, wherever it found the broker.
+    pub fn advertised(&self) -> Advertised {
+        let as_found = || Advertised { host: self.local.ip().to_canonical().to_string(), port: self.local.port() };
+        self.broker().settings().advertised_kafka.clone().unwrap_or_else(as_found)
+    }
+
+    /// A topic by its id, or by its name in a version that has no ids.
+    pub fn topic(&self, name: &str, id: Uuid) -> Result<Arc<Topic>> {
+        if id.is_nil() {
+            return Ok(self.broker().topic(name)?);
+        }
+        let id = TopicId::from_bytes(id.into_bytes());
+        let unknown = || Fault::new(ResponseError::UnknownTopicId, format!("no topic has the id {id}"));
+        self.broker().topic_with_id(&id).ok_or_else(unknown)
+    }
+
+    pub fn place(&self, topic: &str, index: i32) -> Result<Place> {
+        Place::of(&self.topic(topic, Uuid::nil()), index)
+    }
+}
+
+impl Place {
+    pub fn of(topic: &Result<Arc<Topic>>, index: i32) -> Result<Self> {
+        let topic = topic.clone()?;
+        Ok(Self { partition: topic.partition(index.into())?, topic })
+    }
+
+    /// Turns away a client that believes in another term than the leader's.
+    pub fn in_epoch(self, believed: i32) -> Result<Self> {
+        let current = self.partition.leader_epoch().0;
+        let code = match believed.cmp(&current) {
+            Ordering::Less if believed >= 0 => ResponseError::FencedLeaderEpoch,
+            Ordering::Greater => ResponseError::UnknownLeaderEpoch,
+            _ => return Ok(self),
+        };
+        Err(Fault::new(code, format!("the leader's epoch is {current}")))
+    }
+}
+
+pub fn id_of(topic: &Topic) -> Uuid {
+    Uuid::from_bytes(topic.id().to_bytes())
+}

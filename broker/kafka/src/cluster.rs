@@ -1,0 +1,170 @@
+//! Where things are: brokers, partitions, coordinators and data folders.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::describe_log_dirs_response::{
+    DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
+};
+use kafka_protocol::messages::find_coordinator_response::Coordinator;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{
+    BrokerId, DescribeClusterRequest, DescribeClusterResponse, DescribeLogDirsRequest, DescribeLogDirsResponse,
+    FindCoordinatorRequest, FindCoordinatorResponse, MetadataRequest, MetadataResponse, TopicName,
+};
+use kafka_protocol::protocol::StrBytes;
+use uuid::Uuid;
+use weir_core::settings::Advertised;
+use weir_core::{Error, NODE_ID, Partition, Topic, TopicChange};
+use weir_log::Size;
+
+use crate::call::{Call, NONE, id_of};
+use crate::fault::{Fault, Outcome, Result};
+use crate::wire::text;
+
+pub const NODE: BrokerId = BrokerId(NODE_ID);
+
+/// The most topics that one Metadata request creates. The client asks again for the rest.
+const MOST_CREATED: usize = 100;
+
+pub async fn metadata(call: &Call, request: MetadataRequest) -> MetadataResponse {
+    let may_create = request.allow_auto_topic_creation && call.broker().settings().creates_topics;
+    let topics = match request.topics.filter(|topics| call.version() > 0 || !topics.is_empty()) {
+        None => call.broker().topics().iter().map(|topic| describe_topic(topic)).collect(),
+        Some(asked) => {
+            let asked = asked.into_iter().map(|topic| (topic.name.unwrap_or_default(), topic.topic_id));
+            describe_topics(call, asked.collect(), may_create).await
+        }
+    };
+    let Advertised { host, port } = call.advertised();
+    let broker = MetadataResponseBroker::default().with_node_id(NODE).with_host(text(host)).with_port(port.into());
+    MetadataResponse::default()
+        .with_brokers(vec![broker])
+        .with_cluster_id(Some(text(call.broker().cluster_id())))
+        .with_controller_id(NODE)
+        .with_topics(topics)
+}
+
+async fn describe_topics(
+    call: &Call,
+    asked: BTreeSet<(TopicName, Uuid)>,
+    may_create: bool,
+) -> Vec<MetadataResponseTopic> {
+    let (mut described, mut seen, mut created) = (Vec::new(), BTreeSet::new(), 0);
+    for (name, id) in asked {
+        let mut topic = call.topic(&name, id);
+        if topic.is_err() && id.is_nil() && may_create && created < MOST_CREATED {
+            topic = create(call, &name).await;
+            created += usize::from(topic.is_ok());
+        }
+        match &topic {
+            Ok(topic) => described.extend(seen.insert(id_of(topic)).then(|| describe_topic(topic))),
+            Err(_) => {
+                let unknown = MetadataResponseTopic::default().with_name(Some(name)).with_topic_id(id);
+                described.push(unknown.with_error_code(topic.code()));
+            }
+        }
+    }
+    described
+}
+
+async fn create(call: &Call, name: &str) -> Result<Arc<Topic>> {
+    match call.broker().create_topic(name, TopicChange::default()).await {
+        Err(Error::TopicExists(_)) => call.topic(name, Uuid::nil()),
+        Err(error @ Error::Log(_)) => {
+            tracing::error!("cannot create topic {name}: {error}");
+            Err(Fault::new(ResponseError::LeaderNotAvailable, error))
+        }
+        created => Ok(created?),
+    }
+}
+
+fn describe_topic(topic: &Topic) -> MetadataResponseTopic {
+    let describe = |partition: Arc<Partition>| {
+        MetadataResponsePartition::default()
+            .with_partition_index(partition.index() as i32)
+            .with_leader_id(NODE)
+            .with_leader_epoch(partition.leader_epoch().0)
+            .with_replica_nodes(vec![NODE])
+            .with_isr_nodes(vec![NODE])
+    };
+    MetadataResponseTopic::default()
+        .with_name(Some(text(topic.name())))
+        .with_topic_id(id_of(topic))
+        .with_partitions(topic.partitions().into_iter().map(describe).collect())
+}
+
+pub async fn describe(call: &Call, request: DescribeClusterRequest) -> DescribeClusterResponse {
+    const BROKERS: i8 = 1;
+    if request.endpoint_type != BROKERS {
+        return DescribeClusterResponse::default()
+            .with_error_code(ResponseError::MismatchedEndpointType.code())
+            .with_error_message(Some(text("weir has no controllers; use --bootstrap-server")));
+    }
+    let Advertised { host, port } = call.advertised();
+    let broker = DescribeClusterBroker::default().with_broker_id(NODE).with_host(text(host)).with_port(port.into());
+    DescribeClusterResponse::default()
+        .with_cluster_id(text(call.broker().cluster_id()))
+        .with_controller_id(NODE)
+        .with_brokers(vec![broker])
+}
+
+pub async fn find_coordinator(call: &Call, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
+    const GROUP: i8 = 0;
+    const TRANSACTION: i8 = 1;
+    let found = match request.key_type {
+        GROUP => Ok(call.advertised()),
+        TRANSACTION => {
+            // The Java client shows its own words for the code, which are about authorisation.
+            tracing::warn!("refused the client at {}: {}", call.peer, Fault::no_transactions().message);
+            Err(Fault::no_transactions())
+        }
+        _ => Err(Fault::invalid_request("weir coordinates only groups on the classic protocol")),
+    };
+    let (code, message) = (found.code(), found.message());
+    let nowhere = (BrokerId(NONE.into()), StrBytes::new(), NONE.into());
+    let (node, host, port) = found.map_or(nowhere, |found| (NODE, text(found.host), found.port.into()));
+    if call.version() < 4 {
+        let response = FindCoordinatorResponse::default().with_error_code(code).with_error_message(message);
+        return response.with_node_id(node).with_host(host).with_port(port);
+    }
+    let coordinator = Coordinator::default().with_error_code(code).with_error_message(message);
+    let coordinator = coordinator.with_node_id(node).with_host(host).with_port(port);
+    let coordinators = request.coordinator_keys.into_iter().map(|key| coordinator.clone().with_key(key));
+    FindCoordinatorResponse::default().with_coordinators(coordinators.collect())
+}
+
+pub async fn log_dirs(call: &Call, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+    let asked: Option<BTreeSet<(&str, i32)>> = request.topics.as_ref().map(|topics| {
+        topics.iter().flat_map(|it| it.partitions.iter().map(|&index| (it.topic.as_str(), index))).collect()
+    });
+    let mut dirs: BTreeMap<PathBuf, BTreeMap<String, Vec<DescribeLogDirsPartition>>> =
+        call.broker().settings().dirs.iter().map(|dir| (dir.clone(), BTreeMap::new())).collect();
+    for topic in call.broker().topics() {
+        for partition in topic.partitions() {
+            let index = partition.index() as i32;
+            if asked.as_ref().is_some_and(|asked| !asked.contains(&(topic.name(), index))) {
+                continue;
+            }
+            let size: Size = partition.segments(&topic.settings()).await.iter().map(|it| it.segment.size).sum();
+            let entry =
+                DescribeLogDirsPartition::default().with_partition_index(index).with_partition_size(size.0 as i64);
+            let dir = dirs.entry(partition.path().parent().map(PathBuf::from).unwrap_or_default()).or_default();
+            dir.entry(topic.name().into()).or_default().push(entry);
+        }
+    }
+    let result = |(dir, topics): (PathBuf, BTreeMap<String, Vec<DescribeLogDirsPartition>>)| {
+        let topic =
+            |(name, partitions)| DescribeLogDirsTopic::default().with_name(text(name)).with_partitions(partitions);
+        let dir = std::path::absolute(&dir).unwrap_or(dir);
+        DescribeLogDirsResult::default()
+            .with_log_dir(text(dir.to_string_lossy()))
+            .with_topics(topics.into_iter().map(topic).collect())
+    };
+    DescribeLogDirsResponse::default().with_results(dirs.into_iter().map(result).collect())
+}

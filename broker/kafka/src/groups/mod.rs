@@ -1,0 +1,5 @@
+//! Consumer groups, on the classic protocol.
+
+pub mod admin;
+pub mod members;
+pub mod offsets;

@@ -1,0 +1,94 @@
+//! Produce, in two steps: the append, and the commit that several requests may share.
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_request::PartitionProduceData;
+use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse};
+use weir_core::blocking;
+use weir_log::Appended;
+
+use super::check_has_no_zstd;
+use crate::api::Reply;
+use crate::call::{Call, NONE, Place};
+use crate::fault::{Fault, Outcome, Result};
+use crate::wire::Hangup;
+
+const FIRST_WITH_ZSTD: i16 = 7;
+
+/// A topic's part of the response, and what became of the batch for each of its partitions.
+type Written = (TopicProduceResponse, Vec<(i32, Result<(Place, Appended)>)>);
+
+/// Appends the request's batches, and returns the reply that commits them.
+pub async fn append(call: Call, request: ProduceRequest) -> Reply {
+    let (acks, server) = (request.acks, call.server.clone());
+    let _turn = server.appending.acquire().await;
+    let (written, call) = blocking(move || (append_all(&call, request), call)).await;
+    async move {
+        let response = ProduceResponse::default().with_responses(join_all(written.into_iter().map(commit)).await);
+        if acks != 0 {
+            return call.header.answer(&response);
+        }
+        let mut partitions = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+        match partitions.find_map(|partition| partition.error_message.as_ref()) {
+            Some(cause) => Err(Hangup::Unheard(cause.to_string())),
+            None => Ok(Vec::new()),
+        }
+    }
+    .boxed()
+}
+
+fn append_all(call: &Call, request: ProduceRequest) -> Vec<Written> {
+    let allowed = match request.acks {
+        _ if request.transactional_id.is_some() => Err(Fault::no_transactions()),
+        -1..=1 => Ok(()),
+        acks => Err(Fault::new(ResponseError::InvalidRequiredAcks, format!("acks is {acks}; use 0, 1 or all"))),
+    };
+    let mut written = Vec::new();
+    for data in request.topic_data {
+        let topic = allowed.clone().and_then(|()| call.topic(&data.name, data.topic_id));
+        let append = |data: &PartitionProduceData| {
+            let (place, batch) = (Place::of(&topic, data.index)?, data.records.as_deref().unwrap_or_default());
+            if call.version() < FIRST_WITH_ZSTD {
+                check_has_no_zstd(batch)?;
+            }
+            let appended = place.topic.append(&place.partition, batch.to_vec())?;
+            Ok((place, appended))
+        };
+        // A copy of the name, which would otherwise keep the whole frame in memory.
+        let response = TopicProduceResponse::default().with_name(crate::wire::text(data.name.as_str()));
+        let partitions = data.partition_data.iter().map(|data| (data.index, append(data))).collect();
+        written.push((response.with_topic_id(data.topic_id), partitions));
+    }
+    written
+}
+
+/// All partitions sync at once, so that the file system can make one commit of them.
+async fn commit((response, partitions): Written) -> TopicProduceResponse {
+    let commit = async |(index, appended): (i32, Result<(Place, Appended)>)| {
+        let committed = async {
+            let (Place { topic, partition }, Appended { offsets, time }) = appended?;
+            topic.commit(&partition, offsets.end).await?;
+            Ok((offsets.start.0, time.map_or(NONE.into(), |time| time.0), partition.start_offset().0))
+        };
+        let committed: Result<(i64, i64, i64)> = committed.await;
+        let response = PartitionProduceResponse::default().with_index(index);
+        let response = response.with_error_code(committed.code()).with_error_message(committed.message());
+        let (offset, time, start) = committed.unwrap_or((NONE.into(), NONE.into(), NONE.into()));
+        response.with_base_offset(offset).with_log_append_time_ms(time).with_log_start_offset(start)
+    };
+    response.with_partition_responses(join_all(partitions.into_iter().map(commit)).await)
+}
+
+pub async fn init_producer_id(call: &Call, request: InitProducerIdRequest) -> InitProducerIdResponse {
+    let id = match request.transactional_id {
+        Some(_) => Err(Fault::no_transactions()),
+        None => call.broker().new_producer_id().map_err(Fault::from),
+    };
+    let response = InitProducerIdResponse::default().with_error_code(id.code());
+    match id {
+        Ok(id) => response.with_producer_id(id.into()).with_producer_epoch(0),
+        Err(_) => response.with_producer_epoch(NONE.into()),
+    }
+}

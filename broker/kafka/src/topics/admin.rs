@@ -1,0 +1,124 @@
+//! Creating topics, adding partitions, and deleting topics.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
+use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
+use kafka_protocol::messages::{
+    BrokerId, CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest, CreateTopicsResponse,
+    DeleteTopicsRequest, DeleteTopicsResponse,
+};
+use uuid::Uuid;
+use weir_core::settings::{self, Described};
+use weir_core::{Topic, TopicChange};
+
+use super::configs::{apply, source_code};
+use crate::call::{Call, NONE, id_of};
+use crate::cluster::NODE;
+use crate::fault::{Fault, Outcome, Result};
+use crate::wire::text;
+
+pub async fn create(call: &Call, request: CreateTopicsRequest) -> CreateTopicsResponse {
+    let mut response = CreateTopicsResponse::default();
+    for asked in request.topics {
+        let created = create_one(call, &asked, request.validate_only).await;
+        let (code, message) = (created.code(), created.message());
+        response
+            .topics
+            .push(created.unwrap_or_default().with_name(asked.name).with_error_code(code).with_error_message(message));
+    }
+    response
+}
+
+async fn create_one(call: &Call, asked: &CreatableTopic, is_trial: bool) -> Result<CreatableTopicResult> {
+    let (broker, change) = (call.broker(), creation(asked)?);
+    let (partitions, settings) = broker.check_creation(&asked.name, change.clone()).await?;
+    let id = if is_trial { Uuid::nil() } else { id_of(&*broker.create_topic(&asked.name, change).await?) };
+    let config = |Described { name, value, source }: Described| {
+        let config = CreatableTopicConfigs::default().with_name(text(name));
+        config.with_value(Some(text(value.to_string()))).with_config_source(source_code(source))
+    };
+    Ok(CreatableTopicResult::default()
+        .with_topic_id(id)
+        .with_num_partitions(partitions as i32)
+        .with_replication_factor(1)
+        .with_configs(Some(settings.describe(&broker.settings()).into_iter().map(config).collect())))
+}
+
+fn creation(asked: &CreatableTopic) -> Result<TopicChange> {
+    let given = |number: i64| Some(number).filter(|&number| number != i64::from(NONE));
+    let (mut partitions, factor) = (given(asked.num_partitions.into()), given(asked.replication_factor.into()));
+    if !asked.assignments.is_empty() {
+        if partitions.or(factor).is_some() {
+            return Err(Fault::invalid_request("give either an assignment, or partitions and a replication factor"));
+        }
+        let numbers: BTreeSet<i32> = asked.assignments.iter().map(|it| it.partition_index).collect();
+        if !numbers.into_iter().eq(0..asked.assignments.len() as i32) {
+            return Err(Fault::new(ResponseError::InvalidReplicaAssignment, "number the partitions from 0, each once"));
+        }
+        asked.assignments.iter().try_for_each(|assignment| check_replicas(&assignment.broker_ids))?;
+        partitions = Some(asked.assignments.len() as i64);
+    }
+    partitions.map(check_count).transpose()?;
+    let checked = factor.map_or(Ok(()), settings::check_replication_factor);
+    checked.map_err(|cause| Fault::new(ResponseError::InvalidReplicationFactor, cause))?;
+    let config = asked.configs.iter().map(|it| (it.name.to_string(), it.value.as_deref().map(String::from))).collect();
+    Ok(TopicChange { partitions, config, ..TopicChange::default() })
+}
+
+fn check_count(count: i64) -> Result<u32> {
+    settings::partition_count(count).map_err(|cause| Fault::new(ResponseError::InvalidPartitions, cause))
+}
+
+fn check_replicas(brokers: &[BrokerId]) -> Result<()> {
+    let refusal = || Fault::new(ResponseError::InvalidReplicaAssignment, format!("the only broker is {}", NODE.0));
+    if brokers == [NODE] { Ok(()) } else { Err(refusal()) }
+}
+
+pub async fn add_partitions(call: &Call, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
+    let mut response = CreatePartitionsResponse::default();
+    for asked in request.topics {
+        let grown = grow(call, &asked, request.validate_only).await;
+        let result = CreatePartitionsTopicResult::default().with_name(asked.name);
+        response.results.push(result.with_error_code(grown.code()).with_error_message(grown.message()));
+    }
+    response
+}
+
+async fn grow(call: &Call, asked: &CreatePartitionsTopic, is_trial: bool) -> Result<()> {
+    let has = call.topic(&asked.name, Uuid::nil())?.partitions().len();
+    if check_count(asked.count.into())? as usize <= has {
+        let cause = format!("topic {} has {has} partitions; ask for more than that", asked.name.as_str());
+        return Err(Fault::new(ResponseError::InvalidPartitions, cause));
+    }
+    asked.assignments.iter().flatten().try_for_each(|assignment| check_replicas(&assignment.broker_ids))?;
+    apply(call, &asked.name, TopicChange { partitions: Some(asked.count.into()), ..TopicChange::default() }, is_trial)
+        .await
+}
+
+pub async fn delete(call: &Call, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
+    let by_name = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
+    let mut response = DeleteTopicsResponse::default();
+    for (name, id) in by_name.chain(request.topics.into_iter().map(|asked| (asked.name, asked.topic_id))) {
+        let deleted = delete_one(call, name.as_ref().map(|name| name.as_str()), id).await;
+        let result =
+            DeletableTopicResult::default().with_error_code(deleted.code()).with_error_message(deleted.message());
+        let (name, id) = deleted.map_or((name, id), |topic| (Some(text(topic.name())), id_of(&topic)));
+        response.responses.push(result.with_name(name).with_topic_id(id));
+    }
+    response
+}
+
+async fn delete_one(call: &Call, name: Option<&str>, id: Uuid) -> Result<Arc<Topic>> {
+    if name.is_some_and(|name| !name.is_empty()) && !id.is_nil() {
+        return Err(Fault::invalid_request("give a topic's name or its id, and not both"));
+    }
+    let topic = call.topic(name.unwrap_or_default(), id)?;
+    call.broker().delete_topic(topic.clone()).await?;
+    Ok(topic)
+}

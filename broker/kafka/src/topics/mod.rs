@@ -1,0 +1,4 @@
+//! Managing topics and their settings.
+
+pub mod admin;
+pub mod configs;
