@@ -33,6 +33,11 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// Outgoing connections take their ports on 127.0.0.1, so one on this address stays free.
+pub fn free_address() -> String {
+    std::net::TcpListener::bind("127.0.0.2:0").unwrap().local_addr().unwrap().to_string()
+}
+
 pub struct Output {
     pub succeeded: bool,
     pub out: String,
@@ -63,6 +68,8 @@ pub fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Output {
 
 pub struct Broker {
     pub url: String,
+    /// The address for Kafka clients. It stays the same across restarts.
+    pub kafka: String,
     child: Option<Child>,
     log: Arc<Mutex<String>>,
     agent: ureq::Agent,
@@ -73,8 +80,8 @@ impl Broker {
     /// A folder with a `weir.toml`, and no process yet.
     pub fn new(settings: &str) -> Self {
         let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
-        let broker =
-            Self { url: String::new(), child: None, log: Arc::default(), agent, folder: tempfile::tempdir().unwrap() };
+        let (kafka, folder) = (String::new(), tempfile::tempdir().unwrap());
+        let broker = Self { url: String::new(), kafka, child: None, log: Arc::default(), agent, folder };
         broker.configure(settings);
         broker
     }
@@ -85,8 +92,18 @@ impl Broker {
         broker
     }
 
+    /// A broker that serves Kafka clients too.
+    pub fn for_kafka(settings: &str) -> Self {
+        let mut broker = Self::new("");
+        broker.kafka = free_address();
+        broker.configure(settings);
+        broker.start();
+        broker
+    }
+
     pub fn configure(&self, settings: &str) {
-        std::fs::write(self.path("weir.toml"), format!("listen.http = \"127.0.0.1:0\"\n{settings}")).unwrap();
+        let kafka = if self.kafka.is_empty() { String::new() } else { format!("listen.kafka = {:?}\n", self.kafka) };
+        std::fs::write(self.path("weir.toml"), format!("listen.http = \"127.0.0.1:0\"\n{kafka}{settings}")).unwrap();
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -20,7 +20,7 @@ struct Options {
     /// The weir binary
     #[arg(long, default_value = "target/release/weir")]
     weir: PathBuf,
-    /// The folder of Kafka's jars, from tests/peers/kafka [default: leave Kafka out]
+    /// The folder of Kafka's jars, from `tests/peers/get java` [default: leave Kafka out]
     #[arg(long)]
     kafka: Option<PathBuf>,
     /// How many records to write; a tenth as many keys are drawn from

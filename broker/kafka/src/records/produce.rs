@@ -7,13 +7,13 @@ use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse};
 use weir_core::blocking;
-use weir_log::Appended;
+use weir_log::{Appended, Timestamp};
 
 use super::check_has_no_zstd;
 use crate::api::Reply;
 use crate::call::{Call, NONE, Place};
 use crate::fault::{Fault, Outcome, Result};
-use crate::wire::Hangup;
+use crate::wire::{Hangup, text};
 
 const FIRST_WITH_ZSTD: i16 = 7;
 
@@ -26,7 +26,7 @@ pub async fn append(call: Call, request: ProduceRequest) -> Reply {
     let _turn = server.appending.acquire().await;
     let (written, call) = blocking(move || (append_all(&call, request), call)).await;
     async move {
-        let response = ProduceResponse::default().with_responses(join_all(written.into_iter().map(commit)).await);
+        let response = ProduceResponse::default().with_responses(join_all(written.into_iter().map(commit_topic)).await);
         if acks != 0 {
             return call.header.answer(&response);
         }
@@ -57,7 +57,7 @@ fn append_all(call: &Call, request: ProduceRequest) -> Vec<Written> {
             Ok((place, appended))
         };
         // A copy of the name, which would otherwise keep the whole frame in memory.
-        let response = TopicProduceResponse::default().with_name(crate::wire::text(data.name.as_str()));
+        let response = TopicProduceResponse::default().with_name(text(data.name.as_str()));
         let partitions = data.partition_data.iter().map(|data| (data.index, append(data))).collect();
         written.push((response.with_topic_id(data.topic_id), partitions));
     }
@@ -65,20 +65,24 @@ fn append_all(call: &Call, request: ProduceRequest) -> Vec<Written> {
 }
 
 /// All partitions sync at once, so that the file system can make one commit of them.
-async fn commit((response, partitions): Written) -> TopicProduceResponse {
-    let commit = async |(index, appended): (i32, Result<(Place, Appended)>)| {
-        let committed = async {
-            let (Place { topic, partition }, Appended { offsets, time }) = appended?;
-            topic.commit(&partition, offsets.end).await?;
-            Ok((offsets.start.0, time.map_or(NONE.into(), |time| time.0), partition.start_offset().0))
-        };
-        let committed: Result<(i64, i64, i64)> = committed.await;
-        let response = PartitionProduceResponse::default().with_index(index);
-        let response = response.with_error_code(committed.code()).with_error_message(committed.message());
-        let (offset, time, start) = committed.unwrap_or((NONE.into(), NONE.into(), NONE.into()));
-        response.with_base_offset(offset).with_log_append_time_ms(time).with_log_start_offset(start)
-    };
-    response.with_partition_responses(join_all(partitions.into_iter().map(commit)).await)
+async fn commit_topic((response, partitions): Written) -> TopicProduceResponse {
+    response.with_partition_responses(join_all(partitions.into_iter().map(commit_partition)).await)
+}
+
+async fn commit_partition((index, appended): (i32, Result<(Place, Appended)>)) -> PartitionProduceResponse {
+    let committed = commit(appended).await;
+    let (code, message) = (committed.code(), committed.message());
+    let response = committed.unwrap_or(PartitionProduceResponse::default().with_base_offset(NONE.into()));
+    response.with_index(index).with_error_code(code).with_error_message(message)
+}
+
+async fn commit(appended: Result<(Place, Appended)>) -> Result<PartitionProduceResponse> {
+    let (Place { topic, partition }, Appended { offsets, time }) = appended?;
+    topic.commit(&partition, offsets.end).await?;
+    Ok(PartitionProduceResponse::default()
+        .with_base_offset(offsets.start.0)
+        .with_log_append_time_ms(time.unwrap_or(Timestamp::NONE).0)
+        .with_log_start_offset(partition.start_offset().0))
 }
 
 pub async fn init_producer_id(call: &Call, request: InitProducerIdRequest) -> InitProducerIdResponse {

@@ -1,15 +1,14 @@
 //! Apache Kafka's own tool reads weir's files, and says what `weir dump` says.
 
-use std::process::Command;
-
 use serde_json::json;
 
-use crate::harness::{Broker, MANUAL, run};
+use super::{Client, tool};
+use crate::harness::{Broker, MANUAL};
 
 #[test]
-#[ignore = "needs Java, and the folder of Kafka's jars in WEIR_KAFKA"]
-fn dump_log_segments_agrees_with_weir_dump_before_and_after_cleaning() {
-    let broker = Broker::with(&format!(
+#[ignore = "needs the Java peers"]
+fn java_dump_log_segments_agrees_with_weir_dump_before_and_after_cleaning() {
+    let broker = Broker::for_kafka(&format!(
         "{MANUAL}[topics.t]\ncleanup.policy = 'compact'\nsegment.bytes = '8KiB'\nindex.interval.bytes = 300\n"
     ));
     let mut rng = fastrand::Rng::with_seed(7);
@@ -23,6 +22,8 @@ fn dump_log_segments_agrees_with_weir_dump_before_and_after_cleaning() {
             broker.produce("t", Vec::from_iter((0..8).map(record)));
         }
     }
+    broker.alter("t", json!({"message.timestamp.type": "CreateTime"}));
+    Client::Java.produce(&broker.kafka, "t lz4", 0..20);
     // Once this is spent, the log ends in an empty batch.
     broker.produce("t", [json!({"key": "last", "value": null})]);
 
@@ -32,9 +33,7 @@ fn dump_log_segments_agrees_with_weir_dump_before_and_after_cleaning() {
             broker.files("t", suffix).into_iter().rev().skip(1).map(|path| path.to_str().unwrap().to_owned())
         });
         let files: Vec<String> = files.collect();
-        let mut java = Command::new("java");
-        java.arg("-cp").arg(std::env::var("WEIR_KAFKA").unwrap() + "/*").arg("org.apache.kafka.tools.DumpLogSegments");
-        let kafkas = run(java.args(["--print-data-log", "--files", &files.join(",")]), "");
+        let kafkas = tool(&format!("DumpLogSegments --print-data-log --files {}", files.join(",")), "");
         assert!(!kafkas.err.contains("Mismatches") && !kafkas.err.contains("Out of order"), "{}", kafkas.err);
 
         let ours = broker.weir(&format!("dump {}", files.join(" ")), "").ok();
@@ -42,6 +41,9 @@ fn dump_log_segments_agrees_with_weir_dump_before_and_after_cleaning() {
         for (kafkas, ours) in kafkas.ok().split('\n').zip(ours.split('\n')) {
             assert_eq!(kafkas, ours);
         }
+        assert!(!ours.contains("isvalid: false"));
         broker.clean("t");
     }
+    let producers = tool(&format!("DumpLogSegments --files {}", broker.files("t", ".snapshot")[0].display()), "").ok();
+    assert!(producers.contains("producerEpoch: 0") && producers.contains("lastSequence: 19 "), "{producers}");
 }

@@ -1,0 +1,116 @@
+//! Apache Kafka, its tools, and real clients. Each test's name starts with the family of peers that
+//! it needs, by which `tests/run` skips those that are missing.
+
+mod clients;
+mod differential;
+mod dumping;
+mod tools;
+
+use std::io::{BufRead, BufReader};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+
+use crate::harness::{Output, eventually, repository, run};
+
+fn peers() -> PathBuf {
+    std::env::var_os("WEIR_PEERS").map_or(repository().join("target/peers"), PathBuf::from)
+}
+
+/// A JVM that starts quickly, with `arguments` that have no spaces.
+fn java(arguments: &str) -> Command {
+    let mut java = Command::new("java");
+    java.args([
+        "-XX:TieredStopAtLevel=1",
+        "-XX:+UseSerialGC",
+        "-Xmx1G",
+        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+    ]);
+    java.arg("-cp").arg(format!("{0}/java:{0}/java/*", peers().display())).args(arguments.split(' '));
+    java
+}
+
+fn tool(arguments: &str, input: &str) -> Output {
+    run(&mut java(&format!("org.apache.kafka.tools.{arguments}")), input)
+}
+
+/// One of the programs in `tests/peers`.
+#[derive(Clone, Copy, PartialEq)]
+enum Client {
+    Java,
+    FranzGo,
+    Librdkafka,
+    KafkaPython,
+}
+
+impl Client {
+    fn command(self, arguments: &str) -> Command {
+        let python = |script: &str| {
+            let mut python = Command::new(peers().join("python/bin/python"));
+            python.arg("-u").arg(repository().join("tests/peers/python").join(script));
+            python
+        };
+        let mut command = match self {
+            Self::Java => java("Client"),
+            Self::FranzGo => Command::new(peers().join("go/client")),
+            Self::Librdkafka => python("with_librdkafka.py"),
+            Self::KafkaPython => python("with_kafka_python.py"),
+        };
+        command.args(arguments.split(' '));
+        command
+    }
+
+    /// `topic` may be followed by a codec.
+    fn produce(self, address: &str, topic: &str, keys: Range<u32>) {
+        run(&mut self.command(&format!("produce {address} {topic}")), lines(keys)).ok();
+    }
+}
+
+/// A key and a value that compresses well, for each number.
+fn lines(keys: Range<u32>) -> String {
+    keys.map(|key| format!("{key} {}\n", "value".repeat(40))).collect()
+}
+
+/// A program that runs until its input is closed, and is killed if it is dropped first.
+struct Running {
+    child: Child,
+    lines: Arc<Mutex<Vec<String>>>,
+}
+
+impl Running {
+    fn start(mut command: Command) -> Self {
+        let (output, to_output) = std::io::pipe().unwrap();
+        let child =
+            command.stdin(Stdio::piped()).stdout(to_output.try_clone().unwrap()).stderr(to_output).spawn().unwrap();
+        let running = Self { child, lines: Arc::default() };
+        let lines = running.lines.clone();
+        std::thread::spawn(move || {
+            BufReader::new(output).lines().map_while(Result::ok).for_each(|line| lines.lock().unwrap().push(line))
+        });
+        running
+    }
+
+    /// What follows `start` in each line that has it.
+    fn said(&self, start: &str) -> Vec<String> {
+        self.lines.lock().unwrap().iter().filter_map(|line| line.strip_prefix(start).map(String::from)).collect()
+    }
+
+    fn finish(&mut self) {
+        drop(self.child.stdin.take());
+        eventually("the peer ends", || self.child.try_wait().unwrap().is_some());
+        assert!(self.child.wait().unwrap().success());
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+        if std::thread::panicking() {
+            let lines = self.lines.lock().unwrap();
+            let notable: Vec<&str> =
+                lines.iter().map(String::as_str).filter(|line| !line.starts_with("record ")).collect();
+            eprintln!("a peer said:\n{}", notable[notable.len().saturating_sub(40)..].join("\n"));
+        }
+    }
+}

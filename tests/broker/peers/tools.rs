@@ -1,0 +1,84 @@
+//! Kafka's own command-line tools, and Kafka Streams.
+
+use serde_json::json;
+
+use super::{Running, java, tool};
+use crate::harness::{Broker, MANUAL, eventually};
+
+/// Runs a tool against `broker`, and expects `wanted` in its output, in which runs of blanks count as one.
+#[track_caller]
+fn expect(broker: &Broker, command: &str, input: &str, wanted: &str) {
+    let output = tool(&format!("{command} --bootstrap-server {}", broker.kafka), input);
+    assert!(!output.err.contains("ERROR"), "{}", output.err);
+    let output = output.ok();
+    assert!(output.split_whitespace().collect::<Vec<_>>().join(" ").contains(wanted), "{command}: {output}");
+}
+
+#[test]
+#[ignore = "needs the Java peers"]
+fn java_tools_manage_topics_and_settings() {
+    let broker = Broker::for_kafka("[policies.p]\nkey = 'value.id'");
+    let expect = |command, wanted| expect(&broker, command, "", wanted);
+    expect("TopicCommand --create --topic t --partitions 2 --config cleanup.policy=compact", "Created topic t");
+    expect("TopicCommand --alter --topic t --partitions 3", "");
+    expect("ConfigCommand --alter --topic t --add-config weir.policy=p,segment.ms=9000", "Completed updating");
+    expect("ConfigCommand --alter --topic t --delete-config segment.ms", "Completed updating");
+    expect(
+        "TopicCommand --describe",
+        "PartitionCount: 3 ReplicationFactor: 1 Configs: weir.policy=p,cleanup.policy=compact Topic: t Partition: 0 Leader: 1",
+    );
+    expect("ConfigCommand --describe --topic t", "weir.policy=p sensitive=false");
+    expect("ConfigCommand --describe --broker 1 --all", "num.partitions=1 ");
+    expect("LogDirsCommand --describe", r#""partition":"t-2""#);
+    expect("TopicCommand --delete --topic t", "");
+    assert_eq!(broker.get("/topics"), json!({"topics": []}));
+}
+
+#[test]
+#[ignore = "needs the Java peers"]
+fn java_tools_produce_consume_and_manage_groups() {
+    let broker = Broker::for_kafka("");
+    expect(&broker, "ConsoleProducer --topic t", "one\ntwo\nthree\n", "");
+    let expect = |command, wanted| expect(&broker, command, "", wanted);
+    expect("consumer.ConsoleConsumer --topic t --group g --from-beginning --max-messages 2", "one two");
+    let groups = |arguments, wanted| {
+        self::expect(&broker, &format!("consumer.group.ConsumerGroupCommand {arguments}"), "", wanted)
+    };
+    groups("--list --state", "g Empty");
+    groups("--describe --group g", "g t 0 2 3 1 ");
+    groups("--reset-offsets --group g --topic t --to-offset 1 --execute", "g t 0 1");
+    assert_eq!(broker.get("/groups/g")["lag"], 2);
+    groups("--delete-offsets --group g --topic t", "Successful");
+    groups("--delete --group g", "successful");
+    assert_eq!(broker.get("/groups"), json!({"groups": []}));
+
+    expect(
+        "ProducerPerformance --topic perf --num-records 20000 --record-size 100 --throughput -1",
+        "20000 records sent",
+    );
+    expect("ConsumerPerformance --topic perf --num-records 20000", ", 20000, ");
+}
+
+#[test]
+#[ignore = "needs the Java peers"]
+fn java_streams_restores_its_counts_from_a_changelog_that_weir_compacted() {
+    let mut broker = Broker::for_kafka(&format!("{MANUAL}[topics.words]"));
+    let count = |broker: &Broker, state: &str| {
+        Running::start(java(&format!("Count {} words {}", broker.kafka, broker.path(state).display())))
+    };
+    broker.produce("words", (0..1000).map(|n| json!({"value": format!("word{}", n % 10)})));
+    let mut first = count(&broker, "first");
+    eventually("it has counted", || first.said("word9 ").contains(&"100".into()));
+    eventually("it has purged what it repartitioned", || {
+        broker.state("count-counts-repartition")["log_start_offset"] == 1000
+    });
+    first.finish();
+
+    broker.clean("count-counts-changelog");
+    assert_eq!(broker.offsets("count-counts-changelog"), Vec::from_iter(990..1000));
+    broker.restart();
+    broker.produce("words", [json!({"value": "word3"})]);
+    let second = count(&broker, "second");
+    eventually("it counts on", || !second.said("word").is_empty());
+    assert_eq!((second.said("restored "), second.said("word")), (vec!["10".into()], vec!["3 101".into()]));
+}
