@@ -41,8 +41,9 @@ fn run_sessions(name: &str, broker: &Broker) {
 #[test]
 fn the_sessions_give_what_they_show() {
     for name in ["README.md", "docs/http.md"] {
-        let settings = page("config/weir.toml").replace("[listen]", "").replace("http = \"127.0.0.1:8082\"", "");
-        run_sessions(name, &Broker::with(&settings));
+        let settings = page("config/weir.toml");
+        let (_listeners, rest) = settings.split_once("[log]").unwrap();
+        run_sessions(name, &Broker::with(&format!("[log]{rest}")));
     }
 }
 

@@ -4,13 +4,16 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::harness::{Broker, repository, run};
+use crate::harness::{Broker, free_address, repository, run};
+use crate::kafka::wire::{Wire, fetching, producing};
 
 /// Made by `tests/fixtures/make`.
 #[test]
 fn format_1_opens_whole() {
     let fixture = repository().join("tests/fixtures/format-1");
-    let mut broker = Broker::new(&std::fs::read_to_string(fixture.join("settings.toml")).unwrap());
+    let mut broker = Broker::new("");
+    broker.kafka = free_address();
+    broker.configure(&std::fs::read_to_string(fixture.join("settings.toml")).unwrap());
     run(Command::new("cp").arg("-R").arg(fixture.join("data")).arg(broker.path("data")), "").ok();
     broker.start();
 
@@ -21,12 +24,22 @@ fn format_1_opens_whole() {
         json!({"offsets": [{"topic": "events", "partition": 0, "offset": 2}]})
     );
     assert_eq!(broker.get("/topics/events")["config"], json!({"compression.type": "zstd", "retention.ms": "-1"}));
+    assert_eq!(broker.get("/groups/readers")["members"][0]["instance_id"], "reader");
+    assert_eq!(broker.offsets("trimmed"), [1, 2]);
     assert_eq!(broker.get("/policies/script"), json!({"key": "value.id"}));
     broker.ok("PUT /v1/policies/p", json!({"plugin": "uploaded", "config": {"groups": ["billing"]}}));
     assert_eq!(broker.get("/topics/rows/erasures/1")["state"], "complete");
     assert_eq!(broker.get("/topics/rows/partitions/0/explain?offset=3")["run"], 2);
     assert_eq!(broker.ok("DELETE /v1/topics/rows/holds/a", json!(null))["subject"], "a");
     assert!(!broker.log().contains("WARN"), "nothing should have been rebuilt, or be waiting for approval");
+
+    // A producer's retry is known for one.
+    let mut client = Wire::to(&broker.kafka);
+    let stored = client.call(12, fetching("events", &[3, 0], 1)).responses[0].partitions[1].records.clone().unwrap();
+    let mut retry = producing("events", stored.to_vec());
+    retry.topic_data[0].partition_data[0].index = 1;
+    let answer = &client.call(12, retry).responses[0].partition_responses[0];
+    assert_eq!((answer.error_code, answer.base_offset), (0, 0));
 
     // The retention offset and the tombstone's clock have lasted.
     broker.alter("rows", json!({"delete.retention.ms": "1s"}));

@@ -46,6 +46,11 @@ fn the_finest_retention_setting_wins() {
 }
 
 #[test]
+fn a_choice_may_be_in_any_case() {
+    assert!(!parse("auto.create.topics.enable = 'FALSE'").unwrap().broker.creates_topics);
+}
+
+#[test]
 fn paths_start_at_the_files_folder() {
     let file = parse("log.dirs = 'a, /b'\npolicies.p.plugin = 'p.wasm'").unwrap();
     assert_eq!(file.broker.dirs, [Path::new("conf/a"), Path::new("/b")]);

@@ -74,7 +74,10 @@ impl Kind {
                 i64::MAX,
             ),
             Self::Ratio => text.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio)).map(Value::Ratio),
-            Self::Choice(choices) => choices.contains(&text).then(|| Value::Text(text.into())),
+            Self::Choice(choices) => choices
+                .iter()
+                .find(|choice| choice.eq_ignore_ascii_case(text))
+                .map(|&choice| Value::Text(choice.into())),
             Self::CleanupPolicy => {
                 let mut parts: Vec<&str> = text.split(',').map(str::trim).collect();
                 parts.sort_unstable();

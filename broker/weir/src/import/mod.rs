@@ -120,5 +120,6 @@ fn convert(path: &Path) -> Result<String> {
     let properties = java_properties::read(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text));
     let properties = properties.with_context(|| format!("{name} is not a Java properties file"))?;
     ensure!(!text.contains(&0), "{name} is not a Java properties file; if it is UTF-16, save it as UTF-8");
+    ensure!(!properties.is_empty(), "{name} has no settings; give Kafka's server.properties");
     Ok(from_properties(&properties.into_iter().collect()))
 }

@@ -1,0 +1,117 @@
+//! Topics, their folders and the metadata.
+
+use super::*;
+use crate::metadata::{Change, LocalStore, MetadataStore, Revision};
+
+#[tokio::test]
+async fn the_file_owns_only_what_it_sets_and_cannot_drop_partitions() {
+    let machine = Machine::new();
+    let broker = machine.open("[topics.t]\npartitions = 2\nsegment.ms = 5\nretention.ms = 6").await;
+    broker.alter_topic("t", setting("flush.ms", "7")).await.unwrap();
+    assert!(matches!(broker.alter_topic("t", setting("segment.ms", "8")).await, Err(Error::SetByFile(_))));
+    drop(broker);
+
+    let error = machine.try_open("[topics.t]\npartitions = 1").await.err().unwrap();
+    assert!(error.to_string().contains("weir.toml:1: topic t: it has 2 partitions"), "{error}");
+    let topic = machine.open("[topics.t]\nsegment.ms = 9").await.topic("t").unwrap();
+    let expected = [("flush.ms", "7"), ("segment.ms", "9")].map(|(name, value)| (name.into(), value.into()));
+    assert_eq!((topic.partitions().len(), topic.settings().own.to_text()), (2, expected.into()));
+}
+
+#[tokio::test]
+async fn a_kill_at_any_step_of_creating_or_deleting_a_topic_leaves_it_whole_or_gone() {
+    let two = TopicChange { partitions: Some(2), ..TopicChange::default() };
+    for (step, deleting) in (0..45).flat_map(|step| [(step, false), (step, true)]) {
+        let machine = Machine::new();
+        let broker = machine.open("").await;
+        if deleting {
+            broker.create_topic("t", two.clone()).await.unwrap();
+            produce(&broker, "abcd").await;
+        }
+        machine.disk.fail_after(step);
+        let done = if deleting {
+            broker.delete_topic(broker.topic("t").unwrap()).await.is_ok()
+        } else {
+            broker.create_topic("t", two.clone()).await.is_ok()
+        };
+        machine.disk.heal();
+        assert!(done || step < 44, "the steps do not reach the end");
+        drop(broker);
+
+        let broker = machine.open("").await;
+        let ends =
+            |topic: Arc<Topic>| topic.partitions().iter().map(|partition| partition.high_watermark().0).sum::<i64>();
+        match broker.topic("t") {
+            Ok(topic) => assert!(!(done && deleting) && ends(topic) == if deleting { 4 } else { 0 }, "step {step}"),
+            Err(_) => assert!(
+                (deleting || !done) && ends(broker.create_topic("t", two.clone()).await.unwrap()) == 0,
+                "step {step}"
+            ),
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_folder_that_no_topic_has_is_never_removed_or_reused() {
+    let machine = Machine::new();
+    drop(machine.open("").await);
+    let stray = machine.folder.path().join("data/t-0/00000000000000000000.log");
+    std::fs::create_dir(stray.parent().unwrap()).unwrap();
+    std::fs::write(&stray, "records").unwrap();
+
+    let broker = machine.open("").await;
+    assert!(matches!(broker.create_topic("t", TopicChange::default()).await, Err(Error::TopicExists(_))));
+    assert_eq!(std::fs::read(stray).unwrap(), b"records");
+}
+
+#[tokio::test]
+async fn the_store_commits_all_or_nothing_and_only_over_the_revision_that_was_read() {
+    let machine = Machine::new();
+    let open = || LocalStore::open(Folder::new(Arc::new(machine.disk.clone()), machine.folder.path())).unwrap();
+    let put = |key: &str, expected: Option<u64>| Change {
+        key: key.into(),
+        expected: expected.map(Revision),
+        value: Some(1.into()),
+    };
+    let store = open();
+    let watch = store.watch();
+
+    assert!(store.commit(vec![put("a", None)]).await.unwrap());
+    assert!(!store.commit(vec![put("b", None), put("a", None)]).await.unwrap());
+    assert!(store.commit(vec![put("a", Some(1))]).await.unwrap());
+    assert!(!store.commit(vec![put("a", Some(1))]).await.unwrap());
+    assert_eq!(*watch.borrow(), Revision(2));
+    assert_eq!(Vec::from_iter(open().read().await.unwrap().into_keys()), ["a"]);
+}
+
+#[tokio::test]
+async fn a_kill_at_any_step_of_an_import_leaves_the_partition_whole_or_ready_for_another_try() {
+    let kafka = Machine::new();
+    let source = kafka.open("topics.t.segment.bytes = 1024").await;
+    for _ in 0..12 {
+        produce(&source, "abcdefgh").await;
+    }
+    let folder = source.topic("t").unwrap().partition(0).unwrap().log.folder().clone();
+    let logs = std::collections::BTreeMap::from([(0, weir_log::ForeignLog::survey(folder, Offset(5)).unwrap())]);
+
+    for step in 0.. {
+        let machine = Machine::new();
+        let (file, disk): (_, Arc<dyn weir_log::Disk>) = (machine.file("").unwrap(), Arc::new(machine.disk.clone()));
+        let import = async || {
+            let config = [("cleanup.policy".into(), "compact".into())].into();
+            let topic = ImportedTopic::plan("t".into(), logs.clone(), config, &file, &disk)?;
+            Broker::import(file.clone(), disk.clone(), machine.clock.clone(), vec![topic], |_| ()).await
+        };
+        machine.disk.fail_after(step);
+        let first = import().await;
+        let was_cut = machine.disk.heal();
+        if first.is_err() {
+            let again = import().await;
+            assert!(matches!(again, Ok(()) | Err(Error::TopicExists(_))), "step {step}: {again:?}");
+        }
+        assert_eq!(offsets(&*machine.open("").await), Vec::from_iter(5..96), "step {step}");
+        if !was_cut {
+            return assert!(step > 40);
+        }
+    }
+}
