@@ -83,6 +83,21 @@ fn a_log_folder_arrives_with_its_offsets_its_start_and_its_producers() {
 }
 
 #[test]
+fn an_import_brings_no_record_under_settings_that_were_not_given_for_its_topic() {
+    let mut broker = stopped();
+    broker.configure("log.retention.hours = 168\nlog.retention.bytes = 1");
+    ["t-0", "t-1"].iter().for_each(|partition| segment(&broker, partition, &[(0, batch("a"))]));
+    let report = broker.weir("import kafka/t-0 -c weir.toml --set cleanup.policy=delete", "").ok();
+    assert!(report.contains("no retention.bytes was given") && report.contains("has no log-start-offset"), "{report}");
+    let second = "import kafka/t-1 -c weir.toml --set cleanup.policy=";
+    broker.weir(&format!("{second}compact"), "").fails_with("import with --set cleanup.policy=delete");
+    broker.weir(&format!("{second}delete"), "").ok();
+    broker.start();
+    let config = json!({"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"});
+    assert_eq!(broker.get("/topics/t")["config"], config);
+}
+
+#[test]
 fn every_log_that_cannot_be_served_is_refused_by_name_and_nothing_is_copied() {
     let mut broker = stopped();
     let mut torn = batch("ab");

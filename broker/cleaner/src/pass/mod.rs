@@ -203,7 +203,9 @@ impl Cleaner {
 
     fn run(&mut self, job: &Job<'_>, survey: Survey, effort: Effort) -> Result<Report> {
         self.outlook = None;
-        let advanced = Memo { retention_offset: survey.retention_offset, ..self.memo };
+        let trimmed_to =
+            if survey.trimmed_to > job.log.start_offset() { survey.trimmed_to } else { self.memo.trimmed_to };
+        let advanced = Memo { retention_offset: survey.retention_offset, trimmed_to, ..self.memo };
         let outcome = rounds::run(job, &survey, effort, || self.store(job, advanced))?;
         self.follow_trim(job)?;
 

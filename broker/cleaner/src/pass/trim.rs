@@ -17,8 +17,10 @@ impl Cleaner {
         if job.log.segments().last().is_some_and(|active| active.base_offset < offset) {
             job.permit.commit(|| job.log.roll())?;
         }
-        self.store(job, Memo { trimmed_to: self.memo.trimmed_to.max(offset), ..self.memo })?;
-        self.run(job, self.survey(job, job.log.segments())?, Effort::Thrifty).map(Some)
+        // The pass stores the request once it knows that it is not blocked, so one that is refused is forgotten.
+        let asked = Memo { trimmed_to: self.memo.trimmed_to.max(offset), ..self.memo };
+        let survey = Self { memo: asked, outlook: None }.survey(job, job.log.segments())?;
+        self.run(job, survey, Effort::Thrifty).map(Some)
     }
 
     /// Moves the log's start up to the first record that a trim has left.

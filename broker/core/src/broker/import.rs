@@ -9,7 +9,7 @@ use super::{Broker, TopicChange};
 use crate::metadata::Catalog;
 use crate::settings::{self, ConfigFile, TopicConfig};
 use crate::topic::check_partition_is_unused;
-use crate::{Error, Result, blocking, name};
+use crate::{Error, Result, Topic, blocking, name};
 
 /// One topic's partitions, and the settings that it is to have.
 pub struct ImportedTopic {
@@ -67,13 +67,29 @@ impl ImportedTopic {
                 "its folders do not say how Kafka cleaned it; add --set cleanup.policy=compact, delete or both".into(),
             );
         };
-        let is_limited =
-            own.contains_key("retention.ms") || file.broker.topic_defaults.to_text().contains_key("retention.ms");
-        if cleanup.contains("delete") && !is_limited {
-            self.config.insert("retention.ms".into(), "-1".into());
-            self.notes.push("no retention.ms was given, so it is -1 and records are kept until you set one".into());
+        // The broker's defaults say nothing of this topic, which may have overridden Kafka's.
+        let inherited = file.broker.topic_defaults.to_text();
+        for limit in ["retention.ms", "retention.bytes"] {
+            let would_apply = limit == "retention.ms" || inherited.contains_key(limit);
+            if cleanup.contains("delete") && would_apply && !own.contains_key(limit) {
+                self.config.insert(limit.into(), "-1".into());
+                self.notes.push(format!("no {limit} was given, so it is -1 and records are kept until you set one"));
+            }
         }
         Ok(())
+    }
+
+    /// More partitions for a topic must not change how the records that it has are cleaned.
+    fn check_agrees_with(&self, topic: &Topic) -> Result<()> {
+        let (name, current) = (&self.name, topic.settings().effective.to_text());
+        let given = TopicConfig::from_text(&self.config).map_err(Error::InvalidConfig)?.to_text();
+        let differing = current.iter().find(|(setting, now)| given.get(*setting).is_some_and(|value| value != *now));
+        match differing.filter(|_| topic.partitions().iter().any(|partition| !partition.is_empty())) {
+            Some((setting, now)) => Err(Error::InvalidConfig(format!(
+                "topic {name} already has records, and another {setting}; import with --set {setting}={now}, and alter it afterwards"
+            ))),
+            None => Ok(()),
+        }
     }
 }
 
@@ -88,6 +104,7 @@ impl Broker {
         progress: impl Fn(Size) + Send + 'static,
     ) -> Result<()> {
         let broker = Self::open(file, disk, clock).await?;
+        topics.iter().try_for_each(|it| broker.topic(&it.name).map_or(Ok(()), |topic| it.check_agrees_with(&topic)))?;
         let mut targets = Vec::new();
         for imported in &topics {
             let config = imported.config.iter().map(|(name, value)| (name.clone(), Some(value.clone()))).collect();

@@ -22,7 +22,7 @@ pub(crate) use store::{TOPIC, TOPIC_CONFIG};
 use crate::{Result, Topic};
 use group::Group;
 use offsets::Offsets;
-use store::{Key, Store};
+use store::{Key, Store, Stored};
 
 pub(crate) struct Groups {
     store: Store,
@@ -36,9 +36,14 @@ pub(crate) struct Groups {
 impl Groups {
     pub fn load(topic: Arc<Topic>, now: Timestamp) -> Result<Self> {
         let (store, offsets, mut members) = (Store::new(topic), Offsets::default(), BTreeMap::new());
-        for (key, (value, at)) in store.read()? {
+        let Stored { values, doubtful_below } = store.read()?;
+        for (key, (value, at)) in values {
             match key {
+                Key::Offset(key) if at < doubtful_below => {
+                    offsets.apply(key, serde_json::from_slice(&value).ok().map(offsets::Value::doubted), at);
+                }
                 Key::Offset(key) => offsets.apply(key, serde_json::from_slice(&value).ok(), at),
+                Key::Members { .. } if at < doubtful_below => {}
                 Key::Members { group } => members.extend(Group::restore(&value, now).map(|restored| (group, restored))),
             }
         }

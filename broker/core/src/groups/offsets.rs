@@ -46,6 +46,13 @@ pub struct Value {
     read_to: Offset,
 }
 
+impl Value {
+    /// The group may have rewound since, so nothing counts as read until it commits again.
+    pub fn doubted(self) -> Self {
+        Self { read_to: Offset(0), ..self }
+    }
+}
+
 /// Each value, and the offset of the record that stored it.
 #[derive(Default)]
 pub struct Offsets(RwLock<BTreeMap<OffsetKey, (Value, Offset)>>);

@@ -40,6 +40,14 @@ pub struct OffsetKey {
     pub group: String,
 }
 
+#[derive(Default)]
+pub struct Stored {
+    /// Each key's value, and the offset of the record that stored it.
+    pub values: BTreeMap<Key, (Vec<u8>, Offset)>,
+    /// What was stored below this offset may have been replaced by a record that is lost.
+    pub doubtful_below: Offset,
+}
+
 pub struct Store {
     topic: Arc<Topic>,
 }
@@ -49,9 +57,8 @@ impl Store {
         Self { topic }
     }
 
-    /// Each key's value, and the offset of the record that stored it.
-    pub fn read(&self) -> Result<BTreeMap<Key, (Vec<u8>, Offset)>> {
-        let (partition, mut values) = (self.topic.partition(0)?, BTreeMap::new());
+    pub fn read(&self) -> Result<Stored> {
+        let (partition, mut values, mut doubtful_below) = (self.topic.partition(0)?, BTreeMap::new(), Offset(0));
         let (mut from, all) = (partition.start_offset(), ReadLimits { records: usize::MAX, size: Size(u64::MAX) });
         while from < partition.high_watermark() {
             let replay = |record: &Record<'_>| {
@@ -65,15 +72,13 @@ impl Store {
                 Ok(page) if page.next_offset == from => break,
                 Ok(page) => from = page.next_offset,
                 Err(Error::Log(weir_log::Error::Damaged(damage))) => {
-                    // A group may have rewound there, and records must not be deleted as consumed.
-                    tracing::error!("forgetting the offsets that groups committed before the damage in {TOPIC}");
-                    values.clear();
-                    from = damage.offsets.end;
+                    tracing::error!("{TOPIC} is damaged, so groups may be given an earlier commit than their last");
+                    (from, doubtful_below) = (damage.offsets.end, damage.offsets.end);
                 }
                 Err(error) => return Err(error),
             }
         }
-        Ok(values)
+        Ok(Stored { values, doubtful_below })
     }
 
     /// Durably sets or removes keys, and returns the offset of each change.

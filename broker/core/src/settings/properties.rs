@@ -29,6 +29,7 @@ fn carry_over<'a>(
         "listeners" => (LISTEN_KAFKA, plain_listener(value, all)?),
         "advertised.listeners" => (ADVERTISE_KAFKA, plain_listener(value, all)?),
         LOG_DIRS | "log.dir" => return Err("those folders are Kafka's; give weir its own, and import them".into()),
+        "log.flush.interval.messages" => return Err("it would have writes acknowledged before they are synced".into()),
         _ if is_known(name) => (name, value.into()),
         _ => return Err("weir has no such setting".into()),
     };

@@ -134,3 +134,16 @@ async fn records_count_as_consumed_only_if_they_came_before_the_commit_and_no_re
     commit(1000).await;
     assert_eq!(broker.clean("t").await.unwrap().totals.records_after, 0);
 }
+
+#[tokio::test]
+async fn a_trim_that_is_refused_removes_nothing_later() {
+    let machine = Machine::new();
+    let broker = machine.open(&keeping(1)).await;
+    produce(&broker, "abc").await;
+    let topic = broker.topic("t").unwrap();
+    machine.flip_last_byte("data/t-0/00000000000000000000.log");
+    assert!(matches!(broker.trim(&topic, &topic.partition(0).unwrap(), Offset(2)).await, Err(Error::Blocked(_))));
+    machine.flip_last_byte("data/t-0/00000000000000000000.log");
+    assert_eq!(broker.clean("t").await.unwrap().totals.records_after, 3);
+    assert_eq!(broker.trim(&topic, &topic.partition(0).unwrap(), Offset(2)).await.unwrap(), Offset(2));
+}

@@ -82,3 +82,24 @@ async fn a_new_group_gathers_members_for_the_initial_delay() {
     assert_eq!(after(1, &machine, &broker).await, (GroupState::Syncing, 2));
     assert_eq!((first.await.unwrap().generation, second.await.unwrap().generation), (1, 1));
 }
+
+#[tokio::test]
+async fn damage_among_commits_moves_no_group_and_has_nothing_deleted_as_consumed() {
+    let machine = Machine::new();
+    let file = "policies.p = { plugin = 'consumed', config.groups = ['g'] }\n\
+                topics.t = { cleanup.policy = 'delete', retention.ms = -1, weir.policy = 'p' }";
+    let broker = machine.open(file).await;
+    produce(&broker, "ab").await;
+    let read_all = [GroupOffset { topic: "t".into(), partition: 0, offset: Offset(2) }];
+    for group in ["g", "other"] {
+        broker.commit_offsets(group, &read_all).await.unwrap();
+    }
+    drop(broker);
+    machine.flip_last_byte("data/__weir_groups-0/00000000000000000000.log");
+
+    let broker = machine.open(file).await;
+    assert_eq!(broker.group("g").unwrap().offsets, read_all);
+    assert_eq!(broker.clean("t").await.unwrap().totals.records_after, 2);
+    broker.commit_offsets("g", &read_all).await.unwrap();
+    assert_eq!(broker.clean("t").await.unwrap().totals.records_after, 0);
+}

@@ -38,6 +38,13 @@ impl Machine {
         self.try_open(settings).await.unwrap()
     }
 
+    /// Doing it again mends the file.
+    fn flip_last_byte(&self, file: &str) {
+        let mut bytes = std::fs::read(self.folder.path().join(file)).unwrap();
+        *bytes.last_mut().unwrap() ^= 1;
+        std::fs::write(self.folder.path().join(file), bytes).unwrap();
+    }
+
     async fn pass_time(&self, broker: &Arc<Broker>, hours: u64) {
         for _ in 0..hours {
             self.clock.advance(Duration::from_hours(1));

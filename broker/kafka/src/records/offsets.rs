@@ -97,7 +97,9 @@ async fn trim(call: &Call, topic: &str, index: i32, offset: i64) -> Result<Offse
     let name = partition.path().file_name().unwrap_or_default().display();
     match &start {
         Ok(start) if *start < offset => {
-            tracing::warn!("DeleteRecords stopped at offset {start} of {name}, which its policy keeps")
+            tracing::warn!(
+                "{name} starts at {start} for now; `weir explain` says why, and all below {offset} goes once it may"
+            )
         }
         Ok(_) => {}
         Err(error) => tracing::warn!("refused DeleteRecords for {name}: {error}"),

@@ -43,7 +43,10 @@ impl Found {
             let (root, folders) = partition_folders(&source)?;
             check_is_stopped(&root)?;
             check_is_apart(&root, &source, targets)?;
-            let starts = starts(&root)?;
+            let starts = starts(&root)?.unwrap_or_else(|| {
+                found.skip(format!("{} has no {STARTS}, so records that DeleteRecords hid may return", root.display()));
+                BTreeMap::new()
+            });
             folders.into_iter().try_for_each(|folder| found.add(folder, &starts, wanted))?;
         }
         if let Some(missing) = wanted.iter().find(|topic| !found.topics.contains_key(*topic)) {
@@ -125,11 +128,11 @@ fn check_is_apart(root: &Path, source: &Path, targets: &[PathBuf]) -> Result<()>
     Ok(())
 }
 
-/// Each partition's first offset, by the name of its folder.
-fn starts(root: &Path) -> Result<BTreeMap<String, Offset>> {
+/// Each partition's first offset, by the name of its folder, if the checkpoint is there.
+fn starts(root: &Path) -> Result<Option<BTreeMap<String, Offset>>> {
     let path = root.join(STARTS);
     let text = match std::fs::read_to_string(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(BTreeMap::new()),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         text => text.with_context(|| format!("cannot read {}", path.display()))?,
     };
     let entry = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
@@ -138,7 +141,7 @@ fn starts(root: &Path) -> Result<BTreeMap<String, Offset>> {
     };
     // The first two lines are a version and a count.
     let starts: Option<_> = text.lines().filter(|line| !line.trim().is_empty()).skip(2).map(entry).collect();
-    starts.with_context(|| {
+    starts.map(Some).with_context(|| {
         format!("{} is damaged, and deleted records could return; start Kafka, and stop it cleanly", path.display())
     })
 }
