@@ -51,7 +51,8 @@ fn the_sessions_give_what_they_show() {
 fn every_configuration_shown_is_valid() {
     let examples: Vec<String> =
         pages().iter().flat_map(|path| blocks(&std::fs::read_to_string(path).unwrap(), "toml")).collect();
-    let (broker, stock) = (Broker::new(""), repository().join("plugins/json-fields/json-fields.wasm"));
+    let (mut broker, stock) = (Broker::new(""), repository().join("plugins/json-fields/json-fields.wasm"));
+    crate::access::issue_certificate(&mut broker);
     assert!(examples.len() > 5);
     for example in &examples {
         std::fs::write(broker.path("weir.toml"), example.replace("newest.wasm", stock.to_str().unwrap())).unwrap();

@@ -1,6 +1,7 @@
 //! Runs `weir serve` in a temporary folder, on a port of the system's choosing.
 
 use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
@@ -70,9 +71,13 @@ pub struct Broker {
     pub url: String,
     /// The address for Kafka clients. It stays the same across restarts.
     pub kafka: String,
+    /// The `Authorization` header of its requests.
+    pub login: Option<String>,
+    /// The shell command that starts it, given the binary and its arguments.
+    pub launcher: &'static str,
     child: Option<Child>,
     log: Arc<Mutex<String>>,
-    agent: ureq::Agent,
+    pub agent: ureq::Agent,
     folder: tempfile::TempDir,
 }
 
@@ -81,7 +86,9 @@ impl Broker {
     pub fn new(settings: &str) -> Self {
         let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
         let (kafka, folder) = (String::new(), tempfile::tempdir().unwrap());
-        let broker = Self { url: String::new(), kafka, child: None, log: Arc::default(), agent, folder };
+        let (login, launcher) = (None, r#"exec "$@""#);
+        let broker =
+            Self { url: String::new(), kafka, login, launcher, child: None, log: Arc::default(), agent, folder };
         broker.configure(settings);
         broker
     }
@@ -111,7 +118,9 @@ impl Broker {
     }
 
     pub fn start(&mut self) {
-        let mut child = Command::new(weir())
+        let mut child = Command::new("sh")
+            .args(["-c", self.launcher, "sh"])
+            .arg(weir())
             .args(["serve", "-c"])
             .arg(self.path("weir.toml"))
             .stderr(Stdio::piped())
@@ -121,7 +130,10 @@ impl Broker {
         (self.child, self.log) = (Some(child), Arc::default());
         let log = self.log.clone();
         let note = move |line: &String| *log.lock().unwrap() += &format!("{line}\n");
-        let url = lines.by_ref().inspect(&note).find_map(|line| Some(line.split_once("listening on ")?.1.to_owned()));
+        let url = lines
+            .by_ref()
+            .inspect(&note)
+            .find_map(|line| Some(line.split_once("listening on ")?.1.split('"').next()?.to_owned()));
         self.url = url.unwrap_or_else(|| panic!("the broker did not start: {}", self.log()));
         std::thread::spawn(move || lines.for_each(|line| note(&line)));
     }
@@ -133,6 +145,38 @@ impl Broker {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(self.child.as_ref().unwrap()), signal).unwrap();
+    }
+
+    /// Its folder under `/proc`.
+    pub fn process(&self) -> PathBuf {
+        format!("/proc/{}", self.child.as_ref().unwrap().id()).into()
+    }
+
+    pub fn open_files(&self) -> usize {
+        self.process().join("fd").read_dir().unwrap().count()
+    }
+
+    pub fn reconfigure(&self, settings: &str) {
+        self.configure(settings);
+        self.ok("POST /v1/config/reload", Value::Null);
+    }
+
+    /// A connection to its HTTP listener.
+    pub fn connect(&self) -> TcpStream {
+        let stream = TcpStream::connect(self.url.split_once("://").unwrap().1).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(50))).unwrap();
+        stream
+    }
+
+    /// The value of the series that is written as `series`.
+    pub fn metric(&self, series: &str) -> Option<f64> {
+        let text = self.raw("GET /metrics", &[], b"").into_body().with_config().read_to_string().unwrap();
+        text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    #[track_caller]
+    pub fn logs(&self, text: &str) {
+        eventually(&format!("the log has {text:?}"), || self.log().contains(text));
     }
 
     pub fn restart(&mut self) {
@@ -157,6 +201,8 @@ impl Broker {
         let (method, path) = request.split_once(' ').unwrap();
         let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
         let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
+        let request =
+            self.login.iter().fold(request, |request, login| request.header("authorization", login.as_bytes()));
         self.agent.run(request.body(body).unwrap()).unwrap()
     }
 

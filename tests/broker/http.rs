@@ -86,8 +86,11 @@ fn a_request_with_one_bad_record_writes_nothing_to_any_partition() {
 fn an_oversized_request_is_refused_before_it_is_sent() {
     let broker = broker();
     let mut connection = std::net::TcpStream::connect(broker.url.trim_start_matches("http://")).unwrap();
-    write!(connection, "{PRODUCE} HTTP/1.1\r\nhost: weir\r\nconnection: close\r\ncontent-length: 9999999999\r\n\r\n")
-        .unwrap();
+    write!(
+        connection,
+        "{PRODUCE} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\ncontent-length: 9999999999\r\n\r\n"
+    )
+    .unwrap();
     let mut reply = String::new();
     connection.read_to_string(&mut reply).unwrap();
     assert!(reply.starts_with("HTTP/1.1 413") && reply.contains("too_large"), "{reply}");

@@ -133,6 +133,8 @@ fn server_properties_become_valid_toml_that_lists_what_was_left() {
     for line in [r#""listen.kafka" = "0.0.0.0:9092""#, r#""log.retention.hours" = 72"#, r#"#   "ssl.key.password": "#] {
         assert!(toml.contains(line) && !toml.contains("secret"), "{toml}");
     }
-    std::fs::write(broker.path("new.toml"), toml).unwrap();
+    std::fs::write(broker.path("new.toml"), &toml).unwrap();
+    broker.weir("check -c new.toml", "").fails_with("set allow.anonymous = true");
+    std::fs::write(broker.path("new.toml"), toml + "allow.anonymous = true").unwrap();
     broker.weir("check -c new.toml", "").ok();
 }

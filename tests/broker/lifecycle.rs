@@ -1,11 +1,14 @@
-//! Starting, stopping, being killed, and finding the data folders changed.
+//! Starting, stopping and being killed.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
+use weir_log::{Codec, NewRecord, Timestamp};
 
-use crate::harness::{Broker, EAGER, MANUAL, eventually, offsets};
+use crate::harness::{Broker, EAGER, eventually};
+use crate::kafka::wire::{Wire, batch_of, now};
 
 #[test]
 fn sigterm_ends_waiting_readers_and_exits_cleanly() {
@@ -20,80 +23,77 @@ fn sigterm_ends_waiting_readers_and_exits_cleanly() {
 }
 
 #[test]
-fn kills_under_load_and_cleaning_lose_no_keys_last_acknowledged_value() {
-    let topic = "[topics.t]\ncleanup.policy = 'compact'\nsegment.bytes = 1024\nmin.cleanable.dirty.ratio = 0\n";
-    let mut broker = Broker::with(&format!("{EAGER}{topic}"));
-    let acknowledged = Mutex::new([0u64; 4]);
-    for round in 1..=6 {
-        let url = format!("{}/v1/topics/t/records", broker.url);
-        let write = |key: usize| {
-            let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
-            let first = acknowledged.lock().unwrap()[key] + 1;
-            let send = |&value: &u64| {
-                agent.post(&url).send(json!({"records": [{"key": key, "value": value}]}).to_string()).is_ok()
+fn kills_under_load_from_both_front_ends_lose_no_acknowledged_record_and_bring_back_no_deleted_one() {
+    let kills = std::env::var("WEIR_KILLS").map_or(6, |kills| kills.parse().unwrap());
+    let topics = "log.segment.bytes = 1024\nlog.cleaner.min.cleanable.ratio = 0\nlog.cleaner.delete.retention.ms = 0\n\
+                  topics.t.cleanup.policy = 'compact'\n[topics.all]";
+    let mut broker = Broker::for_kafka(&format!("{EAGER}{topics}"));
+    // For each writer, the last number that was acknowledged; and each record of `all`, by offset.
+    let (acknowledged, placed) = (Mutex::new([0u64; 4]), Mutex::new(BTreeMap::new()));
+    for round in 0..kills {
+        let (url, kafka) = (broker.url.clone(), broker.kafka.clone());
+        let write = |writer: usize| {
+            let (agent, mut wire): (ureq::Agent, _) =
+                (ureq::Agent::config_builder().proxy(None).build().into(), Wire::to(&kafka));
+            let mut send = |topic: &str, key: String, value: Option<String>| -> Option<i64> {
+                if writer < 2 {
+                    let body = json!({"records": [{"key": key, "value": value}]}).to_string();
+                    let reply = agent
+                        .post(format!("{url}/v1/topics/{topic}/records"))
+                        .send(body)
+                        .ok()?
+                        .into_body()
+                        .read_to_vec();
+                    return serde_json::from_slice::<Value>(&reply.ok()?).unwrap()["offsets"][0]["offset"].as_i64();
+                }
+                let (key, value) = (Some(key.as_bytes()), value.as_ref().map(String::as_bytes));
+                wire.try_produce(
+                    topic,
+                    batch_of(Codec::None, [NewRecord { timestamp: Timestamp(now()), key, value, headers: &[] }]),
+                )
             };
-            (first..).take_while(send).for_each(|value| acknowledged.lock().unwrap()[key] = value);
+            // Each number sets a key of its own, and deletes the one before.
+            let mut step = |number: u64| {
+                let name = |number: u64| format!("{writer}-{number}");
+                let offset = send("all", name(number), Some(name(number)))?;
+                assert_eq!(placed.lock().unwrap().insert(offset, name(number)), None, "offset {offset} was used again");
+                send("t", name(number), Some(name(number)))?;
+                send("t", name(number - 1), None)?;
+                acknowledged.lock().unwrap()[writer] = number;
+                Some(())
+            };
+            let first = acknowledged.lock().unwrap()[writer] + 1;
+            (first..).try_for_each(&mut step);
         };
-        let goal = acknowledged.lock().unwrap().iter().max().unwrap() + 10 * round;
+        let goals = acknowledged.lock().unwrap().map(|number| number + 5 + round % 20);
         std::thread::scope(|scope| {
-            (0..4).for_each(|key| drop(scope.spawn(move || write(key))));
+            (0..4).for_each(|writer| drop(scope.spawn(move || write(writer))));
             eventually("the writers get far enough", || {
-                acknowledged.lock().unwrap().iter().all(|&value| value >= goal)
+                acknowledged.lock().unwrap().iter().zip(goals).all(|(&at, goal)| at >= goal)
             });
             broker.stop(Signal::KILL);
         });
+        broker.weir("verify data", "").ok();
         broker.start();
-        let records = broker.read_from("t", 0, "format=json");
-        assert!(offsets(&records).is_sorted_by(|a, b| a < b));
-        for (key, &value) in acknowledged.lock().unwrap().iter().enumerate() {
-            assert!(records.iter().rfind(|record| record["key"] == key).unwrap()["value"].as_u64() >= Some(value));
+
+        let text = |record: &Value, field: &str| record[field].as_str().map(String::from);
+        let all = BTreeMap::from_iter(
+            broker.read("all").iter().map(|it| (it["offset"].as_i64().unwrap(), text(it, "value").unwrap())),
+        );
+        assert!(placed.lock().unwrap().iter().all(|(offset, value)| all.get(offset) == Some(value)));
+        let table =
+            BTreeMap::from_iter(broker.read("t").iter().map(|it| (text(it, "key").unwrap(), text(it, "value"))));
+        for (writer, &last) in acknowledged.lock().unwrap().iter().enumerate() {
+            let number = |value: &String| value.strip_prefix(&format!("{writer}-"))?.parse::<u64>().ok();
+            let live = Vec::from_iter(table.values().flatten().filter_map(number));
+            assert!(!live.is_empty() && live.iter().all(|&it| it == last || it == last + 1), "{live:?} after {last}");
         }
     }
+    assert!(broker.get("/topics/t/runs")["runs"].as_array().unwrap().len() > 1, "nothing was cleaned meanwhile");
 }
 
 #[test]
 fn a_second_broker_is_kept_out() {
     let broker = Broker::with("");
     broker.weir("serve -c weir.toml", "").fails_with("data is in use by another broker");
-}
-
-#[test]
-fn partitions_spread_over_the_folders_and_a_missing_folder_is_not_taken_for_empty() {
-    let mut broker = Broker::with("log.dirs = ['a', 'b']\n[topics.t]\npartitions = 5\n");
-    let count = |dir: &str| {
-        broker.path(dir).read_dir().unwrap().filter(|entry| entry.as_ref().unwrap().path().is_dir()).count()
-    };
-    assert_eq!((count("a"), count("b")), (3, 3));
-    broker.produce("t", (0..5).map(|partition| json!({"value": 1, "partition": partition})));
-    broker.stop(Signal::TERM);
-
-    for (dirs, cause) in
-        [("['a']", "no folder of log.dirs has t-0"), ("['b']", "no folder of log.dirs has weir-metadata")]
-    {
-        broker.configure(&format!("log.dirs = {dirs}\n[topics.t]\npartitions = 5\n"));
-        broker.weir("serve -c weir.toml", "").fails_with(cause);
-    }
-    broker.configure("log.dirs = ['b', 'a']\n");
-    broker.start();
-    assert_eq!(broker.weir("consume t -e", "").ok(), "1\n".repeat(5));
-}
-
-#[test]
-fn damage_is_reported_never_served_blocks_cleaning_and_costs_no_later_record() {
-    let mut broker = Broker::with(&format!("{MANUAL}[topics.t]\ncleanup.policy = 'compact'\n"));
-    ["a", "a", "a"].iter().for_each(|key| broker.produce_keys("t", key));
-    broker.stop(Signal::KILL);
-    let log = &broker.files("t", ".log")[0];
-    let mut bytes = std::fs::read(log).unwrap();
-    bytes[138] ^= 1;
-    std::fs::write(log, bytes).unwrap();
-    broker.start();
-
-    let page = broker.get("/topics/t/partitions/0/records");
-    assert_eq!((offsets(page["records"].as_array().unwrap()), &page["next_offset"]), (vec![0], &json!(1)));
-    let cause = "00000000000000000000.log is damaged at byte 70, from offset 1";
-    broker.refuses("GET /v1/topics/t/partitions/0/records?offset=1", "", (500, "damaged", cause));
-    broker.refuses("POST /v1/topics/t/clean", "", (409, "blocked", cause));
-    broker.produce_keys("t", "a");
-    assert_eq!(offsets(&broker.read_from("t", 2, "")), [2, 3]);
 }

@@ -4,9 +4,11 @@
 
 #![allow(clippy::unwrap_used, reason = "these are all tests")]
 
+mod access;
 mod changes;
 mod cleaning;
 mod commands;
+mod damage;
 mod docs;
 mod explaining;
 mod formats;
@@ -16,7 +18,10 @@ mod http;
 mod importing;
 mod kafka;
 mod lifecycle;
+mod limits;
+mod monitoring;
 mod orders;
 mod peers;
 mod plugins;
 mod recipes;
+mod soak;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use weir_log::{Offset, Size};
 
 use crate::history::Removals;
-use crate::{Reason, Report, Tally};
+use crate::{Reason, Removed, Report, Tally};
 
 /// One pass's account of itself.
 #[derive(Debug, Default)]
@@ -43,7 +43,12 @@ impl Trace {
 
     /// Whether the pass removed any record, or in a dry run would have.
     pub fn has_removed(&self) -> bool {
-        self.report.lock().as_ref().is_some_and(|report| report.removed.total() > 0)
+        self.totals().total() > 0
+    }
+
+    /// How many records that is, by reason.
+    pub fn totals(&self) -> Removed {
+        self.report.lock().as_ref().map(|report| report.removed).unwrap_or_default()
     }
 
     pub(crate) fn expect(&self, work: Size) {

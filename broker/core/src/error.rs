@@ -74,6 +74,15 @@ pub enum Error {
     /// The data folders do not agree with the metadata.
     #[error("{0}")]
     Inconsistent(String),
+    /// A partition could not be opened.
+    #[error(transparent)]
+    Offline(#[from] crate::Offline),
+    /// The caller has not shown who they are.
+    #[error("{0}")]
+    Unauthenticated(String),
+    /// The caller lacks a right.
+    #[error("{0}")]
+    Forbidden(String),
     /// The log or the disk refused.
     #[error(transparent)]
     Log(#[from] weir_log::Error),

@@ -1,15 +1,18 @@
 //! The broker without its front ends: topics, their settings, consumer groups, and the scheduling
 //! of the cleaner. It knows nothing of HTTP or of Kafka's framing.
 
+pub mod access;
 mod broker;
 mod cleaning;
 mod error;
 mod groups;
 pub mod metadata;
+mod metrics;
 mod name;
 mod orders;
 pub mod settings;
 mod topic;
+mod verify;
 
 pub use broker::{Broker, ImportedTopic, PluginInfo, PolicyInfo, TopicChange};
 pub use cleaning::{CleanReport, CleanerState, CleanerStatus, Explanation, PolicyChoice, RunReport, check_policies};
@@ -19,10 +22,14 @@ pub use groups::{
     Protocol, Synced,
 };
 pub use metadata::TopicId;
+pub use metrics::Metrics;
+pub use name::quoted;
 pub use orders::{ErasureState, Hold, Receipt};
 pub use topic::{
-    Fetched, Page, Partition, Position, Prepared, ReadLimits, SegmentState, Submitted, Topic, parse_folder_name,
+    Fetched, Offline, Page, Partition, Position, Prepared, ReadLimits, SegmentState, Submitted, Topic,
+    parse_folder_name,
 };
+pub use verify::{Verification, Verified};
 pub use weir_cleaner::Moment;
 
 /// A single broker's id.

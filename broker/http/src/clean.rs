@@ -7,11 +7,11 @@ use axum::extract::State;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weir_core::settings::PolicySpec;
-use weir_core::{Broker, CleanReport, Error, Explanation, PolicyChoice, RunReport};
+use weir_core::{Broker, CleanReport, Error, Explanation, PolicyChoice, RunReport, quoted};
 use weir_log::Offset;
 
 use crate::error::{Failure, Result};
-use crate::request::{Body, Empty, Path, Query, TopicPartition};
+use crate::request::{Body, By, Empty, Path, Query, TopicPartition};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -24,6 +24,7 @@ struct CleanBody {
 
 pub async fn clean(
     State(broker): State<Arc<Broker>>,
+    caller: By,
     Path(topic): Path<String>,
     _: Query<Empty>,
     body: Body,
@@ -39,6 +40,7 @@ pub async fn clean(
         Value::Object(table) => PolicyChoice::Given(PolicySpec::from_json(&table, None).map_err(Error::InvalidPolicy)?),
         _ => return Err(invalid("policy must be a name or a table").into()),
     };
+    caller.audit(format_args!("{} topic {}", if dry_run { "preview cleaning" } else { "clean" }, quoted(&topic)));
     let report = if dry_run { broker.preview(&topic, choice).await? } else { broker.clean(&topic).await? };
     let mut reply = figures(&report);
     reply["warnings"] = report

@@ -1,7 +1,7 @@
 //! Errors as `{error, message}`: a name that programs can rely on, and the cause with its remedy.
 
 use axum::Json;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use weir_core::Error;
@@ -53,6 +53,8 @@ impl From<Error> for Failure {
             Error::Unwritten { .. } | Error::Log(Log::OutOfRange { .. }) => {
                 (StatusCode::BAD_REQUEST, "offset_out_of_range")
             }
+            Error::Unauthenticated(_) => (StatusCode::UNAUTHORIZED, "unauthenticated"),
+            Error::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
             Error::UnknownTopic(_) => (StatusCode::NOT_FOUND, "unknown_topic"),
             Error::UnknownPartition { .. } => (StatusCode::NOT_FOUND, "unknown_partition"),
             Error::UnknownGroup(_) => (StatusCode::NOT_FOUND, "unknown_group"),
@@ -70,9 +72,11 @@ impl From<Error> for Failure {
             Error::Inconsistent(_) | Error::Log(Log::Damaged(_) | Log::BadFile { .. } | Log::NewerFormat { .. }) => {
                 (StatusCode::INTERNAL_SERVER_ERROR, "damaged")
             }
-            Error::Log(Log::Io { .. } | Log::Locked { .. } | Log::Foreign { .. } | Log::Stopped { .. }) => {
-                (StatusCode::SERVICE_UNAVAILABLE, "storage_failed")
-            }
+            Error::Offline(_) => (StatusCode::SERVICE_UNAVAILABLE, "offline"),
+            Error::Log(error) if error.is_full() => (StatusCode::SERVICE_UNAVAILABLE, "disk_full"),
+            Error::Log(
+                Log::Io { .. } | Log::Full { .. } | Log::Locked { .. } | Log::Foreign { .. } | Log::Stopped { .. },
+            ) => (StatusCode::SERVICE_UNAVAILABLE, "storage_failed"),
         };
         Self::new(status, name, error)
     }
@@ -80,6 +84,11 @@ impl From<Error> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        (self.status, Json(self)).into_response()
+        let advice = match self.status {
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Basic realm=\"weir\", charset=\"UTF-8\"")]),
+            StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "1")]),
+            _ => None,
+        };
+        (self.status, advice, Json(self)).into_response()
     }
 }

@@ -7,11 +7,12 @@ use axum::Json;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use weir_core::{Broker, GroupInfo, GroupOffset, MemberInfo};
+use weir_core::access::{Need, Right};
+use weir_core::{Broker, Error, GroupInfo, GroupOffset, MemberInfo, quoted};
 use weir_log::Offset;
 
 use crate::error::{Failure, Result};
-use crate::request::{Body, Empty, Path, Query};
+use crate::request::{Body, By, Empty, Path, Query};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -62,35 +63,46 @@ fn description(broker: &Broker, name: &str, group: &GroupInfo) -> Value {
     })
 }
 
-pub async fn list(State(broker): State<Arc<Broker>>) -> Json<Value> {
-    let groups = broker.groups(|_| true);
-    Json(json!({"groups": Vec::from_iter(groups.iter().map(|(name, group)| description(&broker, name, group)))}))
+pub async fn list(State(broker): State<Arc<Broker>>, caller: By) -> Result<Json<Value>> {
+    let groups = broker.groups_of(&caller, |_| true)?;
+    Ok(Json(json!({"groups": Vec::from_iter(groups.iter().map(|(name, group)| description(&broker, name, group)))})))
 }
 
-pub async fn describe(State(broker): State<Arc<Broker>>, Path(name): Path<String>) -> Result<Json<Value>> {
-    Ok(Json(description(&broker, &name, &broker.group(&name)?)))
+pub async fn describe(State(broker): State<Arc<Broker>>, caller: By, Path(name): Path<String>) -> Result<Json<Value>> {
+    let group = broker.groups_of(&caller, |other| other == name)?.remove(&name);
+    Ok(Json(description(&broker, &name, &group.ok_or_else(|| Error::UnknownGroup(quoted(&name)))?)))
 }
 
 pub async fn delete(
     State(broker): State<Arc<Broker>>,
+    caller: By,
     Path(name): Path<String>,
     _: Query<Empty>,
 ) -> Result<Json<Value>> {
+    broker.check_may_delete_group(&caller, &name)?;
+    caller.audit(format_args!("delete group {}", quoted(&name)));
     broker.delete_group(&name).await?;
     Ok(Json(json!({"name": name, "deleted": true})))
 }
 
-pub async fn offsets(State(broker): State<Arc<Broker>>, Path(group): Path<String>) -> Json<Offsets> {
-    Json(Offsets { offsets: broker.group_offsets(|name| name == group).remove(&group).unwrap_or_default() })
+pub async fn offsets(
+    State(broker): State<Arc<Broker>>,
+    caller: By,
+    Path(group): Path<String>,
+) -> Result<Json<Offsets>> {
+    let group = broker.groups_of(&caller, |name| name == group)?.remove(&group).unwrap_or_default();
+    Ok(Json(Offsets { offsets: group.offsets }))
 }
 
 pub async fn commit(
     State(broker): State<Arc<Broker>>,
+    caller: By,
     Path(group): Path<String>,
     _: Query<Empty>,
     body: Body,
 ) -> Result<Json<Offsets>> {
     let committed: Offsets = body.json().map_err(Failure::invalid_request)?;
+    committed.offsets.iter().try_for_each(|offset| caller.check(Need::Topic(Right::Read, &offset.topic)))?;
     broker.commit_offsets(&group, &committed.offsets).await?;
     Ok(Json(committed))
 }

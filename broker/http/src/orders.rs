@@ -6,10 +6,10 @@ use axum::Json;
 use axum::extract::State;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weir_core::{Broker, Hold, Receipt};
+use weir_core::{Broker, Hold, Receipt, quoted};
 
 use crate::error::{Failure, Result};
-use crate::request::{Body, Empty, Path, Query};
+use crate::request::{Body, By, Empty, Path, Query};
 
 type Shared = State<Arc<Broker>>;
 
@@ -19,17 +19,21 @@ pub async fn holds(State(broker): Shared, Path(topic): Path<String>) -> Result<J
 
 pub async fn hold(
     State(broker): Shared,
+    caller: By,
     Path((topic, subject)): Path<(String, String)>,
     _: Query<Empty>,
 ) -> Result<Json<Hold>> {
+    caller.audit(format_args!("hold {} in topic {}", quoted(&subject), quoted(&topic)));
     Ok(Json(broker.hold(&topic, &subject).await?))
 }
 
 pub async fn release(
     State(broker): Shared,
+    caller: By,
     Path((topic, subject)): Path<(String, String)>,
     _: Query<Empty>,
 ) -> Result<Json<Hold>> {
+    caller.audit(format_args!("release {} in topic {}", quoted(&subject), quoted(&topic)));
     Ok(Json(broker.release(&topic, &subject).await?))
 }
 
@@ -49,6 +53,7 @@ struct ErasureBody {
 
 pub async fn erase(
     State(broker): Shared,
+    caller: By,
     Path(topic): Path<String>,
     _: Query<Empty>,
     body: Body,
@@ -58,5 +63,7 @@ pub async fn erase(
         Value::Number(number) if !number.is_f64() => number.to_string(),
         _ => return Err(Failure::invalid_request("subject must be a string or a whole number")),
     };
+    // A subject who is to be forgotten must not live on in the log.
+    caller.audit(format_args!("erase a subject in topic {}", quoted(&topic)));
     Ok(Json(broker.erase(&topic, &subject).await?))
 }

@@ -8,10 +8,10 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 use weir_core::settings::PolicySpec;
-use weir_core::{Broker, Error, PluginInfo, PolicyInfo, blocking};
+use weir_core::{Broker, Error, PluginInfo, PolicyInfo, blocking, quoted};
 
 use crate::error::Result;
-use crate::request::{Body, Empty, Path, Query};
+use crate::request::{Body, By, Empty, Path, Query};
 
 type Shared = State<Arc<Broker>>;
 
@@ -24,13 +24,26 @@ pub async fn get(State(broker): Shared, Path(name): Path<String>) -> Result<Json
     Ok(Json(broker.policy(&name).await?.spec.to_json()))
 }
 
-pub async fn put(State(broker): Shared, Path(name): Path<String>, _: Query<Empty>, body: Body) -> Result<Json<Value>> {
+pub async fn put(
+    State(broker): Shared,
+    caller: By,
+    Path(name): Path<String>,
+    _: Query<Empty>,
+    body: Body,
+) -> Result<Json<Value>> {
     let spec = blocking(move || PolicySpec::from_json(&body.json()?, None)).await.map_err(Error::InvalidPolicy)?;
+    caller.audit(format_args!("put policy {}", quoted(&name)));
     broker.put_policy(&name, spec.clone()).await?;
     Ok(Json(spec.to_json()))
 }
 
-pub async fn delete(State(broker): Shared, Path(name): Path<String>, _: Query<Empty>) -> Result<Json<Value>> {
+pub async fn delete(
+    State(broker): Shared,
+    caller: By,
+    Path(name): Path<String>,
+    _: Query<Empty>,
+) -> Result<Json<Value>> {
+    caller.audit(format_args!("delete policy {}", quoted(&name)));
     broker.delete_policy(&name).await?;
     Ok(Json(json!({"name": name, "deleted": true})))
 }
@@ -45,18 +58,27 @@ pub async fn get_plugin(State(broker): Shared, Path(name): Path<String>) -> Resu
 
 pub async fn put_plugin(
     State(broker): Shared,
+    caller: By,
     Path(name): Path<String>,
     _: Query<Empty>,
-    Body(wasm): Body,
+    wasm: Body,
 ) -> Result<Json<PluginInfo>> {
-    Ok(Json(broker.put_plugin(&name, wasm[..].into()).await?))
+    caller.audit(format_args!("put plugin {}", quoted(&name)));
+    Ok(Json(broker.put_plugin(&name, wasm.bytes[..].into()).await?))
 }
 
-pub async fn delete_plugin(State(broker): Shared, Path(name): Path<String>, _: Query<Empty>) -> Result<Json<Value>> {
+pub async fn delete_plugin(
+    State(broker): Shared,
+    caller: By,
+    Path(name): Path<String>,
+    _: Query<Empty>,
+) -> Result<Json<Value>> {
+    caller.audit(format_args!("delete plugin {}", quoted(&name)));
     broker.delete_plugin(&name).await?;
     Ok(Json(json!({"name": name, "deleted": true})))
 }
 
-pub async fn reload(State(broker): Shared, _: Query<Empty>) -> Result<Json<Value>> {
+pub async fn reload(State(broker): Shared, caller: By, _: Query<Empty>) -> Result<Json<Value>> {
+    caller.audit("reload the configuration");
     Ok(Json(json!({"warnings": broker.reload().await?})))
 }

@@ -8,13 +8,17 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout_at};
 use weir_core::{Broker, Partition, Topic};
 use weir_log::Size;
 
+use crate::connection::{Visit, too_slow};
 use crate::error::{Failure, Result};
 
-const MAX_BODY: Size = Size::mib(64);
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// Who is asking, as the guard found.
+pub type By = axum::Extension<weir_core::access::Caller>;
 
 /// The path's parameters.
 pub struct Path<T>(pub T);
@@ -66,46 +70,84 @@ impl FromRequestParts<Arc<Broker>> for TopicPartition {
 }
 
 /// The whole body, of any content type, without a byte-order mark.
-pub struct Body(pub Bytes);
+pub struct Body {
+    pub bytes: Bytes,
+    /// `json.max.depth`
+    pub max_depth: u64,
+}
 
 impl<S: Send + Sync> FromRequest<S> for Body {
     type Rejection = Failure;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let too_large = || {
-            let message = format!("the request is larger than {MAX_BODY} bytes; send it in parts");
-            Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
-        };
-        let headers = request.headers();
-        if text(headers, header::CONTENT_LENGTH).parse().is_ok_and(|len| Size(len) > MAX_BODY) {
-            return Err(too_large());
-        }
+        let visit = request.extensions().get::<Visit>().cloned().expect("the connection adds it to every request");
+        let (headers, limits) = (request.headers(), visit.gate.limits());
         if !["", "identity"].contains(&text(headers, header::CONTENT_ENCODING)) {
             return Err(Failure::invalid_request("the body has a Content-Encoding; send it uncompressed"));
         }
+        visit.make_room(Size(text(headers, header::CONTENT_LENGTH).parse().unwrap_or(0))).await?;
+
         let (mut chunks, mut body) = (request.into_body().into_data_stream(), Vec::new());
-        while let Some(chunk) = chunks.next().await {
-            body.extend_from_slice(
-                &chunk.map_err(|error| Failure::invalid_request(format!("the body is incomplete: {error}")))?,
-            );
-            if Size::of(&body) > MAX_BODY {
-                return Err(too_large());
-            }
+        let deadline = Instant::now() + limits.transfer;
+        let too_slow = |_| visit.refuse(StatusCode::REQUEST_TIMEOUT, "too_slow", "slow", too_slow(&visit.gate));
+        while let Some(chunk) = timeout_at(deadline, chunks.next()).await.map_err(too_slow)? {
+            let chunk = chunk.map_err(|error| Failure::invalid_request(format!("the body is incomplete: {error}")))?;
+            visit.make_room(Size::of(&body) + Size::of(&chunk)).await?;
+            body.extend_from_slice(&chunk);
         }
         let start = if body.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
-        Ok(Self(Bytes::from(body).slice(start..)))
+        Ok(Self { bytes: Bytes::from(body).slice(start..), max_depth: limits.json_depth })
+    }
+}
+
+impl Visit {
+    async fn make_room(&self, size: Size) -> Result<()> {
+        let most = self.gate.limits().http_request;
+        if size > most {
+            let cause = format!("the request is larger than {most} bytes (http.request.max.bytes); send it in parts");
+            return Err(self.refuse(StatusCode::PAYLOAD_TOO_LARGE, "too_large", "size", cause));
+        }
+        let reserved = self.share.reserve(size).await;
+        reserved.map_err(|busy| self.refuse(StatusCode::SERVICE_UNAVAILABLE, "busy", "busy", busy.to_string()))
+    }
+
+    fn refuse(&self, status: StatusCode, error: &'static str, reason: &'static str, cause: String) -> Failure {
+        self.gate.note_refusal(reason, self.peer, &cause);
+        Failure::new(status, error, cause)
     }
 }
 
 impl Body {
     /// The body as a JSON object; an empty body counts as `{}`.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, String> {
-        let json = match self.0.trim_ascii() {
+        let json = match self.bytes.trim_ascii() {
             [] => b"{}",
             json => object(json)?,
         };
+        check_depth(json, self.max_depth)?;
         serde_json::from_slice(json).map_err(|error| format!("the body is not as expected: {error}"))
     }
+}
+
+/// Keys and values are stored without being parsed, so the parser's own limit never sees them.
+pub fn check_depth(json: &[u8], most: u64) -> Result<(), String> {
+    if json.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() as u64 <= most {
+        return Ok(());
+    }
+    let (mut bytes, mut depth, mut in_string) = (json.iter(), 0u64, false);
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => drop(bytes.next()),
+            (b'[' | b'{', false) if depth == most => {
+                return Err(format!("it is nested more than {most} deep (json.max.depth); flatten it, or raise that"));
+            }
+            (b'[' | b'{', false) => depth += 1,
+            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 /// Insists on an object, since serde would also fill a struct from a list.

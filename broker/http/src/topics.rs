@@ -7,11 +7,12 @@ use axum::Json;
 use axum::extract::State;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weir_core::{Broker, Error, NODE_ID, SegmentState, Topic, TopicChange};
+use weir_core::access::Need;
+use weir_core::{Broker, CleanerState, CleanerStatus, Error, NODE_ID, SegmentState, Topic, TopicChange, quoted};
 use weir_log::{Size, Timestamp};
 
 use crate::error::Result;
-use crate::request::{Body, Empty, Path, Query, TopicPartition};
+use crate::request::{Body, By, Empty, Path, Query, TopicPartition};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,7 +35,17 @@ fn change(body: &Body) -> Result<TopicChange> {
 
 async fn description(broker: &Broker, topic: &Topic) -> Value {
     let (settings, mut states) = (topic.settings(), Vec::new());
-    for partition in topic.partitions() {
+    for (index, slot) in topic.slots().into_iter().enumerate() {
+        let partition = match slot {
+            Ok(partition) => partition,
+            Err(offline) => {
+                let cleaner = CleanerStatus { state: CleanerState::Blocked, cause: Some(offline.to_string()) };
+                states.push(json!({"partition": index, "leader": null, "replicas": [NODE_ID], "isr": [],
+                    "log_start_offset": null, "high_watermark": null, "records": null, "bytes": null,
+                    "cleaner": cleaner, "progress": null, "offline": cleaner.cause}));
+                continue;
+            }
+        };
         let segments = partition.segments(&settings).await;
         states.push(json!({
             "partition": partition.index(),
@@ -47,6 +58,7 @@ async fn description(broker: &Broker, topic: &Topic) -> Value {
             "bytes": segments.iter().map(|state| state.segment.size).sum::<Size>(),
             "cleaner": broker.cleaner_status(topic, &partition),
             "progress": partition.progress(),
+            "offline": null,
         }));
     }
     json!({
@@ -60,9 +72,9 @@ async fn description(broker: &Broker, topic: &Topic) -> Value {
     })
 }
 
-pub async fn list(State(broker): State<Arc<Broker>>) -> Json<Value> {
+pub async fn list(State(broker): State<Arc<Broker>>, caller: By) -> Json<Value> {
     let mut topics = Vec::new();
-    for topic in broker.topics() {
+    for topic in broker.topics().into_iter().filter(|topic| caller.may(Need::Describe(topic.name()))) {
         topics.push(description(&broker, &topic).await);
     }
     Json(json!({"topics": topics}))
@@ -74,29 +86,37 @@ pub async fn describe(State(broker): State<Arc<Broker>>, Path(name): Path<String
 
 pub async fn create(
     State(broker): State<Arc<Broker>>,
+    caller: By,
     Path(name): Path<String>,
     _: Query<Empty>,
     body: Body,
 ) -> Result<Json<Value>> {
-    let topic = broker.create_topic(&name, change(&body)?).await?;
+    let change = change(&body)?;
+    caller.audit(format_args!("create topic {} with {change}", quoted(&name)));
+    let topic = broker.create_topic(&name, change).await?;
     Ok(Json(description(&broker, &topic).await))
 }
 
 pub async fn alter(
     State(broker): State<Arc<Broker>>,
+    caller: By,
     Path(name): Path<String>,
     _: Query<Empty>,
     body: Body,
 ) -> Result<Json<Value>> {
-    let topic = broker.alter_topic(&name, change(&body)?).await?;
+    let change = change(&body)?;
+    caller.audit(format_args!("alter topic {} with {change}", quoted(&name)));
+    let topic = broker.alter_topic(&name, change).await?;
     Ok(Json(description(&broker, &topic).await))
 }
 
 pub async fn delete(
     State(broker): State<Arc<Broker>>,
+    caller: By,
     Path(name): Path<String>,
     _: Query<Empty>,
 ) -> Result<Json<Value>> {
+    caller.audit(format_args!("delete topic {}", quoted(&name)));
     broker.delete_topic(broker.topic(&name)?).await?;
     Ok(Json(json!({"name": name, "deleted": true})))
 }

@@ -2,14 +2,14 @@
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, ready};
+use futures_util::future::BoxFuture;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{self, ApiKey, ApiVersionsRequest, ApiVersionsResponse, ProduceRequest};
 use kafka_protocol::protocol::{Decodable, Message, VersionRange};
 
 use crate::call::Call;
-use crate::wire::{self, Hangup};
+use crate::wire::{self, Hangup, Header};
 use crate::{cluster, groups, records, topics};
 
 /// The frame that answers a request, which is empty if it gets no answer.
@@ -17,16 +17,19 @@ pub type Reply = BoxFuture<'static, Result<Vec<u8>, Hangup>>;
 
 macro_rules! served {
     ($($key:ident($request:ident) => $answer:path,)*) => {
-        const SERVED: &[(ApiKey, VersionRange)] = &[
+        const SERVED: &[(ApiKey, &str, VersionRange)] = &[
+            (ApiKey::ApiVersions, "ApiVersions", ApiVersionsRequest::VERSIONS),
+            (ApiKey::SaslHandshake, "SaslHandshake", messages::SaslHandshakeRequest::VERSIONS),
+            (ApiKey::SaslAuthenticate, "SaslAuthenticate", messages::SaslAuthenticateRequest::VERSIONS),
             // Older librdkafka compresses only for a broker that lists version 0, and then sends a later one.
-            (ApiKey::Produce, VersionRange { min: 0, ..ProduceRequest::VERSIONS }),
-            $((ApiKey::$key, messages::$request::VERSIONS),)*
+            (ApiKey::Produce, "Produce", VersionRange { min: 0, ..ProduceRequest::VERSIONS }),
+            $((ApiKey::$key, stringify!($key), messages::$request::VERSIONS),)*
         ];
 
         fn dispatch(call: Call, body: Bytes) -> Result<Reply, Hangup> {
             match call.header.key {
                 $(ApiKey::$key => {
-                    let request: messages::$request = decode(&call, body)?;
+                    let request: messages::$request = decode(&call.header, body)?;
                     Ok(async move { call.header.answer(&$answer(&call, request).await) }.boxed())
                 })*
                 key => Err(Hangup::Unserved(format!("{key:?}"))),
@@ -36,7 +39,6 @@ macro_rules! served {
 }
 
 served! {
-    ApiVersions(ApiVersionsRequest) => api_versions,
     Metadata(MetadataRequest) => cluster::metadata,
     DescribeCluster(DescribeClusterRequest) => cluster::describe,
     DescribeLogDirs(DescribeLogDirsRequest) => cluster::log_dirs,
@@ -65,35 +67,37 @@ served! {
 }
 
 /// Decodes a request. Of the work, only a Produce's append is done before the reply is awaited.
-pub async fn start(mut call: Call, body: Bytes) -> Result<Reply, Hangup> {
-    match call.header.key {
-        ApiKey::Produce => {
-            let request = decode(&call, body)?;
-            Ok(records::produce::append(call, request).await)
-        }
-        // Every client can read version 0, and asks again in one that is listed there.
-        ApiKey::ApiVersions if call.version() > ApiVersionsRequest::VERSIONS.max => {
-            call.header.version = 0;
-            let refusal = listing().with_error_code(ResponseError::UnsupportedVersion.code());
-            Ok(ready(call.header.answer(&refusal)).boxed())
-        }
-        _ => dispatch(call, body),
+pub async fn start(call: Call, body: Bytes) -> Result<Reply, Hangup> {
+    if call.header.key != ApiKey::Produce {
+        return dispatch(call, body);
     }
+    let request = decode(&call.header, body)?;
+    Ok(records::produce::append(call, request).await)
 }
 
-fn decode<T: Message + Decodable>(call: &Call, mut body: Bytes) -> Result<T, Hangup> {
-    if !(T::VERSIONS.min..=T::VERSIONS.max).contains(&call.version()) {
-        return Err(Hangup::Unserved(format!("version {} of {:?}", call.version(), call.header.key)));
+pub fn decode<T: Message + Decodable>(header: &Header, mut body: Bytes) -> Result<T, Hangup> {
+    if !(T::VERSIONS.min..=T::VERSIONS.max).contains(&header.version) {
+        return Err(Hangup::Unserved(format!("version {} of {:?}", header.version, header.key)));
     }
-    wire::decode(&mut body, call.version())
+    wire::decode(&mut body, header.version)
 }
 
-async fn api_versions(_: &Call, _: ApiVersionsRequest) -> ApiVersionsResponse {
-    listing()
+pub fn name(key: ApiKey) -> &'static str {
+    SERVED.iter().find(|(served, ..)| *served == key).map_or("", |(_, name, _)| name)
+}
+
+/// Answers ApiVersions.
+pub fn versions(mut header: Header, body: Bytes) -> Result<Vec<u8>, Hangup> {
+    // Every client can read version 0, and asks again in one that is listed there.
+    if header.version > ApiVersionsRequest::VERSIONS.max {
+        header.version = 0;
+        return header.answer(&listing().with_error_code(ResponseError::UnsupportedVersion.code()));
+    }
+    decode::<ApiVersionsRequest>(&header, body).and_then(|_| header.answer(&listing()))
 }
 
 fn listing() -> ApiVersionsResponse {
-    let entry = |&(key, VersionRange { min, max }): &(ApiKey, VersionRange)| {
+    let entry = |&(key, _, VersionRange { min, max }): &(ApiKey, &str, VersionRange)| {
         ApiVersion::default().with_api_key(key as i16).with_min_version(min).with_max_version(max)
     };
     ApiVersionsResponse::default().with_api_keys(SERVED.iter().map(entry).collect())

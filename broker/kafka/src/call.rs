@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use uuid::Uuid;
+use weir_core::access::{Caller, Need, Right};
 use weir_core::settings::Advertised;
 use weir_core::{Broker, Partition, Topic, TopicId};
+use weir_net::Share;
 
 use crate::Server;
 use crate::fault::{Fault, Result};
@@ -18,9 +20,12 @@ pub const NONE: i8 = -1;
 
 pub struct Call {
     pub server: Arc<Server>,
+    pub caller: Caller,
     pub local: SocketAddr,
     pub peer: SocketAddr,
     pub header: Header,
+    /// Stands for the request, and then for its answer.
+    pub share: Arc<Share>,
 }
 
 /// A partition, and the topic that it is of.
@@ -32,7 +37,7 @@ pub struct Place {
 
 impl Call {
     pub fn broker(&self) -> &Arc<Broker> {
-        &self.server.broker
+        self.server.gate.broker()
     }
 
     pub fn version(&self) -> i16 {
@@ -45,18 +50,43 @@ impl Call {
         self.broker().settings().advertised_kafka.clone().unwrap_or_else(as_found)
     }
 
-    /// A topic by its id, or by its name in a version that has no ids.
-    pub fn topic(&self, name: &str, id: Uuid) -> Result<Arc<Topic>> {
+    /// Refuses a caller who lacks what the request takes, with Kafka's code for that kind of thing.
+    pub fn check(&self, need: Need<'_>) -> Result<()> {
+        let code = match need {
+            Need::Describe(_) | Need::Topic(..) => ResponseError::TopicAuthorizationFailed,
+            Need::Group(_) => ResponseError::GroupAuthorizationFailed,
+            _ => ResponseError::ClusterAuthorizationFailed,
+        };
+        self.caller.check(need).map_err(|refusal| {
+            self.server.gate.note_refusal("rights", self.peer, &refusal);
+            Fault::new(code, refusal)
+        })
+    }
+
+    /// Lets a request about a group go ahead.
+    pub fn check_group(&self, name: &str) -> Result<()> {
+        self.check(Need::Group(name))?;
+        self.broker()
+            .check_groups_are_served()
+            .map_err(|error| Fault::new(ResponseError::CoordinatorNotAvailable, error))
+    }
+
+    /// A topic by its id, or by its name in a version that has no ids, if the caller has `right` on
+    /// it; `None` asks for any. The name is checked first, so that a refusal does not tell what exists.
+    pub fn topic(&self, name: &str, id: Uuid, right: impl Into<Option<Right>>) -> Result<Arc<Topic>> {
+        let right = right.into();
+        let check = |name: &str| self.check(right.map_or(Need::Describe(name), |right| Need::Topic(right, name)));
         if id.is_nil() {
+            check(name)?;
             return Ok(self.broker().topic(name)?);
         }
         let id = TopicId::from_bytes(id.into_bytes());
         let unknown = || Fault::new(ResponseError::UnknownTopicId, format!("no topic has the id {id}"));
-        self.broker().topic_with_id(&id).ok_or_else(unknown)
+        self.broker().topic_with_id(&id).ok_or_else(unknown).and_then(|topic| check(topic.name()).map(|()| topic))
     }
 
-    pub fn place(&self, topic: &str, index: i32) -> Result<Place> {
-        Place::of(&self.topic(topic, Uuid::nil()), index)
+    pub fn place(&self, topic: &str, index: i32, right: Right) -> Result<Place> {
+        Place::of(&self.topic(topic, Uuid::nil(), right), index)
     }
 }
 

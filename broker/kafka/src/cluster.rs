@@ -19,8 +19,9 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
+use weir_core::access::{Need, Right};
 use weir_core::settings::Advertised;
-use weir_core::{Error, NODE_ID, Partition, Topic, TopicChange};
+use weir_core::{Error, NODE_ID, Offline, Partition, Topic, TopicChange, quoted};
 use weir_log::Size;
 
 use crate::call::{Call, NONE, id_of};
@@ -35,7 +36,10 @@ const MOST_CREATED: usize = 100;
 pub async fn metadata(call: &Call, request: MetadataRequest) -> MetadataResponse {
     let may_create = request.allow_auto_topic_creation && call.broker().settings().creates_topics;
     let topics = match request.topics.filter(|topics| call.version() > 0 || !topics.is_empty()) {
-        None => call.broker().topics().iter().map(|topic| describe_topic(topic)).collect(),
+        None => {
+            let seen = call.broker().topics().into_iter().filter(|topic| call.caller.may(Need::Describe(topic.name())));
+            seen.map(|topic| describe_topic(&topic)).collect()
+        }
         Some(asked) => {
             let asked = asked.into_iter().map(|topic| (topic.name.unwrap_or_default(), topic.topic_id));
             describe_topics(call, asked.collect(), may_create).await
@@ -57,8 +61,13 @@ async fn describe_topics(
 ) -> Vec<MetadataResponseTopic> {
     let (mut described, mut seen, mut created) = (Vec::new(), BTreeSet::new(), 0);
     for (name, id) in asked {
-        let mut topic = call.topic(&name, id);
-        if topic.is_err() && id.is_nil() && may_create && created < MOST_CREATED {
+        let mut topic = call.topic(&name, id, None);
+        if topic.is_err()
+            && id.is_nil()
+            && may_create
+            && created < MOST_CREATED
+            && call.caller.may(Need::Topic(Right::Admin, &name))
+        {
             topic = create(call, &name).await;
             created += usize::from(topic.is_ok());
         }
@@ -74,8 +83,9 @@ async fn describe_topics(
 }
 
 async fn create(call: &Call, name: &str) -> Result<Arc<Topic>> {
+    call.caller.audit(format_args!("create topic {} by naming it", quoted(name)));
     match call.broker().create_topic(name, TopicChange::default()).await {
-        Err(Error::TopicExists(_)) => call.topic(name, Uuid::nil()),
+        Err(Error::TopicExists(_)) => call.topic(name, Uuid::nil(), None),
         Err(error @ Error::Log(_)) => {
             tracing::error!("cannot create topic {name}: {error}");
             Err(Fault::new(ResponseError::LeaderNotAvailable, error))
@@ -85,22 +95,29 @@ async fn create(call: &Call, name: &str) -> Result<Arc<Topic>> {
 }
 
 fn describe_topic(topic: &Topic) -> MetadataResponseTopic {
-    let describe = |partition: Arc<Partition>| {
-        MetadataResponsePartition::default()
-            .with_partition_index(partition.index() as i32)
-            .with_leader_id(NODE)
-            .with_leader_epoch(partition.leader_epoch().0)
-            .with_replica_nodes(vec![NODE])
-            .with_isr_nodes(vec![NODE])
+    let describe = |(index, slot): (i32, Result<Arc<Partition>, Offline>)| {
+        let described = MetadataResponsePartition::default().with_partition_index(index).with_replica_nodes(vec![NODE]);
+        match slot {
+            Ok(it) => described.with_leader_id(NODE).with_leader_epoch(it.leader_epoch().0).with_isr_nodes(vec![NODE]),
+            Err(_) => described
+                .with_error_code(ResponseError::LeaderNotAvailable.code())
+                .with_leader_id(BrokerId(NONE.into()))
+                .with_offline_replicas(vec![NODE]),
+        }
     };
     MetadataResponseTopic::default()
         .with_name(Some(text(topic.name())))
         .with_topic_id(id_of(topic))
-        .with_partitions(topic.partitions().into_iter().map(describe).collect())
+        .with_partitions((0..).zip(topic.slots()).map(describe).collect())
 }
 
 pub async fn describe(call: &Call, request: DescribeClusterRequest) -> DescribeClusterResponse {
     const BROKERS: i8 = 1;
+    if let refused @ Err(_) = call.check(Need::Any) {
+        return DescribeClusterResponse::default()
+            .with_error_code(refused.code())
+            .with_error_message(refused.message());
+    }
     if request.endpoint_type != BROKERS {
         return DescribeClusterResponse::default()
             .with_error_code(ResponseError::MismatchedEndpointType.code())
@@ -117,36 +134,40 @@ pub async fn describe(call: &Call, request: DescribeClusterRequest) -> DescribeC
 pub async fn find_coordinator(call: &Call, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     const GROUP: i8 = 0;
     const TRANSACTION: i8 = 1;
-    let found = match request.key_type {
-        GROUP => Ok(call.advertised()),
-        TRANSACTION => {
-            // The Java client shows its own words for the code, which are about authorisation.
-            tracing::warn!("refused the client at {}: {}", call.peer, Fault::no_transactions().message);
-            Err(Fault::no_transactions())
-        }
-        _ => Err(Fault::invalid_request("weir coordinates only groups on the classic protocol")),
+    let find = |key: StrBytes| {
+        let found = match request.key_type {
+            GROUP => call.check_group(&key).map(|()| call.advertised()),
+            TRANSACTION => {
+                // The Java client shows its own words for the code, which are about authorisation.
+                call.server.gate.note_refusal("transactions", call.peer, Fault::no_transactions().message);
+                Err(Fault::no_transactions())
+            }
+            _ => Err(Fault::invalid_request("weir coordinates only groups on the classic protocol")),
+        };
+        let coordinator = Coordinator::default().with_error_code(found.code()).with_error_message(found.message());
+        let nowhere = (BrokerId(NONE.into()), StrBytes::new(), NONE.into());
+        let (node, host, port) = found.map_or(nowhere, |found| (NODE, text(found.host), found.port.into()));
+        coordinator.with_key(key).with_node_id(node).with_host(host).with_port(port)
     };
-    let (code, message) = (found.code(), found.message());
-    let nowhere = (BrokerId(NONE.into()), StrBytes::new(), NONE.into());
-    let (node, host, port) = found.map_or(nowhere, |found| (NODE, text(found.host), found.port.into()));
     if call.version() < 4 {
-        let response = FindCoordinatorResponse::default().with_error_code(code).with_error_message(message);
-        return response.with_node_id(node).with_host(host).with_port(port);
+        let Coordinator { error_code, error_message, node_id, host, port, .. } = find(request.key);
+        let response = FindCoordinatorResponse::default().with_error_code(error_code).with_error_message(error_message);
+        return response.with_node_id(node_id).with_host(host).with_port(port);
     }
-    let coordinator = Coordinator::default().with_error_code(code).with_error_message(message);
-    let coordinator = coordinator.with_node_id(node).with_host(host).with_port(port);
-    let coordinators = request.coordinator_keys.into_iter().map(|key| coordinator.clone().with_key(key));
-    FindCoordinatorResponse::default().with_coordinators(coordinators.collect())
+    FindCoordinatorResponse::default().with_coordinators(request.coordinator_keys.into_iter().map(find).collect())
 }
 
 pub async fn log_dirs(call: &Call, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+    if let refused @ Err(_) = call.check(Need::Broker) {
+        return DescribeLogDirsResponse::default().with_error_code(refused.code());
+    }
     let asked: Option<BTreeSet<(&str, i32)>> = request.topics.as_ref().map(|topics| {
         topics.iter().flat_map(|it| it.partitions.iter().map(|&index| (it.topic.as_str(), index))).collect()
     });
     let mut dirs: BTreeMap<PathBuf, BTreeMap<String, Vec<DescribeLogDirsPartition>>> =
         call.broker().settings().dirs.iter().map(|dir| (dir.clone(), BTreeMap::new())).collect();
     for topic in call.broker().topics() {
-        for partition in topic.partitions() {
+        for partition in topic.open_partitions() {
             let index = partition.index() as i32;
             if asked.as_ref().is_some_and(|asked| !asked.contains(&(topic.name(), index))) {
                 continue;

@@ -39,7 +39,10 @@ impl Fault {
             Error::InvalidName(_) => Self::new(Code::InvalidGroupId, error),
             Error::InUse(_) => Self::new(in_use, error),
             Error::Log(weir_log::Error::TooLarge { .. }) => Self::new(Code::InvalidCommitOffsetSize, error),
-            Error::Log(_) | Error::Interrupted(_) => Self::new(Code::CoordinatorNotAvailable, error),
+            Error::Forbidden(_) => Self::new(Code::GroupAuthorizationFailed, error),
+            Error::Log(_) | Error::Offline(_) | Error::Interrupted(_) => {
+                Self::new(Code::CoordinatorNotAvailable, error)
+            }
             other => other.into(),
         }
     }
@@ -79,6 +82,9 @@ impl From<Error> for Fault {
             Error::InvalidTimestamp(_) => Code::InvalidTimestamp,
             Error::Interrupted(_) => Code::RequestTimedOut,
             Error::Inconsistent(_) => Code::UnknownServerError,
+            Error::Offline(_) => Code::KafkaStorageError,
+            Error::Unauthenticated(_) => Code::SaslAuthenticationFailed,
+            Error::Forbidden(_) => Code::TopicAuthorizationFailed,
             Error::Log(error) => log_code(error),
         };
         Self::new(code, error)
@@ -108,6 +114,7 @@ fn log_code(error: &weir_log::Error) -> Code {
         Log::TooLarge { setting: "segment.bytes", .. } => Code::RecordListTooLarge,
         Log::TooLarge { .. } => Code::MessageTooLarge,
         Log::Io { .. }
+        | Log::Full { .. }
         | Log::BadFile { .. }
         | Log::NewerFormat { .. }
         | Log::Locked { .. }

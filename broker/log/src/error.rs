@@ -20,7 +20,7 @@ pub enum Error {
     #[error(transparent)]
     Damaged(#[from] Damage),
 
-    #[error("{} is damaged ({cause}); restore it from a backup", path.display())]
+    #[error("{} is damaged ({cause}); restore it from a backup, or see `weir verify`", path.display())]
     BadFile { path: PathBuf, cause: String },
 
     #[error("{} has format version {found} and this weir reads up to {known}; run a newer weir", path.display())]
@@ -44,6 +44,12 @@ pub enum Error {
     #[error("a batch of {size} bytes is larger than {setting} ({limit}); send less, or raise that setting")]
     TooLarge { size: Size, setting: &'static str, limit: Size },
 
+    #[error(
+        "{} has {free} bytes free, and weir leaves {reserve} for cleaning (log.min.free.bytes); free some space, and try again",
+        path.display()
+    )]
+    Full { path: PathBuf, free: Size, reserve: Size },
+
     #[error("{} has stopped: {cause}", path.display())]
     Stopped { path: PathBuf, cause: String },
 }
@@ -53,12 +59,20 @@ impl Error {
     pub fn is_not_found(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
     }
+
+    /// Whether the cause is a lack of space.
+    pub fn is_full(&self) -> bool {
+        match self {
+            Self::Io { cause, .. } => matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded),
+            other => matches!(other, Self::Full { .. }),
+        }
+    }
 }
 
 /// A stretch of a segment that cannot be trusted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "{} is damaged at byte {}, from offset {}: {flaw}; restore the file from a backup, or read on from offset {}",
+    "{} is damaged at byte {}, from offset {}: {flaw}; restore the file from a backup, run `weir verify --repair`, or read on from offset {}",
     path.display(), bytes.start, offsets.start, offsets.end
 )]
 pub struct Damage {

@@ -17,7 +17,9 @@ pub use batch::{Batch, BatchBuilder, Codec, Header, NewRecord, Record};
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use disk::{Disk, Folder, Map, OsDisk};
 pub use error::{Damage, Error, Result};
-pub use partition::{Appended, FileRange, ForeignLog, Log, LogConfig, Stamp, TimestampType};
+pub use partition::{
+    Appended, Audit, FileRange, Finding, ForeignLog, Log, LogConfig, Loss, Repair, Stamp, TimestampType,
+};
 pub use producers::Misorder;
 pub use segment::Segment;
 pub use units::{LeaderEpoch, Offset, Size, Timestamp};

@@ -13,7 +13,7 @@ use weir_log::Size;
 
 pub use printable::printable;
 pub use script::{EXPRESSIONS, Script, ScriptFault};
-pub use wasm::{Code, MAX_PLUGIN_SIZE, Plugin, Sandbox};
+pub use wasm::{Code, CompileLimits, Plugin, Sandbox};
 
 /// What a policy may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

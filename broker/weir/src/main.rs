@@ -4,9 +4,12 @@ mod authoring;
 mod client;
 mod dump;
 mod import;
+mod logging;
 mod output;
 mod serve;
 mod trial;
+mod user;
+mod verify;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -43,6 +46,10 @@ enum Command {
     Plugin(client::policy::Plugin),
     /// Copy logs from a stopped Kafka, or turn its server.properties into TOML
     Import(import::Import),
+    /// Hash a secret for the configuration file
+    User(user::User),
+    /// Check every record in stopped data folders, and repair damage
+    Verify(verify::Verify),
     /// Show the batches, records and indexes in segment files
     Dump(dump::Dump),
 }
@@ -62,6 +69,8 @@ fn main() -> ExitCode {
         Command::Policy(command) => command.run(),
         Command::Plugin(command) => command.run(),
         Command::Import(command) => command.run(),
+        Command::User(command) => command.run(),
+        Command::Verify(command) => command.run(),
         Command::Dump(command) => command.run(),
     };
     match result {

@@ -8,26 +8,30 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tracing::level_filters::LevelFilter;
 use weir_core::Broker;
+use weir_core::access::AUDIT;
 use weir_core::settings::ConfigFile;
 use weir_log::{OsDisk, SystemClock};
+use weir_net::Gate;
+
+use crate::logging::Logging;
 
 /// How long requests in flight get to finish once the broker is told to stop.
 const GRACE: Duration = Duration::from_secs(3);
+
+/// Room for every client to come back at once after a restart.
+const BACKLOG: u32 = 4096;
 
 #[derive(clap::Args)]
 pub struct Serve {
     /// The TOML file [default: none, which serves ./data on 127.0.0.1:8082 and :9092]
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The least that is logged: error, warn, info or debug
-    #[arg(long, value_name = "LEVEL", env = "WEIR_LOG", default_value = "info")]
-    log_level: LevelFilter,
+    #[command(flatten)]
+    logging: Logging,
 }
 
 #[derive(clap::Args)]
@@ -39,9 +43,17 @@ pub struct Check {
 
 impl Serve {
     pub fn run(self) -> Result<()> {
-        let file = read_or_default(self.config.as_deref())?;
-        let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-        log.with_max_level(self.log_level).init();
+        self.logging.start();
+        let result = self.serve();
+        if let Some(error) = result.as_ref().err().filter(|_| self.logging.is_structured()) {
+            tracing::error!("{error:#}");
+            std::process::exit(1);
+        }
+        result
+    }
+
+    fn serve(&self) -> Result<()> {
+        let file = self.config.as_deref().map_or_else(|| read_or_default(None), read_for_serving)?;
         raise_open_file_limit();
         let runtime = tokio::runtime::Runtime::new()?;
         let result = runtime.block_on(serve(file));
@@ -53,7 +65,7 @@ impl Serve {
 
 impl Check {
     pub fn run(self) -> Result<()> {
-        let file = read(&self.config)?;
+        let file = read_for_serving(&self.config)?;
         tokio::runtime::Runtime::new()?.block_on(weir_core::check_policies(file.clone(), Arc::new(OsDisk)))?;
         for warning in file.warnings() {
             writeln!(std::io::stderr(), "warning: {warning}")?;
@@ -63,12 +75,12 @@ impl Check {
     }
 }
 
-fn read(path: &Path) -> Result<ConfigFile> {
-    Ok(ConfigFile::read(path, &OsDisk)?)
+fn read_for_serving(path: &Path) -> Result<ConfigFile> {
+    Ok(ConfigFile::read_for_serving(path, &OsDisk)?)
 }
 
 pub fn read_or_default(path: Option<&Path>) -> Result<ConfigFile> {
-    path.map_or_else(|| Ok(ConfigFile::parse("", Path::new(""))?), read)
+    Ok(path.map_or_else(|| ConfigFile::parse("", Path::new("")), |path| ConfigFile::read(path, &OsDisk))?)
 }
 
 async fn serve(file: ConfigFile) -> Result<()> {
@@ -76,24 +88,21 @@ async fn serve(file: ConfigFile) -> Result<()> {
     let hangup = signal(SignalKind::hangup())?;
     let broker = Broker::open(file, Arc::new(OsDisk), Arc::new(SystemClock)).await?;
     let settings = broker.settings();
-    let http = listen(settings.http, "listen.http").await?;
-    let kafka = match settings.kafka {
-        Some(address) => Some(listen(address, "listen.kafka").await?),
-        None => None,
-    };
+    let http = listen(settings.http, "listen.http")?;
+    let kafka = settings.kafka.map(|address| listen(address, "listen.kafka")).transpose()?;
+    settings.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
 
-    let (stop, mut front_ends) = (watch::Sender::new(()), JoinSet::new());
-    let stopped = |mut stop: watch::Receiver<()>| async move { drop(stop.changed().await) };
+    let (gate, mut front_ends) = (Gate::new(broker.clone()), JoinSet::new());
     match kafka {
         Some(kafka) => {
             tracing::info!("Kafka clients connect to {}", kafka.local_addr()?);
-            front_ends.spawn(weir_kafka::serve(kafka, broker.clone(), stopped(stop.subscribe())));
+            front_ends.spawn(weir_kafka::serve(kafka, gate.clone()));
         }
         None => tracing::info!("Kafka clients are not served; set listen.kafka to serve them"),
     }
-    tracing::info!("weir {} is listening on http://{}", env!("CARGO_PKG_VERSION"), http.local_addr()?);
-    let http = weir_http::serve(http, broker.clone(), stopped(stop.subscribe()));
-    front_ends.spawn(async { drop(http.await) });
+    let scheme = if settings.tls.is_some() { "https" } else { "http" };
+    tracing::info!("weir {} is listening on {scheme}://{}", env!("CARGO_PKG_VERSION"), http.local_addr()?);
+    front_ends.spawn(weir_http::serve(http, gate.clone()));
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
@@ -102,7 +111,7 @@ async fn serve(file: ConfigFile) -> Result<()> {
     }
 
     tracing::info!("stopping");
-    drop(stop);
+    gate.stop();
     broker.drain().await;
     if tokio::time::timeout(GRACE, front_ends.join_all()).await.is_err() {
         tracing::warn!("dropping connections that did not finish within {GRACE:?}");
@@ -112,25 +121,23 @@ async fn serve(file: ConfigFile) -> Result<()> {
     Ok(())
 }
 
-async fn listen(address: SocketAddr, setting: &str) -> Result<TcpListener> {
-    let listener =
-        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({setting})"))?;
-    if !address.ip().is_loopback() {
-        tracing::warn!("anyone who can reach {address} can read and delete every topic");
-    }
-    Ok(listener)
+fn listen(address: SocketAddr, setting: &str) -> Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let listener = socket.set_reuseaddr(true).and_then(|()| socket.bind(address)).and_then(|()| socket.listen(BACKLOG));
+    listener.with_context(|| format!("cannot listen on {address} ({setting})"))
 }
 
 async fn reload_on(mut hangup: Signal, broker: &Arc<Broker>) {
     while hangup.recv().await.is_some() {
+        tracing::info!(target: AUDIT, user = "(SIGHUP)", "asks to reload the configuration");
         if let Err(error) = broker.reload().await {
             error.to_string().lines().for_each(|fault| tracing::error!("not reloaded: {fault}"));
         }
     }
 }
 
-/// Each partition keeps two files open, and the usual soft limit is about a thousand.
-pub fn raise_open_file_limit() {
+/// Each connection takes a file, and the usual soft limit is about a thousand.
+fn raise_open_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         tracing::debug!("the limit on open files stays as it is: {error}");

@@ -161,7 +161,7 @@ impl Trial {
 
     async fn produce(&self, broker: &Broker, topic: &str, bar: &Bar) -> Result<()> {
         let (topic, input) = (broker.topic(topic)?, std::fs::File::open(&self.input)?);
-        let (mut prepared, size, mut read) = (topic.prepare(), input.metadata()?.len(), 0);
+        let (mut prepared, size, mut read) = (topic.prepare()?, input.metadata()?.len(), 0);
         for (number, line) in (1..).zip(BufReader::new(input).lines()) {
             let pushed = line.map_err(Into::into).and_then(|line| {
                 read += line.len() as u64 + 1;
@@ -175,7 +175,7 @@ impl Trial {
             });
             pushed.with_context(|| format!("line {number}"))?;
             if number % RECORDS_PER_WRITE == 0 {
-                std::mem::replace(&mut prepared, topic.prepare()).produce().await?;
+                std::mem::replace(&mut prepared, topic.prepare()?).produce().await?;
                 bar.show(read, size);
             }
         }

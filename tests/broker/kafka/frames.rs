@@ -7,22 +7,30 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
 use super::wire::{Wire, batch, encode, fetching, producing, text};
-use crate::harness::{Broker, eventually};
+use crate::harness::Broker;
 
-/// Sends a request in each advertised version, and reads its answer. Returns the frames.
-fn in_every_version<R: Request>(broker: &Broker, request: impl Fn(i16) -> R) -> Vec<Vec<u8>> {
-    let mut wire = Wire::to(&broker.kafka);
-    let listed = wire.call(0, ApiVersionsRequest::default()).api_keys;
+/// A request, and its answer as text.
+pub struct Exchange {
+    pub frame: Vec<u8>,
+    pub answer: String,
+}
+
+/// Sends a request in each advertised version, and reads its answer.
+fn in_every_version<R: Request>(broker: &impl Fn() -> Wire, request: impl Fn(i16) -> R) -> Vec<Exchange>
+where
+    R::Response: std::fmt::Debug,
+{
+    let listed = broker().call(0, ApiVersionsRequest::default()).api_keys;
     let listed = listed.iter().find(|api| api.api_key == R::KEY).unwrap();
     let exchange = |version| {
-        wire.call(version, request(version));
-        encode(version, &request(version))
+        let answer = format!("{:?}", broker().call(version, request(version)));
+        Exchange { frame: encode(version, &request(version)), answer }
     };
     (listed.min_version.max(R::VERSIONS.min)..=listed.max_version).map(exchange).collect()
 }
 
-/// A request of each kind, about topic `t` and group `g`.
-fn samples(broker: &Broker) -> Vec<Vec<Vec<u8>>> {
+/// A request of each kind, about topic `t` and group `g`, each on a connection that `broker` makes.
+pub fn samples(broker: &impl Fn() -> Wire) -> Vec<Vec<Exchange>> {
     macro_rules! one {
         ($module:ident :: $item:ident $(. $with:ident ($value:expr))*) => {
             vec![$module::$item::default()$(.$with($value))*]
@@ -30,6 +38,8 @@ fn samples(broker: &Broker) -> Vec<Vec<Vec<u8>>> {
     }
     vec![
         in_every_version(broker, |_| ApiVersionsRequest::default()),
+        in_every_version(broker, |_| SaslHandshakeRequest::default().with_mechanism(text("PLAIN"))),
+        in_every_version(broker, |_| SaslAuthenticateRequest::default()),
         in_every_version(broker, |_| producing("t", batch("a"))),
         in_every_version(broker, |_| fetching("t", &[0, 0], 100)),
         in_every_version(broker, |_| {
@@ -117,7 +127,10 @@ fn samples(broker: &Broker) -> Vec<Vec<Vec<u8>>> {
 #[test]
 fn every_advertised_version_of_every_request_is_answered() {
     let broker = Broker::for_kafka("[topics.t]");
-    assert_eq!(samples(&broker).len(), Wire::to(&broker.kafka).call(0, ApiVersionsRequest::default()).api_keys.len());
+    assert_eq!(
+        samples(&|| Wire::to(&broker.kafka)).len(),
+        Wire::to(&broker.kafka).call(0, ApiVersionsRequest::default()).api_keys.len()
+    );
     assert_eq!(broker.offsets("t").len(), 10, "version 13 has no name, and the other ten do");
 }
 
@@ -126,8 +139,9 @@ fn no_damaged_frame_brings_the_broker_down() {
     let (broker, mut rng) =
         (Broker::for_kafka("auto.create.topics.enable = false\n[topics.t]"), fastrand::Rng::with_seed(5));
     let huge_counts: [&[u8]; 2] = [&[0x7f, 0xff, 0xff, 0xff], &[0xff, 0xff, 0xff, 0xff, 0x0f]];
-    for frame in
-        samples(&broker).into_iter().flat_map(|versions| [versions[0].clone(), versions[versions.len() - 1].clone()])
+    for frame in samples(&|| Wire::to(&broker.kafka))
+        .iter()
+        .flat_map(|versions| [&versions[0].frame, &versions[versions.len() - 1].frame])
     {
         for at in 0..frame.len() {
             let spliced = huge_counts.map(|count| [&frame[..at], count, &frame[at + 1..]].concat());
@@ -174,6 +188,6 @@ fn a_hang_up_is_explained_in_the_log() {
         let mut wire = Wire::to(&broker.kafka);
         wire.0.write_all(bytes).unwrap();
         assert!(wire.frame().is_none());
-        eventually(cause, || broker.log().contains(cause));
+        broker.logs(cause);
     }
 }

@@ -2,7 +2,7 @@
 
 pub mod admin;
 mod fetching;
-mod frames;
-mod groups;
+pub mod frames;
+pub mod groups;
 mod producing;
 pub mod wire;

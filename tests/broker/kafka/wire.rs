@@ -10,7 +10,10 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
-use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest, ProduceRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::messages::{
+    FetchRequest, ListOffsetsRequest, ProduceRequest, ProduceResponse, RequestHeader, ResponseHeader,
+    SaslAuthenticateRequest, SaslHandshakeRequest,
+};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use weir_log::{Batch, BatchBuilder, Codec, NewRecord, Size, Timestamp};
 
@@ -71,6 +74,23 @@ impl Wire {
     #[track_caller]
     pub fn produce(&mut self, topic: &str, batch: Vec<u8>) -> PartitionProduceResponse {
         self.call(12, producing(topic, batch)).responses.remove(0).partition_responses.remove(0)
+    }
+
+    /// The batch's offset, or `None` if the broker has gone.
+    pub fn try_produce(&mut self, topic: &str, batch: Vec<u8>) -> Option<i64> {
+        let frame = encode(8, &producing(topic, batch));
+        self.0.write_all(&[&(frame.len() as u32).to_be_bytes(), &frame[..]].concat()).ok()?;
+        let answer =
+            &ProduceResponse::decode(&mut self.frame()?.split_off(4), 8).unwrap().responses[0].partition_responses[0];
+        assert_eq!(answer.error_code, 0);
+        Some(answer.base_offset)
+    }
+
+    /// Logs in with SASL PLAIN, and gives the error code.
+    pub fn log_in(&mut self, name: &str, secret: &str) -> i16 {
+        assert_eq!(self.call(1, SaslHandshakeRequest::default().with_mechanism(text("PLAIN"))).error_code, 0);
+        self.call(2, SaslAuthenticateRequest::default().with_auth_bytes(format!("\0{name}\0{secret}").into()))
+            .error_code
     }
 
     #[track_caller]

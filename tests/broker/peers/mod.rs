@@ -4,6 +4,7 @@
 mod clients;
 mod differential;
 mod dumping;
+mod logins;
 mod tools;
 
 use std::io::{BufRead, BufReader};

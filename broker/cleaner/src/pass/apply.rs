@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 use weir_log::partition::Staged;
-use weir_log::{Log, Offset, Segment};
+use weir_log::{Log, Offset, Segment, Size};
 
 use super::groups::{Choice, Work};
 use crate::{Permit, Result, Trace};
@@ -24,12 +24,16 @@ pub fn apply<Offsets: Iterator<Item = Offset>>(
         let staged = groups.par_iter().with_max_len(1).map(|group| rewrite(log, permit, trace, group, end, &removals));
         Ok(staged.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     };
-    let mut waves = choice.groups.chunks(GROUPS_PER_COMMIT).map(stage);
+    let free = log.folder().space()?.free;
+    let mut waves = waves(&choice.groups, free).map(stage);
+    let is_pressed = log.is_short_of_room() || choice.groups.iter().flatten().map(Work::size_left).sum::<Size>() > free;
+    let make_room = || if is_pressed { permit.commit(|| log.purge_deleted()) } else { Ok(()) };
 
-    // Dropping waits for the first rewrites, which may yet find damage.
-    let first = waves.next().transpose()?;
+    // Dropping waits for the first rewrites, which may yet find damage, unless they need its space.
+    let first = if is_pressed { None } else { waves.next().transpose()? };
     permit.commit(|| log.remove(&choice.dropped))?;
     committed(&choice.dropped, None);
+    make_room()?;
 
     for staged in first.map(Ok).into_iter().chain(waves) {
         let staged = staged?;
@@ -38,8 +42,21 @@ pub fn apply<Offsets: Iterator<Item = Offset>>(
         for (old, new) in &swaps {
             committed(old, Some(new));
         }
+        make_room()?;
     }
     Ok(())
+}
+
+/// Splits `groups` into those that are staged together, in about half of the space that is `free`.
+fn waves(mut groups: &[Vec<Work>], free: Size) -> impl Iterator<Item = &[Vec<Work>]> {
+    std::iter::from_fn(move || {
+        let mut size = Size(0);
+        let fits = |group: &&Vec<Work>| {
+            size += group.iter().map(Work::size_left).sum();
+            size + size <= free
+        };
+        groups.split_off(..groups.iter().take(GROUPS_PER_COMMIT).take_while(fits).count().max(1))
+    })
 }
 
 /// Rewrites a group as one segment, or as several if its survivors are larger than was guessed.

@@ -22,6 +22,13 @@ pub struct Work {
     size_left: Size,
 }
 
+impl Work {
+    /// A guess at its size afterwards.
+    pub fn size_left(&self) -> Size {
+        self.size_left
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Choice {
     /// Segments of which nothing stays.
@@ -89,7 +96,10 @@ impl<'a> Merger<'a> {
             None => Duration::MAX,
             Some(limits) => limits.age.map_or(log.segment_age, |age| age.min(log.segment_age)),
         };
-        Self { survey, segment_size: log.segment_size, span: job.config.compact.then_some(span) }
+        // Merging only saves files, and must not need more space than there is.
+        let room = job.log.folder().space().ok().filter(|space| space.total > Size(0));
+        let segment_size = room.map_or(log.segment_size, |space| log.segment_size.min(Size(space.free.0 / 2)));
+        Self { survey, segment_size, span: job.config.compact.then_some(span) }
     }
 
     /// How many of `segments`, which is not empty, go together.

@@ -1,6 +1,7 @@
 //! Runs passes over a partition: when one is due, and what it covers.
 
 mod apply;
+mod backlog;
 mod groups;
 mod inspect;
 mod retention;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use weir_log::disk::Document;
 use weir_log::{Log, Offset, Segment, Size, Timestamp};
 
+pub use backlog::Backlog;
 pub use inspect::{Fate, Finding, Moment};
 pub use retention::past_retention;
 

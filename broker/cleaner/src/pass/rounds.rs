@@ -125,7 +125,8 @@ impl Rounds<'_> {
         let is_done = |tally: &Tally| tally.remaining == 0 && tally.unjudged == 0;
         if tallies.iter().any(|tally| tally.remaining == 0 || tally.removed > 0) {
             self.job.permit.commit(|| self.job.log.purge_deleted())?;
-            tallies.iter_mut().for_each(|tally| tally.is_clear = is_done(tally));
+            let is_all = !self.job.log.has_bytes_set_aside()?;
+            tallies.iter_mut().for_each(|tally| tally.is_clear = is_all && is_done(tally));
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Changes to topics, from the configuration file and from requests. Each is an edit of the catalog.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use super::Broker;
@@ -23,6 +24,19 @@ pub struct TopicChange {
     pub config: BTreeMap<String, Option<String>>,
     /// Resets the settings that `config` leaves out too, but for those that the file sets.
     pub resets_others: bool,
+}
+
+impl fmt::Display for TopicChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const MOST_SHOWN: usize = 32;
+        let setting = |(name, value): (&String, &Option<String>)| {
+            format!("{} = {}", name::quoted(name), value.as_deref().map_or("its default".into(), name::quoted))
+        };
+        let parts = (self.partitions.map(|count| format!("{count} partitions")).into_iter())
+            .chain(self.config.iter().take(MOST_SHOWN).map(setting))
+            .chain(self.resets_others.then(|| "all else reset".into()));
+        write!(f, "[{}]", Vec::from_iter(parts).join(", "))
+    }
 }
 
 impl Broker {
@@ -62,6 +76,7 @@ impl Broker {
 
     /// Deletes a topic with all its records, and the offsets that groups committed in it.
     pub async fn delete_topic(self: &Arc<Self>, topic: Arc<Topic>) -> Result<()> {
+        self.registry.folders.check_has_all(topic.name(), topic.partition_count() as u32)?;
         self.change(move |catalog| {
             let TopicRecord { partitions, ref set_by_file, ref holds, .. } = *record_of(&topic, catalog)?;
             if !holds.is_empty() {

@@ -84,7 +84,7 @@ impl ImportedTopic {
         let (name, current) = (&self.name, topic.settings().effective.to_text());
         let given = TopicConfig::from_text(&self.config).map_err(Error::InvalidConfig)?.to_text();
         let differing = current.iter().find(|(setting, now)| given.get(*setting).is_some_and(|value| value != *now));
-        match differing.filter(|_| topic.partitions().iter().any(|partition| !partition.is_empty())) {
+        match differing.filter(|_| topic.open_partitions().iter().any(|partition| !partition.is_empty())) {
             Some((setting, now)) => Err(Error::InvalidConfig(format!(
                 "topic {name} already has records, and another {setting}; import with --set {setting}={now}, and alter it afterwards"
             ))),
@@ -108,7 +108,7 @@ impl Broker {
         let mut targets = Vec::new();
         for imported in &topics {
             let config = imported.config.iter().map(|(name, value)| (name.clone(), Some(value.clone()))).collect();
-            let known = broker.topic(&imported.name).map(|topic| topic.partitions().len() as i64).ok();
+            let known = broker.topic(&imported.name).map(|topic| topic.partition_count() as i64).ok();
             let partitions = Some(imported.count().max(known.unwrap_or(0)));
             let change = TopicChange { partitions, config, ..TopicChange::default() };
             targets.push(match known {

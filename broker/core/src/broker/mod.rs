@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::task::JoinSet;
 use weir_cleaner::Seed;
 use weir_log::{Clock, Disk};
@@ -24,7 +24,7 @@ use crate::groups::{self, Groups};
 use crate::metadata::{LocalStore, MetadataStore, TopicId, random};
 use crate::settings::{BrokerSettings, ConfigFile};
 use crate::topic::DataFolders;
-use crate::{Error, Result, Topic, blocking, name};
+use crate::{Error, Metrics, Result, Topic, blocking, name};
 use registry::Registry;
 
 /// How often segments are rolled by age, synced by `flush.ms`, and unlinked.
@@ -36,6 +36,9 @@ const GROUPS_INTERVAL: Duration = Duration::from_millis(100);
 /// How often groups that are no longer used are looked for.
 const SWEEP_INTERVAL: Duration = Duration::from_mins(1);
 
+/// How often what the disk failed at is tried again.
+const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+
 /// One broker.
 pub struct Broker {
     pub(crate) clock: Arc<dyn Clock>,
@@ -44,6 +47,9 @@ pub struct Broker {
     pub(crate) groups: Groups,
     pub(crate) pool: Pool,
     pub(crate) seed: Seed,
+    pub(crate) metrics: Arc<Metrics>,
+    /// The one turn to hash a secret.
+    pub(crate) hashing: Arc<Semaphore>,
     cluster_id: String,
     /// Has the scheduler look for erasures that can go ahead.
     pub(crate) orders_changed: Notify,
@@ -58,15 +64,16 @@ pub struct Broker {
 impl Broker {
     /// Locks the data folders, applies `file` to what they hold, and recovers every log.
     pub async fn open(file: ConfigFile, disk: Arc<dyn Disk>, clock: Arc<dyn Clock>) -> Result<Arc<Self>> {
+        let metrics = Arc::new(Metrics::new());
         let (store, registry) = blocking({
-            let (file, disk, clock) = (file.clone(), disk.clone(), clock.clone());
+            let (file, disk, clock, metrics) = (file.clone(), disk.clone(), clock.clone(), metrics.clone());
             move || {
                 // A stock plugin can fail only through its config, which is a bad setting like any other.
-                let loader = Loader::new(disk.clone());
+                let loader = Loader::new(disk.clone(), &file.broker);
                 loader.check(&file, &Uploads::new(), |spec| !spec.is_custom())?;
                 let folders = DataFolders::open(&disk, &file.broker.dirs)?;
                 let store = LocalStore::open(folders.metadata_folder()?)?;
-                Ok::<_, Error>((store, Arc::new(Registry::new(file.broker, folders, loader, clock))))
+                Ok::<_, Error>((store, Arc::new(Registry::new(file.broker, folders, loader, clock, metrics))))
             }
         })
         .await?;
@@ -79,9 +86,11 @@ impl Broker {
             clock,
             store: Arc::new(store),
             registry,
-            groups: blocking(move || Groups::load(groups_topic, now)).await?,
+            groups: blocking(move || Groups::load(groups_topic, now)).await,
             pool: Pool::new(threads)?,
             seed: catalog.seed,
+            metrics,
+            hashing: Arc::new(Semaphore::new(1)),
             cluster_id: catalog.cluster_id,
             orders_changed: Notify::new(),
             reloaded: Notify::new(),
@@ -98,7 +107,7 @@ impl Broker {
     pub async fn reload(self: &Arc<Self>) -> Result<Vec<String>> {
         let no_file = || Error::InvalidConfig("there is no file to reload; start the broker with --config".into());
         let (path, disk) = (self.file.clone().ok_or_else(no_file)?, self.disk.clone());
-        let file = blocking(move || ConfigFile::read(&path, &*disk)).await?;
+        let file = blocking(move || ConfigFile::read_for_serving(&path, &*disk)).await?;
         self.settings().check_can_become(&file.broker).map_err(Error::InvalidConfig)?;
         let mut warnings = file.warnings();
         self.change_with(Some(file), |_| Ok(())).await?;
@@ -111,6 +120,11 @@ impl Broker {
     /// The broker's current settings.
     pub fn settings(&self) -> Arc<BrokerSettings> {
         self.registry.loaded().settings.clone()
+    }
+
+    /// Where front ends count what they do.
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
     }
 
     /// What tells its data from any other cluster's.
@@ -164,23 +178,35 @@ impl Broker {
                 }
             }
         };
-        tokio::join!(maintenance, groups, sweeping, cleaning, self.follow_metadata()).0
+        let retrying = every(RETRY_INTERVAL, || self.tie_up_loose_ends());
+        tokio::join!(maintenance, groups, sweeping, cleaning, retrying, self.follow_metadata()).0
     }
 
-    /// Does one turn of the background work and waits for it, for those who move the clock by hand.
+    /// Does one turn of the background work and waits for it, one pass at a time, for those who move the clock by hand.
     pub async fn tick(self: &Arc<Self>) {
         self.maintain().await;
         self.tend_groups().await;
         self.sweep_groups().await;
-        let mut passes = JoinSet::new();
-        self.start_passes(Due::Everything, &mut passes);
-        passes.join_all().await;
+        self.tie_up_loose_ends().await;
+        for work in self.due_work(Due::Everything) {
+            work.await;
+        }
+    }
+
+    async fn tie_up_loose_ends(self: &Arc<Self>) {
+        if self.registry.has_loose_ends()
+            && let Err(error) = self.change(|_| Ok(())).await
+        {
+            tracing::warn!("{error}");
+        }
     }
 
     async fn maintain(&self) {
         let topics = self.all_topics();
-        blocking(move || topics.iter().flat_map(|topic| topic.partitions()).for_each(|partition| partition.maintain()))
-            .await;
+        blocking(move || {
+            topics.iter().flat_map(|topic| topic.open_partitions()).for_each(|partition| partition.maintain())
+        })
+        .await;
     }
 
     /// Takes up changes that others made to the store.
@@ -206,7 +232,7 @@ impl Broker {
         let topics = self.all_topics();
         blocking(move || {
             for topic in topics {
-                topic.partitions().iter().for_each(|partition| partition.release_readers());
+                topic.open_partitions().iter().for_each(|partition| partition.release_readers());
                 topic.rules().permit.revoke();
             }
         })

@@ -2,21 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::RwLock;
-use weir_log::Clock;
+use weir_log::{Clock, Folder, LogConfig, Size};
 
 use super::apply::apply_file;
 use crate::cleaning::{Loader, PolicySlot, Uploads};
 use crate::metadata::{Catalog, MetadataStore, TopicId, TopicRecord};
 use crate::settings::{BrokerSettings, CleanerMode, ConfigFile, TopicConfig, TopicSettings};
 use crate::topic::{DataFolders, Rules};
-use crate::{Error, Partition, Result, Topic, blocking, name, orders};
+use crate::{Error, Metrics, Offline, Partition, Result, Topic, blocking, groups, name, orders};
 
 pub struct Registry {
     pub folders: DataFolders,
     pub loader: Arc<Loader>,
     clock: Arc<dyn Clock>,
+    metrics: Arc<Metrics>,
+    /// A deleted topic's folders could not be removed.
+    has_litter: AtomicBool,
     current: RwLock<Arc<Loaded>>,
     topics: RwLock<BTreeMap<String, Arc<Topic>>>,
 }
@@ -35,14 +39,23 @@ pub struct Loaded {
 struct Staged {
     catalog: Catalog,
     loaded: Loaded,
-    topics: BTreeMap<String, (Rules, Vec<Partition>)>,
+    topics: BTreeMap<String, (Rules, Opened)>,
 }
 
+/// How an attempt to open some of a topic's partitions went, by their numbers.
+type Opened = BTreeMap<usize, Result<Partition, Offline>>;
+
 impl Registry {
-    pub fn new(settings: BrokerSettings, folders: DataFolders, loader: Arc<Loader>, clock: Arc<dyn Clock>) -> Self {
+    pub fn new(
+        settings: BrokerSettings,
+        folders: DataFolders,
+        loader: Arc<Loader>,
+        clock: Arc<dyn Clock>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         let (policies, names, uploads, blobs) = Default::default();
         let current = RwLock::new(Arc::new(Loaded { settings: Arc::new(settings), policies, names, uploads, blobs }));
-        Self { folders, loader, clock, current, topics: RwLock::default() }
+        Self { folders, loader, clock, metrics, has_litter: AtomicBool::new(false), current, topics: RwLock::default() }
     }
 
     pub fn loaded(&self) -> Arc<Loaded> {
@@ -55,6 +68,13 @@ impl Registry {
 
     pub fn all(&self) -> Vec<Arc<Topic>> {
         self.topics.read().values().cloned().collect()
+    }
+
+    /// Whether the disk failed at something that the next change tries again.
+    pub fn has_loose_ends(&self) -> bool {
+        let may_come_back =
+            |topic: &Arc<Topic>| topic.slots().iter().any(|slot| slot.as_ref().is_err_and(|it| it.may_pass));
+        self.has_litter.load(Ordering::Relaxed) || self.all().iter().any(may_come_back)
     }
 
     /// Lays `file` over the catalog if there is one, edits it, and brings all else into line. A
@@ -76,8 +96,8 @@ impl Registry {
         staged.catalog.commit(store).await?;
 
         let registry = self.clone();
-        let catalog = blocking(move || registry.publish(staged)).await?;
-        if !catalog.deleted.is_empty() {
+        let catalog = blocking(move || registry.publish(staged)).await;
+        if !catalog.deleted.is_empty() && self.folders.is_whole() && !self.has_litter.load(Ordering::Relaxed) {
             let mut swept = Catalog::read(store).await?;
             swept.deleted.retain(|id, _| !catalog.deleted.contains_key(id));
             swept.commit(store).await?;
@@ -89,7 +109,8 @@ impl Registry {
     pub async fn follow(self: &Arc<Self>, store: &dyn MetadataStore) -> Result<()> {
         let (registry, catalog) = (self.clone(), Catalog::read(store).await?);
         let staged = self.stage(store, catalog.clone(), catalog, None).await?;
-        blocking(move || registry.publish(staged).map(drop)).await
+        blocking(move || registry.publish(staged)).await;
+        Ok(())
     }
 
     async fn stage(
@@ -160,8 +181,9 @@ impl Registry {
             .iter()
             .map(|(name, record)| rules_of(name, record, &catalog, &loaded))
             .collect::<Result<Vec<_>>>()?;
-        if self.is_starting() {
-            for stray in self.folders.sweep(old)? {
+        check_partition_limit(old, &catalog, &loaded.settings)?;
+        if self.is_starting() || !old.deleted.is_empty() {
+            for stray in self.sweep(old).into_iter().filter(|_| self.is_starting()) {
                 tracing::warn!("{} belongs to no topic, and is left alone", stray.path().display());
             }
         }
@@ -170,25 +192,23 @@ impl Registry {
         for ((name, record), mut rules) in catalog.topics.iter_mut().zip(rules) {
             let before = old.topics.get(name);
             let existing = before.map_or(0, |before| before.partitions);
-            (existing..record.partitions).try_for_each(|index| self.folders.create(name, index, &record.id))?;
+            (existing..record.partitions).try_for_each(|index| self.folders.create(name, index, &record.id, old))?;
 
             let known = self.get(name).filter(|topic| topic.id == record.id);
-            let serving = known.as_ref().map(|topic| topic.partitions()).unwrap_or_default();
-            let open = |index: u32| {
-                Partition::open(
-                    index,
-                    self.folders.find(name, index, &record.id)?,
-                    self.clock.clone(),
-                    rules.settings.log,
-                )
-            };
-            let opened: Vec<Partition> = (serving.len() as u32..record.partitions).map(open).collect::<Result<_>>()?;
-            let partitions = || serving.iter().map(Arc::as_ref).chain(&opened);
+            let serving = known.as_ref().map(|topic| topic.slots()).unwrap_or_default();
+            let opened = self.open_partitions(name, record, existing, &serving, rules.settings.log)?;
+            let partitions = || serving.iter().flatten().map(Arc::as_ref).chain(opened.values().flatten());
+            let is_whole = partitions().count() == record.partitions as usize;
 
             let before = known.map(|topic| topic.rules());
             let is_as_before = before.as_ref().is_some_and(|before| before.has_same_policy(&rules));
             // What passed no check, for it had not loaded or was refused at start, waits for `weir clean`.
             let mut may_skip_approval = rules.orders.is_empty();
+            if !is_as_before && !is_whole && before.is_some() && !rules.orders.is_empty() {
+                return Err(Error::Held(format!(
+                    "topic {name} has a hold or a pending erasure, and a new policy cannot be checked while a partition is offline"
+                )));
+            }
             if !is_as_before {
                 match orders::check_policy_serves(
                     name,
@@ -197,7 +217,7 @@ impl Registry {
                     &Vec::from_iter(partitions()),
                     catalog.seed,
                 ) {
-                    Ok(()) => may_skip_approval = true,
+                    Ok(()) => may_skip_approval |= is_whole,
                     Err(refusal) if before.is_some() || rules.policy.is_none() => return Err(refusal),
                     // Only a running broker can release a hold, so it starts, and the topic waits.
                     Err(refusal) => {
@@ -211,7 +231,7 @@ impl Registry {
             if let Ok(identity) = rules.identity()
                 && identity != record.approved()
                 && may_skip_approval
-                && (rules.settings.mode == CleanerMode::Auto || partitions().all(Partition::is_empty))
+                && (rules.settings.mode == CleanerMode::Auto || is_whole && partitions().all(Partition::is_empty))
             {
                 record.approve(identity);
                 rules.approved = identity;
@@ -221,7 +241,51 @@ impl Registry {
         Ok(Staged { catalog, loaded, topics })
     }
 
-    fn publish(&self, Staged { catalog, loaded, topics }: Staged) -> Result<Catalog> {
+    /// Opens what is not `serving` yet. One of the `existing` partitions that fails is offline, and spoils nothing else.
+    fn open_partitions(
+        &self,
+        topic: &str,
+        record: &TopicRecord,
+        existing: u32,
+        serving: &[Result<Arc<Partition>, Offline>],
+        config: LogConfig,
+    ) -> Result<Opened> {
+        let mut opened = Opened::new();
+        for index in 0..record.partitions {
+            let before = match serving.get(index as usize) {
+                None => None,
+                Some(Err(offline)) if offline.may_pass => Some(offline),
+                Some(_) => continue,
+            };
+            let folder = self.folders.find(topic, index, &record.id);
+            let partition = match folder.and_then(|folder| Partition::open(index, folder, self.clock.clone(), config)) {
+                Ok(partition) => {
+                    let syncs = self.metrics.syncs.clone();
+                    partition.log.observe_syncs(move |took| syncs.observe(took.as_secs_f64()));
+                    Ok(partition)
+                }
+                Err(error @ Error::Log(weir_log::Error::NewerFormat { .. })) if before.is_none() => return Err(error),
+                Err(error) if index >= existing => return Err(error),
+                Err(error) => Err(Offline::new(topic, index, &error)),
+            };
+            match &partition {
+                Err(offline) if before == Some(offline) => continue,
+                Err(offline) => tracing::error!("{offline}"),
+                Ok(_) if before.is_some() => tracing::info!("{topic}-{index} is back"),
+                Ok(_) => {}
+            }
+            opened.insert(index as usize, partition);
+        }
+        Ok(opened)
+    }
+
+    fn sweep(&self, catalog: &Catalog) -> Vec<Folder> {
+        let strays = self.folders.sweep(catalog);
+        self.has_litter.store(strays.is_err(), Ordering::Relaxed);
+        strays.inspect_err(|error| tracing::error!("a deleted topic may still have files: {error}")).unwrap_or_default()
+    }
+
+    fn publish(&self, Staged { catalog, loaded, topics }: Staged) -> Catalog {
         *self.current.write() = Arc::new(loaded);
         let is_gone =
             |name: &String, topic: &mut Arc<Topic>| catalog.topics.get(name).is_none_or(|record| record.id != topic.id);
@@ -232,7 +296,7 @@ impl Registry {
                 || known.as_ref().is_none_or(|topic| !topic.rules().is_same_but_for_orders(&rules));
             let topic = known
                 .unwrap_or_else(|| Arc::new(Topic::new(name.clone(), catalog.topics[&name].id.clone(), rules.clone())));
-            partitions.into_iter().for_each(|partition| topic.add_partition(partition));
+            partitions.into_iter().for_each(|(index, partition)| topic.set_partition(index, partition));
             topic.set_rules(rules);
             if is_news {
                 warn_of_surprises(&topic);
@@ -246,9 +310,9 @@ impl Registry {
             let _ = topic.close();
         }
         if !catalog.deleted.is_empty() {
-            self.folders.sweep(&catalog)?;
+            self.sweep(&catalog);
         }
-        Ok(catalog)
+        catalog
     }
 }
 
@@ -258,10 +322,27 @@ pub fn rules_of(topic: &str, record: &TopicRecord, catalog: &Catalog, loaded: &L
     let unknown = |name: &str| invalid(name::unknown("policy", name, loaded.policies.keys().map(String::as_str)));
     let policy =
         config.policy().map(|name| loaded.policies.get(&name).cloned().ok_or_else(|| unknown(&name))).transpose()?;
-    let settings = TopicSettings::resolve(config, &loaded.settings).map_err(invalid)?;
+    let mut settings = TopicSettings::resolve(config, &loaded.settings).map_err(invalid)?;
+    // Readers have to commit even near a full disk, all the more where that lets records go.
+    if topic == groups::TOPIC {
+        (settings.log.min_free, settings.max_decompressed) = (Some(Size(0)), settings.log.max_batch_size);
+    }
     policy.as_ref().map_or(Ok(()), |slot| slot.spec().check_suits(&settings)).map_err(invalid)?;
     let orders = Arc::new(orders::Pending::of(record, catalog.seed));
     Ok(Rules { policy, settings: Arc::new(settings), approved: record.approved(), orders, permit: Arc::default() })
+}
+
+/// A broker that is over the limit keeps what it has, and may not grow.
+fn check_partition_limit(old: &Catalog, new: &Catalog, settings: &BrokerSettings) -> Result<()> {
+    let of_users =
+        |catalog: &Catalog| catalog.partition_count() - u64::from(catalog.topics.contains_key(groups::TOPIC));
+    let (count, most) = (of_users(new), settings.limits.partitions);
+    if count > most.max(of_users(old)) {
+        return Err(Error::InvalidConfig(format!(
+            "that makes {count} partitions on this broker, and max.partitions is {most}; raise it, or delete a topic"
+        )));
+    }
+    Ok(())
 }
 
 fn warn_of_surprises(topic: &Topic) {

@@ -50,7 +50,7 @@ pub struct RunReport {
 impl Broker {
     /// The runs that the topic remembers, newest first.
     pub async fn runs(&self, topic: &str) -> Result<Vec<RunReport>> {
-        let partitions = self.topic(topic)?.partitions();
+        let partitions = self.topic(topic)?.open_partitions();
         blocking(move || {
             let mut runs: BTreeMap<u64, RunReport> = BTreeMap::new();
             for partition in partitions {

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use weir_cleaner::{Cleaner, Error, History, Job, PartitionName, Report, RunHeader, Tally, Trace, Trigger};
+use weir_cleaner::{Cleaner, Error, History, Job, PartitionName, Policy, Report, RunHeader, Tally, Trace, Trigger};
 use weir_log::{Offset, Timestamp};
 
+use crate::metrics::Metered;
 use crate::topic::Rules;
 use crate::{Broker, Partition, Topic};
 
@@ -114,11 +115,16 @@ impl Broker {
             partition.activity.lock().trace = Some(trace.clone());
             let policy = rules.policy.as_ref().map(|slot| slot.load()).transpose().map_err(Error::Policy);
             let result = policy.and_then(|policy| {
+                // Without groups' offsets, every record would look as if nobody had yet to read it.
+                if policy.is_some() && rules.settings.cleaner.retention.is_some() {
+                    broker.check_groups_are_served().map_err(|error| Error::Policy(error.to_string()))?;
+                }
+                let policy = policy.map(|policy| Metered(policy, topic.counts.clone()));
                 let job = Job {
                     log: &partition.log,
                     partition: PartitionName { topic: topic.name(), index: partition.index() },
                     config: &rules.settings.cleaner,
-                    policy: policy.as_deref(),
+                    policy: policy.as_ref().map(|policy| policy as &dyn Policy),
                     seed: broker.seed,
                     groups: &groups,
                     permit: &rules.permit,
@@ -127,7 +133,9 @@ impl Broker {
                 };
                 work(&mut cleaner, &job)
             });
-            partition.activity.lock().trace = None;
+            let mut activity = partition.activity.lock();
+            (activity.trace, activity.backlog) = (None, cleaner.backlog());
+            drop(activity);
             after(&broker, &pass, &result, started);
             result
         });
@@ -140,6 +148,13 @@ impl Broker {
     }
 
     fn record_pass(&self, pass: &Pass, result: &Result<Option<Report>, Error>, started: Timestamp) {
+        if !matches!(pass.occasion, Occasion::Inquiry | Occasion::Preview) {
+            pass.topic.counts.add_removed(pass.trace.totals());
+            if let Ok(Some(_)) = result {
+                pass.topic.counts.passes.add(1);
+                pass.topic.counts.pass_millis.add(self.clock.now().since(started).as_millis() as u64);
+            }
+        }
         if pass.occasion != Occasion::Inquiry {
             self.record_history(pass, result.is_err(), started);
             self.record_activity(pass, result, started);

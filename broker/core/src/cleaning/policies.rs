@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use weir_cleaner::{Fingerprint, Policy};
 use weir_log::disk::Access;
 use weir_log::{Disk, Folder, Size};
-use weir_policy::{Code, MAX_PLUGIN_SIZE, Plugin, Sandbox, Script, stock};
+use weir_policy::{Code, Plugin, Sandbox, Script, stock};
 
 use crate::metadata::{Catalog, LocalStore, MetadataStore};
-use crate::settings::{Body, ConfigFile, PolicySpec};
+use crate::settings::{Body, BrokerSettings, ConfigFile, PolicySpec};
 use crate::{Error, Result, blocking, name};
 
 /// The uploaded plugins' modules, by name.
@@ -33,8 +33,8 @@ pub struct PolicySlot {
 }
 
 impl Loader {
-    pub fn new(disk: Arc<dyn Disk>) -> Arc<Self> {
-        Arc::new(Self { disk, sandbox: Sandbox::default() })
+    pub fn new(disk: Arc<dyn Disk>, settings: &BrokerSettings) -> Arc<Self> {
+        Arc::new(Self { disk, sandbox: Sandbox::new(settings.limits.plugins) })
     }
 
     /// Fails only if the spec names a plugin that does not exist.
@@ -93,7 +93,7 @@ impl Loader {
     /// Read, not mapped: the file is the operator's, who may overwrite it at any time.
     fn read(&self, path: &Path) -> Result<Vec<u8>, String> {
         let file = self.disk.open(path, Access::Read).map_err(|error| error.to_string())?;
-        file.read_up_to(MAX_PLUGIN_SIZE + Size(1)).map_err(|error| error.to_string())
+        file.read_up_to(self.sandbox.limits().size + Size(1)).map_err(|error| error.to_string())
     }
 }
 
@@ -138,5 +138,5 @@ pub async fn check_policies(file: ConfigFile, disk: Arc<dyn Disk>) -> Result<()>
             uploads.insert(name, store.blob(&record.sha256).await?);
         }
     }
-    blocking(move || Loader::new(disk).check(&file, &uploads, |_| true)).await
+    blocking(move || Loader::new(disk, &file.broker).check(&file, &uploads, |_| true)).await
 }

@@ -53,6 +53,8 @@ impl Broker {
         let policy = blocking(move || slot.map(|slot| slot.load()).transpose()).await.map_err(Error::Blocked)?;
         let identity = policy.map(|policy| policy.identity());
         if identity != rules.approved {
+            // No dry run can have shown what the policy would do to a partition that is offline.
+            topic.all_partitions()?;
             if !rules.orders.is_empty() && !self.has_subjects(&topic, rules.clone()).await {
                 return Err(Error::Held(format!(
                     "topic {} has a hold or a pending erasure, and its policy gives no record a subject; mend the policy",
@@ -87,16 +89,16 @@ impl Broker {
         self.pass_over(&topic, rules, Occasion::Inquiry).await
     }
 
-    /// A blocked partition fails the request, but does not stop the others.
+    /// A blocked or offline partition fails the request, but does not stop the others.
     async fn pass_over(self: &Arc<Self>, topic: &Arc<Topic>, rules: Rules, occasion: Occasion) -> Result<CleanReport> {
         let start = |partition: &Arc<Partition>| {
             let (broker, pass) = (self.clone(), Pass::new(topic, partition, rules.clone(), occasion));
             tokio::spawn(async move { broker.run_pass(pass).await })
         };
-        let passes: Vec<_> = topic.partitions().iter().map(start).collect();
+        let passes: Vec<_> = topic.open_partitions().iter().map(|it| (it.index(), start(it))).collect();
 
-        let (mut all, mut first_failure) = (CleanReport::default(), None);
-        for (index, pass) in (0..).zip(passes) {
+        let (mut all, mut first_failure) = (CleanReport::default(), topic.all_partitions().err().map(Error::from));
+        for (index, pass) in passes {
             match joined(pass).await {
                 Ok(report) => all.add(index, report.unwrap_or_default()),
                 Err(error) => first_failure = first_failure.or(Some(failure(topic, index, error))),

@@ -20,20 +20,27 @@ pub enum Due {
 impl Broker {
     /// Starts background work on each partition that wants some and has none.
     pub(crate) fn start_passes(self: &Arc<Self>, due: Due, passes: &mut JoinSet<()>) {
-        let is_routine = due == Due::Everything && self.settings().cleaner_enabled;
+        self.due_work(due).into_iter().for_each(|work| drop(passes.spawn(work)));
+    }
+
+    /// That work, which counts as queued from now on.
+    pub(crate) fn due_work(self: &Arc<Self>, due: Due) -> Vec<impl Future<Output = ()> + use<>> {
+        let (is_routine, mut work) = (due == Due::Everything && self.settings().cleaner_enabled, Vec::new());
         for topic in self.all_topics() {
             let rules = topic.rules();
-            for partition in topic.partitions() {
-                let occasion = occasion_for(&partition, &rules, is_routine);
+            for (nth, partition) in topic.open_partitions().into_iter().enumerate() {
+                // One partition's pass tries to load a broken policy again, on behalf of all.
+                let occasion = occasion_for(&partition, &rules, is_routine && (nth == 0 || rules.identity().is_ok()));
                 let mut activity = partition.activity.lock();
                 if let Some(occasion) =
                     occasion.filter(|_| !activity.is_queued && activity.retry_at <= self.clock.now())
                 {
                     activity.is_queued = true;
-                    passes.spawn(self.clone().work_on(topic.clone(), partition.clone(), occasion));
+                    work.push(self.clone().work_on(topic.clone(), partition.clone(), occasion));
                 }
             }
         }
+        work
     }
 
     /// Runs one pass, and then any that erasures have come to need meanwhile.
@@ -63,8 +70,7 @@ fn occasion_for(partition: &Partition, rules: &Rules, is_routine: bool) -> Optio
     match obstacle {
         None if erasures_wait => Some(Occasion::Erasure),
         None => is_routine.then_some(Occasion::Background),
-        // One partition's pass tries to load the policy again, on behalf of all.
-        Some(CleanerState::Blocked) => (is_routine && partition.index() == 0).then_some(Occasion::Background),
+        Some(CleanerState::Blocked) => is_routine.then_some(Occasion::Background),
         Some(state) => {
             let wants_preview = is_routine && state == CleanerState::Waiting && activity.preview.is_none();
             (erasures_wait || wants_preview).then_some(Occasion::Preview)

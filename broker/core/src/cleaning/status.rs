@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use weir_cleaner::{Progress, Trace};
+use weir_cleaner::{Backlog, Progress, Trace};
 use weir_log::Timestamp;
 
 use crate::settings::CleanerMode;
@@ -53,6 +53,8 @@ pub struct Activity {
     pub has_tallied: bool,
     /// A blocked partition rests until then.
     pub retry_at: Timestamp,
+    /// What the cleaner had left to do when it was last free to say.
+    pub backlog: Backlog,
 }
 
 impl Activity {
@@ -61,6 +63,7 @@ impl Activity {
             is_queued: self.is_queued,
             is_running: self.is_running,
             trace: self.trace.take(),
+            backlog: self.backlog,
             ..Self::default()
         };
     }

@@ -123,6 +123,7 @@ impl Broker {
         commits: Vec<(Arc<Topic>, Arc<Partition>, Commit)>,
     ) -> Result<()> {
         name::check_group(group).map_err(Error::InvalidName)?;
+        self.check_groups_are_served()?;
         self.check_may_commit(group, member)?;
         let change = |(topic, partition, commit): (Arc<Topic>, Arc<Partition>, Commit)| {
             if commit.offset.0 < 0 {
@@ -153,9 +154,10 @@ impl Broker {
         .await
     }
 
-    /// What a group last committed in one partition.
-    pub fn committed(&self, group: &str, topic: &Topic, partition: &Partition) -> Option<Commit> {
-        self.groups.offsets.0.read().get(&key(group, topic, partition)).map(|(value, _)| value.commit.clone())
+    /// What a group last committed in one partition, even if that is offline.
+    pub fn committed(&self, group: &str, topic: &Topic, partition: u32) -> Option<Commit> {
+        let key = OffsetKey { topic_id: topic.id.clone(), partition, group: group.into() };
+        self.groups.offsets.0.read().get(&key).map(|(value, _)| value.commit.clone())
     }
 
     /// The offsets of the groups that are `wanted`, by the group's name and in order of topic.

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use weir_log::{Offset, Record, Size};
+use serde_json::json;
+use weir_log::{BatchBuilder, Codec, Log, NewRecord, Offset, Record, Size};
 
 use crate::metadata::TopicId;
 use crate::{Error, Position, ReadLimits, Result, Submitted, Topic};
@@ -29,6 +30,9 @@ pub enum Key {
     Offset(OffsetKey),
     #[serde(rename = "members.v1")]
     Members { group: String },
+    /// Its value is an offset of this topic, below which a repair has taken records out.
+    #[serde(rename = "repair.v1")]
+    Repair,
 }
 
 /// Topics go by id, so that one which is deleted and created again does not inherit offsets, and
@@ -78,7 +82,8 @@ impl Store {
                 Err(error) => return Err(error),
             }
         }
-        Ok(Stored { values, doubtful_below })
+        let repaired_below = values.get(&Key::Repair).and_then(|(value, _)| serde_json::from_slice(value).ok());
+        Ok(Stored { values, doubtful_below: doubtful_below.max(repaired_below.unwrap_or_default()) })
     }
 
     /// Durably sets or removes keys, and returns the offset of each change.
@@ -86,7 +91,7 @@ impl Store {
         if changes.is_empty() {
             return Ok(Vec::new());
         }
-        let mut prepared = self.topic.prepare();
+        let mut prepared = self.topic.prepare()?;
         for (key, value) in &changes {
             // Not by way of a JSON value, whose order of fields is not this code's to keep.
             let key = serde_json::to_vec(key).map_err(|error| Error::InvalidRecord(error.to_string()))?;
@@ -95,4 +100,13 @@ impl Store {
         }
         Ok(prepared.produce().await?.into_iter().map(|(_, offset)| offset).collect())
     }
+}
+
+/// Leaves word in the topic's `log` that there was damage below `offset`, which a repair is about to hide.
+pub fn note_repair(log: &Log, offset: Offset) -> weir_log::Result<()> {
+    let (key, value) = (json!(Key::Repair).to_string(), offset.to_string());
+    let (key, value, timestamp) = (Some(key.as_bytes()), Some(value.as_bytes()), log.clock().now());
+    let mut batch = BatchBuilder::new(Codec::None, log.config().max_batch_size);
+    batch.push(NewRecord { timestamp, key, value, headers: &[] });
+    log.sync_to(log.append(&mut batch.finish(), log.leader_epoch())?.offsets.end)
 }

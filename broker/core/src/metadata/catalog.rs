@@ -105,6 +105,10 @@ impl Catalog {
         })
     }
 
+    pub fn partition_count(&self) -> u64 {
+        self.topics.values().map(|record| u64::from(record.partitions)).sum()
+    }
+
     /// The topics whose `weir.policy` is `policy`.
     pub fn topics_naming(&self, policy: &str) -> Vec<String> {
         let names_it = |record: &TopicRecord| record.config.get("weir.policy").is_some_and(|name| name == policy);

@@ -40,8 +40,6 @@ impl LocalStore {
 
     /// Opens the store in `folder`, which is empty if there is no file yet.
     pub fn open(folder: Folder) -> Result<Self> {
-        // A killed process may have left its last commit visible but not yet durable.
-        folder.sync()?;
         let contents = Contents::load(&folder, Self::FILE)?.unwrap_or_default();
         Ok(Self { folder, revision: watch::Sender::new(contents.revision), contents: Arc::new(Mutex::new(contents)) })
     }

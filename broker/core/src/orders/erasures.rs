@@ -67,7 +67,10 @@ impl ErasureRecord {
             (_, 1..) => Some(
                 "some records are unjudged, and might be the subject's; see why with `weir clean --dry-run`, and mend the policy",
             ),
-            _ => (remaining > 0).then_some("some of its records are pinned by others that must stay"),
+            _ if remaining > 0 => Some("some of its records are pinned by others that must stay"),
+            _ => Some(
+                "a partition's folder has .damaged files, which may hold its records; delete them, and run `weir clean`",
+            ),
         };
         Receipt {
             id: self.id,
@@ -90,7 +93,7 @@ impl Broker {
     /// A topic's erasures, oldest first.
     pub async fn erasures(&self, topic: &str) -> Result<Vec<Receipt>> {
         let topic = self.topic(topic)?;
-        let is_current = topic.partitions().iter().all(|partition| partition.activity.lock().has_tallied);
+        let is_current = topic.open_partitions().iter().all(|partition| partition.activity.lock().has_tallied);
         let (obstacle, erasures) = (self.obstacle(&topic), self.record(topic.name()).await?.erasures);
         Ok(erasures.iter().map(|erasure| erasure.receipt(obstacle.as_ref(), is_current)).collect())
     }
@@ -107,7 +110,7 @@ impl Broker {
         let topic = self.topic(topic)?;
         let checked = self.check_can_order(&topic, subject).await?;
         let (partitions, hash, created_at) =
-            (topic.partitions(), SubjectHash::of(subject.as_bytes(), self.seed), self.clock.now());
+            (topic.all_partitions()?, SubjectHash::of(subject.as_bytes(), self.seed), self.clock.now());
         // Synced, since after a power cut later records could otherwise come to lie below these.
         let end = |partition: &Arc<crate::Partition>| {
             let end = partition.high_watermark();
@@ -148,7 +151,12 @@ impl Broker {
     }
 
     fn obstacle(&self, topic: &Topic) -> Option<String> {
-        let blocked = || topic.partitions().iter().find_map(|partition| partition.activity.lock().blocked.clone());
-        topic.rules().obstacle().and_then(|status| status.cause).or_else(blocked)
+        let blocked = || topic.open_partitions().iter().find_map(|partition| partition.activity.lock().blocked.clone());
+        topic
+            .rules()
+            .obstacle()
+            .and_then(|status| status.cause)
+            .or_else(blocked)
+            .or_else(|| Some(topic.all_partitions().err()?.to_string()))
     }
 }

@@ -49,6 +49,10 @@ impl Pending {
         !self.erasures.is_empty()
     }
 
+    pub fn erasure_count(&self) -> usize {
+        self.erasures.len()
+    }
+
     /// One partition's orders, and the ids of their erasures.
     pub fn for_partition(&self, index: u32) -> (Orders, Vec<u64>) {
         let here = |(id, subject, ends): &(u64, SubjectHash, Vec<Offset>)| {
@@ -81,7 +85,7 @@ impl Broker {
     pub(crate) async fn has_subjects(&self, topic: &Arc<Topic>, rules: Rules) -> bool {
         let (topic, seed) = (topic.clone(), self.seed);
         blocking(move || {
-            let partitions = topic.partitions();
+            let partitions = topic.open_partitions();
             subjects::states_subjects(topic.name(), &rules, &Vec::from_iter(partitions.iter().map(Arc::as_ref)), seed)
         })
         .await

@@ -5,19 +5,25 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZero;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use weir_log::Size;
 
 use super::topic::SETTINGS;
 use super::value::{Kind, UNLIMITED};
-use super::{Described, MAX_PARTITIONS, Source, TopicConfig, Value};
+use super::{Described, Limits, MAX_PARTITIONS, Source, TopicConfig, Value, limits};
+use crate::access::{TlsFiles, User};
 use crate::name::{self, quoted};
 
 pub(super) const LISTEN_HTTP: &str = "listen.http";
 pub(super) const LISTEN_KAFKA: &str = "listen.kafka";
 pub(super) const ADVERTISE_KAFKA: &str = "advertise.kafka";
 pub(super) const LOG_DIRS: &str = "log.dirs";
+const ALLOW_ANONYMOUS: &str = "allow.anonymous";
+const ALLOWED_HOSTS: &str = "http.allowed.hosts";
+const TLS_CERTIFICATE: &str = "tls.certificate";
+const TLS_KEY: &str = "tls.key";
 
 const HOUR: Duration = Duration::from_hours(1);
 
@@ -25,7 +31,8 @@ const SWITCH: Kind = Kind::Choice(&["true", "false"]);
 
 /// The broker's own settings, with the defaults that are constant. Those that give topics their
 /// defaults are in [`SETTINGS`].
-const OWN: [(&str, Kind, Option<&str>); 14] = [
+const OWN: [(&str, Kind, Option<&str>); 15] = [
+    (ALLOW_ANONYMOUS, SWITCH, Some("false")),
     ("auto.create.topics.enable", SWITCH, Some("true")),
     ("group.initial.rebalance.delay.ms", Kind::millis(0), Some("0")),
     ("group.max.session.timeout.ms", Kind::millis(1), Some("30m")),
@@ -41,6 +48,10 @@ const OWN: [(&str, Kind, Option<&str>); 14] = [
     ("num.partitions", Kind::Count { min: 1, max: MAX_PARTITIONS as i64 }, Some("1")),
     ("producer.id.expiration.ms", Kind::millis(1), Some("1d")),
 ];
+
+fn own() -> impl Iterator<Item = (&'static str, Kind, Option<&'static str>)> {
+    OWN.into_iter().chain(limits::SETTINGS)
+}
 
 /// Coarser spellings of a topic default. The first that is set counts, unless the one in milliseconds is.
 const COARSER: [(&str, &str); 3] = [
@@ -71,7 +82,7 @@ impl Advertised {
 }
 
 /// The broker's settings.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct BrokerSettings {
     /// `listen.http`
     pub http: SocketAddr,
@@ -83,6 +94,14 @@ pub struct BrokerSettings {
     pub creates_topics: bool,
     /// `log.dirs`
     pub dirs: Vec<PathBuf>,
+    /// `[tls]`
+    pub tls: Option<TlsFiles>,
+    /// `http.allowed.hosts`, in lower case.
+    pub allowed_hosts: Vec<String>,
+    /// What one client may take.
+    pub limits: Limits,
+    pub(crate) users: BTreeMap<String, Arc<User>>,
+    allows_anonymous: bool,
     pub(crate) default_partitions: u32,
     pub(crate) cleaner_enabled: bool,
     pub(crate) cleaner_threads: usize,
@@ -93,7 +112,7 @@ pub struct BrokerSettings {
     pub(crate) rebalance_delay: Duration,
     pub(crate) producer_expiry: Duration,
     pub(crate) topic_defaults: TopicConfig,
-    /// Those of [`OWN`] that the file sets.
+    /// Those of [`own`] that the file sets.
     own: BTreeMap<&'static str, Value>,
 }
 
@@ -101,8 +120,8 @@ impl BrokerSettings {
     /// Every setting that has a single value, by its name for the whole broker.
     pub fn describe(&self) -> Vec<Described> {
         let is_coarser = |name: &str| COARSER.iter().any(|&(_, spelling)| spelling == name);
-        let own = OWN.iter().filter(|(name, ..)| !is_coarser(name));
-        let own = own.map(|&(name, kind, default)| (name, kind, default, self.own.get(name)));
+        let own = own().filter(|(name, ..)| !is_coarser(name));
+        let own = own.map(|(name, kind, default)| (name, kind, default, self.own.get(name)));
         let defaults = SETTINGS.iter().filter_map(|setting| {
             Some((setting.broker_name?, setting.kind, Some(setting.default), self.topic_defaults.0.get(setting.name)))
         });
@@ -113,12 +132,43 @@ impl BrokerSettings {
         own.chain(defaults).filter_map(describe).collect()
     }
 
+    /// The listeners that other machines can reach.
+    fn exposed(&self) -> impl Iterator<Item = (&'static str, SocketAddr)> {
+        let all = [(LISTEN_HTTP, self.http)].into_iter().chain(self.kafka.map(|kafka| (LISTEN_KAFKA, kafka)));
+        all.filter(|(_, address)| !address.ip().to_canonical().is_loopback())
+    }
+
+    /// Refuses to open every topic to the network by an oversight.
+    pub(super) fn check_exposure(&self) -> Result<(), String> {
+        match (self.exposed().next(), self.users.is_empty(), self.allows_anonymous) {
+            (Some((setting, address)), true, false) => Err(format!(
+                "{setting} is {address} and there are no users, so anyone who can reach it could read and delete every \
+                 topic; add a [users.NAME] section, or set {ALLOW_ANONYMOUS} = true"
+            )),
+            (_, false, true) => Err(format!("{ALLOW_ANONYMOUS} is for a broker without users; remove it, or them")),
+            _ => Ok(()),
+        }
+    }
+
+    /// What is allowed about its listeners, but unsafe.
+    pub fn warnings(&self) -> Vec<String> {
+        let warning = |(_, address): (&str, SocketAddr)| match (self.users.is_empty(), &self.tls) {
+            (true, _) => Some(format!("anyone who can reach {address} can read and delete every topic")),
+            (false, None) => Some(format!("secrets and records reach {address} unencrypted; add a [tls] section")),
+            (false, Some(_)) => None,
+        };
+        self.exposed().filter_map(warning).collect()
+    }
+
     /// Refuses to go over to settings that only a restart can apply.
     pub(crate) fn check_can_become(&self, new: &Self) -> Result<(), String> {
         let fixed = [
             (LISTEN_HTTP, self.http == new.http),
             (LISTEN_KAFKA, self.kafka == new.kafka),
             (LOG_DIRS, self.dirs == new.dirs),
+            ("whether there is [tls]", self.tls.is_some() == new.tls.is_some()),
+            ("plugin.max.bytes", self.limits.plugins.size == new.limits.plugins.size),
+            ("plugin.compile.timeout.ms", self.limits.plugins.time == new.limits.plugins.time),
             ("log.cleaner.threads", self.cleaner_threads == new.cleaner_threads),
         ];
         match fixed.into_iter().find(|&(_, is_same)| !is_same) {
@@ -136,14 +186,18 @@ pub(super) struct BrokerSettingsBuilder<'a> {
     kafka: Option<SocketAddr>,
     advertised_kafka: Option<Advertised>,
     dirs: Vec<PathBuf>,
+    certificate: Option<PathBuf>,
+    key: Option<PathBuf>,
+    allowed_hosts: Vec<String>,
     own: BTreeMap<&'static str, Value>,
     topic_defaults: TopicConfig,
 }
 
 impl<'a> BrokerSettingsBuilder<'a> {
     pub fn new(folder: &'a Path) -> Self {
-        let (http, kafka, advertised_kafka, own, topic_defaults) = Default::default();
-        Self { folder, http, kafka, advertised_kafka, dirs: vec![folder.join("data")], own, topic_defaults }
+        let (http, kafka, advertised_kafka, certificate, key, allowed_hosts, own, topic_defaults) = Default::default();
+        let dirs = vec![folder.join("data")];
+        Self { folder, http, kafka, advertised_kafka, dirs, certificate, key, allowed_hosts, own, topic_defaults }
     }
 
     /// A list comes as its items, and anything else as one.
@@ -160,7 +214,17 @@ impl<'a> BrokerSettingsBuilder<'a> {
             self.advertised_kafka = Some(Advertised::parse(&text).ok_or_else(|| bad("broker.example:9092"))?);
         } else if name == LOG_DIRS {
             self.set_dirs(items)?;
-        } else if let Some(&(name, kind, _)) = OWN.iter().find(|(known, ..)| *known == name) {
+        } else if name == TLS_CERTIFICATE || name == TLS_KEY {
+            // A key that was pasted here would be shown in the error about the missing file.
+            if text.is_empty() || text.contains(['\n', '\r']) || text.contains("-----") {
+                return Err(format!("{name} must be the path of a PEM file"));
+            }
+            *(if name == TLS_KEY { &mut self.key } else { &mut self.certificate }) = Some(self.folder.join(text));
+        } else if name == ALLOWED_HOSTS {
+            let bad = |_| format!("{name} takes host names, without scheme or port, as in [\"weir.example\"]");
+            items.iter().try_for_each(|host| name::check("host", host)).map_err(bad)?;
+            self.allowed_hosts = items.iter().map(|host| host.to_ascii_lowercase()).collect();
+        } else if let Some((name, kind, _)) = own().find(|(known, ..)| *known == name) {
             self.own.insert(name, kind.parse(name, &text)?);
         } else if let Some(setting) = SETTINGS.iter().find(|setting| setting.broker_name == Some(name)) {
             self.topic_defaults.0.insert(setting.name, setting.kind.parse(name, &text)?);
@@ -189,13 +253,20 @@ impl<'a> BrokerSettingsBuilder<'a> {
         Ok(())
     }
 
+    pub fn check_is_whole(&self) -> Result<(), String> {
+        if self.certificate.is_some() != self.key.is_some() {
+            return Err(format!("TLS needs both {TLS_CERTIFICATE} and {TLS_KEY}; set the other"));
+        }
+        Ok(())
+    }
+
     pub fn finish(mut self) -> BrokerSettings {
         for (setting, spelling) in COARSER {
             if let Some(value) = self.own.get(spelling) {
                 self.topic_defaults.0.entry(setting).or_insert(value.clone());
             }
         }
-        let defaults = OWN.iter().filter_map(|&(name, kind, default)| Some((name, kind.parse(name, default?).ok()?)));
+        let defaults = own().filter_map(|(name, kind, default)| Some((name, kind.parse(name, default?).ok()?)));
         let all: BTreeMap<&str, Value> = defaults.chain(self.own.clone()).collect();
         let (time, is_on) = (|name: &str| all[name].time(), |name: &str| all[name].to_string() == "true");
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
@@ -207,6 +278,11 @@ impl<'a> BrokerSettingsBuilder<'a> {
             advertised_kafka: self.advertised_kafka,
             creates_topics: is_on("auto.create.topics.enable"),
             dirs: self.dirs,
+            tls: self.certificate.zip(self.key).map(|(certificate, key)| TlsFiles { certificate, key, loaded: None }),
+            allowed_hosts: self.allowed_hosts,
+            limits: Limits::of(&all),
+            users: BTreeMap::new(),
+            allows_anonymous: is_on(ALLOW_ANONYMOUS),
             default_partitions: all["num.partitions"].number() as u32,
             cleaner_enabled: is_on("log.cleaner.enable"),
             cleaner_threads: all.get("log.cleaner.threads").map_or(cores, |count| count.number() as usize),
@@ -225,7 +301,8 @@ impl<'a> BrokerSettingsBuilder<'a> {
 
 fn names() -> impl Iterator<Item = &'static str> {
     let defaults = SETTINGS.iter().filter_map(|setting| setting.broker_name);
-    [LISTEN_HTTP, LISTEN_KAFKA, ADVERTISE_KAFKA, LOG_DIRS].into_iter().chain(OWN.map(|(name, ..)| name)).chain(defaults)
+    let special = [LISTEN_HTTP, LISTEN_KAFKA, ADVERTISE_KAFKA, LOG_DIRS, ALLOWED_HOSTS, TLS_CERTIFICATE, TLS_KEY];
+    special.into_iter().chain(own().map(|(name, ..)| name)).chain(defaults)
 }
 
 pub(super) fn is_known(name: &str) -> bool {

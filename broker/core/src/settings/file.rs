@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde_json::{Map, Value as Json};
 use toml::Spanned;
@@ -13,6 +14,7 @@ use weir_log::{Disk, Size};
 
 use super::broker::BrokerSettingsBuilder;
 use super::{BrokerSettings, PolicySpec, TopicConfig, TopicSettings};
+use crate::access::{Secret, User};
 use crate::name::{self, quoted};
 use crate::{Error, Result};
 
@@ -59,6 +61,14 @@ impl ConfigFile {
         Ok(Self { path: Some(path.into()), ..file })
     }
 
+    /// Reads the file of a broker that is to serve clients, and the certificate that it names.
+    pub fn read_for_serving(path: &Path, disk: &dyn Disk) -> Result<Self> {
+        let mut file = Self::read(path, disk)?;
+        let ready =
+            file.broker.check_exposure().and_then(|()| file.broker.tls.iter_mut().try_for_each(|it| it.load(disk)));
+        ready.map(|()| file).map_err(|cause| Error::InvalidConfig(format!("{}: {cause}", path.display())))
+    }
+
     /// Reads `text`, the contents of the file at `path`. The error lists every fault.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
         let mut reader = Reader { text, path, faults: Vec::new() };
@@ -83,7 +93,7 @@ impl ConfigFile {
             let warnings = policy.spec.warnings(name, partitions as usize, &settings);
             Some(Vec::from_iter(warnings.iter().map(|text| format!("{}: {text}", topic.place))))
         };
-        self.topics.iter().filter_map(warning).flatten().collect()
+        self.topics.iter().filter_map(warning).flatten().chain(self.broker.warnings()).collect()
     }
 }
 
@@ -94,7 +104,7 @@ struct Line {
     span: Range<usize>,
 }
 
-/// A table under `topics` or `policies`.
+/// A table under `topics`, `policies` or `users`.
 struct Section<'t> {
     name: &'t str,
     table: &'t DeTable<'t>,
@@ -114,18 +124,24 @@ impl<'a> Reader<'a> {
         let mut rest = root.clone();
         rest.remove("topics");
         rest.remove("policies");
+        rest.remove("users");
         for Line { name, items, span } in self.lines(&rest) {
             let set = match name.split_once('.') {
                 Some(("topic", _)) => Err("topics go in [topics.NAME] sections".into()),
                 Some(("policy", _)) => Err("policies go in [policies.NAME] sections".into()),
+                Some(("user", _)) => Err("users go in [users.NAME] sections".into()),
                 _ => broker.set(&name, &items),
             };
             self.check(span, set);
         }
+        self.check(root.get("tls").map_or(0..0, Spanned::span), broker.check_is_whole());
         let mut file =
             ConfigFile { path: None, broker: broker.finish(), policies: BTreeMap::new(), topics: BTreeMap::new() };
         self.check(0..0, TopicSettings::resolve(TopicConfig::default(), &file.broker));
 
+        for section in self.sections(root, "users", "user") {
+            file.broker.users.extend(self.user(&section).map(|user| (section.name.into(), Arc::new(user))));
+        }
         let policies = self.sections(root, "policies", "policy");
         file.policies.extend(policies.iter().filter_map(|section| Some((section.name.into(), self.policy(section)?))));
         for section in self.sections(root, "topics", "topic") {
@@ -133,6 +149,20 @@ impl<'a> Reader<'a> {
             file.topics.insert(section.name.into(), topic);
         }
         file
+    }
+
+    /// No fault quotes the secret, which may be the plain one.
+    fn user(&mut self, section: &Section<'_>) -> Option<User> {
+        let in_user = |cause: &str| format!("user {}: {cause}", section.name);
+        let (secret, rights): (Vec<Line>, _) =
+            self.lines(section.table).into_iter().partition(|it| it.name == "secret");
+        let (text, span) = secret.first().map_or((String::new(), &section.span), |it| (it.items.concat(), &it.span));
+        let secret = Secret::parse(&text).ok_or_else(|| in_user("secret must be what `weir user hash` prints"));
+        let mut user = User::new(section.name, self.check(span.clone(), secret)?);
+        for Line { name, items, span } in rights {
+            self.check(span, user.set(&name, &items).map_err(|cause| in_user(&cause)));
+        }
+        Some(user)
     }
 
     fn policy(&mut self, section: &Section<'_>) -> Option<FilePolicy> {

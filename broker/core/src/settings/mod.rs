@@ -2,6 +2,7 @@
 
 mod broker;
 mod file;
+mod limits;
 mod policy;
 mod properties;
 mod topic;
@@ -9,6 +10,7 @@ mod value;
 
 pub use broker::{Advertised, BrokerSettings};
 pub use file::{ConfigFile, FilePolicy, FileTopic};
+pub use limits::Limits;
 pub(crate) use policy::Body;
 pub use policy::PolicySpec;
 pub use properties::from_properties;

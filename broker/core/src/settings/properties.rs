@@ -47,6 +47,8 @@ fn plain_listener(listeners: &str, all: &BTreeMap<String, String>) -> Result<Str
         mapped.unwrap_or(listener) == "PLAINTEXT" && list("controller.listener.names").all(|name| name != listener)
     };
     let mut listeners = listeners.split(',').filter_map(|listener| listener.trim().split_once("://"));
-    let (_, address) = listeners.find(|(name, _)| is_plain(name)).ok_or("weir serves PLAINTEXT only")?;
+    let (_, address) = listeners
+        .find(|(name, _)| is_plain(name))
+        .ok_or("none is PLAINTEXT; set listen.kafka, with [tls] and [users.NAME] in place of Kafka's key stores")?;
     Ok(if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.into() })
 }

@@ -155,6 +155,10 @@ pub struct TopicSettings {
     pub(crate) cleaner: CleanerConfig,
     pub(crate) mode: CleanerMode,
     pub(crate) codec: Codec,
+    /// `max.compaction.lag.ms`, if it applies to the topic.
+    pub(crate) max_lag: Option<Duration>,
+    /// The broker's `message.max.decompressed.bytes`
+    pub(crate) max_decompressed: Size,
     /// How far before and after the broker's time a record may be stamped.
     pub(crate) timestamp_window: (Option<Duration>, Option<Duration>),
 }
@@ -195,6 +199,8 @@ impl TopicSettings {
         Ok(Self {
             log: log_config(&all, broker, deadline.filter(|_| cleaner.compact || has_policy)),
             cleaner,
+            max_lag: all[MAX_LAG].time_limit().filter(|_| cleaner.compact || has_policy),
+            max_decompressed: broker.limits.decompressed,
             mode: match text("weir.cleaner.mode").as_str() {
                 "auto" => CleanerMode::Auto,
                 "paused" => CleanerMode::Paused,
@@ -242,6 +248,7 @@ fn log_config(all: &BTreeMap<&str, Value>, broker: &BrokerSettings, cleaning_dea
         flush_interval: all["flush.ms"].time_limit(),
         file_delete_delay: all["file.delete.delay.ms"].time(),
         producer_expiry: broker.producer_expiry,
+        min_free: broker.limits.min_free,
     }
 }
 

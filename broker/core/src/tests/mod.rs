@@ -1,8 +1,10 @@
 //! The broker in this process, with a clock that is moved by hand and a disk that can fail.
 
 mod cleaning;
+mod disks;
 mod groups;
 mod producing;
+mod simulation;
 mod topics;
 
 use std::sync::Arc;
@@ -54,7 +56,7 @@ impl Machine {
 }
 
 async fn produce(broker: &Broker, keys: &str) {
-    let mut prepared = broker.topic("t").unwrap().prepare();
+    let mut prepared = broker.topic("t").unwrap().prepare().unwrap();
     for key in keys.as_bytes().chunks(1) {
         prepared.push(Submitted { key: Some(key), value: Some(b"{}"), ..Submitted::default() }).unwrap();
     }
@@ -72,4 +74,11 @@ fn offsets(broker: &Broker) -> Vec<i64> {
 
 fn setting(name: &str, value: &str) -> TopicChange {
     TopicChange { config: [(name.into(), Some(value.into()))].into(), ..TopicChange::default() }
+}
+
+fn from_producer(mut batch: Vec<u8>, id: i64, sequence: i32) -> Vec<u8> {
+    batch[43..57].copy_from_slice(&[&id.to_be_bytes()[..], &[0, 0], &sequence.to_be_bytes()].concat());
+    let checksum = crc32c::crc32c(&batch[21..]);
+    batch[17..21].copy_from_slice(&checksum.to_be_bytes());
+    batch
 }

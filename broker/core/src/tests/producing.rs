@@ -8,11 +8,7 @@ use super::*;
 fn batch(machine: &Machine, sequence: i32) -> Vec<u8> {
     let mut builder = BatchBuilder::new(Codec::None, Size::mib(1));
     builder.push(NewRecord { timestamp: weir_log::Clock::now(&*machine.clock), ..NewRecord::default() });
-    let mut batch = builder.finish();
-    batch[43..57].copy_from_slice(&[&7i64.to_be_bytes()[..], &[0, 0], &sequence.to_be_bytes()].concat());
-    let checksum = crc32c::crc32c(&batch[21..]);
-    batch[17..21].copy_from_slice(&checksum.to_be_bytes());
-    batch
+    from_producer(builder.finish(), 7, sequence)
 }
 
 #[tokio::test]

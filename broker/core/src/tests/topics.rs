@@ -15,7 +15,7 @@ async fn the_file_owns_only_what_it_sets_and_cannot_drop_partitions() {
     assert!(error.to_string().contains("weir.toml:1: topic t: it has 2 partitions"), "{error}");
     let topic = machine.open("[topics.t]\nsegment.ms = 9").await.topic("t").unwrap();
     let expected = [("flush.ms", "7"), ("segment.ms", "9")].map(|(name, value)| (name.into(), value.into()));
-    assert_eq!((topic.partitions().len(), topic.settings().own.to_text()), (2, expected.into()));
+    assert_eq!((topic.partition_count(), topic.settings().own.to_text()), (2, expected.into()));
 }
 
 #[tokio::test]
@@ -39,8 +39,9 @@ async fn a_kill_at_any_step_of_creating_or_deleting_a_topic_leaves_it_whole_or_g
         drop(broker);
 
         let broker = machine.open("").await;
-        let ends =
-            |topic: Arc<Topic>| topic.partitions().iter().map(|partition| partition.high_watermark().0).sum::<i64>();
+        let ends = |topic: Arc<Topic>| {
+            topic.open_partitions().iter().map(|partition| partition.high_watermark().0).sum::<i64>()
+        };
         match broker.topic("t") {
             Ok(topic) => assert!(!(done && deleting) && ends(topic) == if deleting { 4 } else { 0 }, "step {step}"),
             Err(_) => assert!(

@@ -27,9 +27,16 @@ impl Topic {
             log.validate(&batch)?;
             let largest = check(&batch, &self.settings(), log.clock().now())?;
             set_max_timestamp(&mut batch, largest).map_err(weir_log::Error::from)?;
-            Ok(log.append(&mut batch, log.leader_epoch())?)
+            self.write(partition, &mut batch)
         };
         self.unless_deleted(append())
+    }
+
+    pub(super) fn write(&self, partition: &Partition, batches: &mut [u8]) -> Result<Appended> {
+        let appended = partition.log.append(batches, partition.leader_epoch())?;
+        self.counts.records_in.add((appended.offsets.end - appended.offsets.start).unsigned_abs());
+        self.counts.bytes_in.add(Size::of(batches).0);
+        Ok(appended)
     }
 
     /// Makes the records below `end` durable and readable. Those who wait together share a sync.
@@ -55,6 +62,7 @@ impl Topic {
             other => other,
         };
         let fetched = batches.map(|batches| {
+            self.counts.bytes_out.add(batches.as_ref().map_or(0, |batches| Size::of(batches.bytes()).0));
             // With no batches, a later watermark would have the reader wait beyond records that have just come.
             let end = if batches.is_some() { partition.high_watermark() } else { before };
             Fetched { batches, log: partition.start_offset()..end }
@@ -82,7 +90,7 @@ fn check(bytes: &[u8], settings: &TopicSettings, now: Timestamp) -> Result<Times
     }
 
     let (mut buffer, mut largest) = (Vec::new(), Timestamp::NONE);
-    for record in batch.records(&mut buffer).map_err(weir_log::Error::from)? {
+    for record in batch.records_within(settings.max_decompressed, &mut buffer).map_err(weir_log::Error::from)? {
         let record = record.map_err(weir_log::Error::from)?;
         let placed = |cause: String| format!("record {} of the batch: {cause}", record.offset);
         settings.check_key(record.key).map_err(|cause| Error::InvalidRecord(placed(cause)))?;

@@ -55,7 +55,13 @@ impl Topic {
                 Position::At(offset) => offset,
             };
             let mut page = Page { records: 0, next_offset: start };
-            let result = match fill(&mut page, partition, limits, &mut visit) {
+            let mut size = Size(0);
+            let filled = fill(&mut page, partition, limits, |record| {
+                size += record.size();
+                visit(record);
+            });
+            self.counts.bytes_out.add(size.0);
+            let result = match filled {
                 // The records before a failure are good, and the next read will meet it again.
                 Err(_) if page.records > 0 => Ok(page),
                 // Retention got there first.

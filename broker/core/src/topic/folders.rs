@@ -1,16 +1,17 @@
 //! The folders of `log.dirs`, and which of them holds each partition.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use weir_log::disk::Lock;
+use weir_log::disk::{Lock, Space};
 use weir_log::segment::{FileKind, FileName};
 use weir_log::{Disk, Folder, Offset, Size};
 
 use crate::metadata::{Catalog, LocalStore, TopicId};
-use crate::{Error, Result};
+use crate::{Error, Result, groups};
 
 /// Kafka's file that ties a partition's folder to its topic.
 const ID_FILE: &str = "partition.metadata";
@@ -19,35 +20,47 @@ const ID_PREFIX: &str = "version: 0\ntopic_id: ";
 /// Where an import writes a partition until it is whole.
 const DRAFT: &str = "weir-importing";
 
-/// The data folders, locked against other brokers.
+/// A topic, and the number of one of its partitions.
+type Name = (String, u32);
+
+/// The data folders that can be used, locked against other brokers.
 pub struct DataFolders {
     roots: Vec<Folder>,
-    /// For each topic and partition that has a folder, the index of its root.
-    placed: Mutex<BTreeMap<(String, u32), usize>>,
+    /// Those that cannot, and why.
+    failed: Vec<(PathBuf, String)>,
+    /// For each partition that has a folder, the index of its root.
+    placed: Mutex<BTreeMap<Name, usize>>,
+    /// The same for those that have a second.
+    twins: Mutex<BTreeMap<Name, usize>>,
     _locks: Vec<Lock>,
 }
 
 impl DataFolders {
     pub fn open(disk: &Arc<dyn Disk>, paths: &[PathBuf]) -> Result<Self> {
-        let roots: Vec<Folder> = paths.iter().map(|path| Folder::new(disk.clone(), path)).collect();
-        let (mut placed, mut locks) = (BTreeMap::new(), Vec::new());
-        for (at, root) in roots.iter().enumerate() {
-            root.create()?;
-            locks.push(root.lock()?);
-            root.child(DRAFT).destroy()?;
-            for name in root.list()? {
-                let Some(partition) = parse_folder_name(&name).filter(|_| root.child(&name).list().is_ok()) else {
-                    continue;
-                };
-                if let Some(other) = placed.insert(partition, at) {
-                    let (first, second) = (roots[other].path().display(), root.path().display());
-                    return Err(Error::Inconsistent(format!(
-                        "{name} is in both {first} and {second}; move the stale one away"
-                    )));
+        let (mut roots, mut failed, mut locks) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut placed, mut twins) = (BTreeMap::new(), BTreeMap::new());
+        for root in paths.iter().map(|path| Folder::new(disk.clone(), path)) {
+            match take_up(&root) {
+                Ok((lock, names)) => {
+                    twins
+                        .extend(names.into_iter().filter_map(|it| Some((it.clone(), placed.insert(it, roots.len())?))));
+                    locks.push(lock);
+                    roots.push(root);
+                }
+                Err(error @ weir_log::Error::Locked { .. }) => return Err(error.into()),
+                Err(error) => {
+                    tracing::error!("going on without {}: {error}", root.path().display());
+                    failed.push((root.path().to_owned(), error.to_string()));
                 }
             }
         }
-        Ok(Self { roots, placed: Mutex::new(placed), _locks: locks })
+        Ok(Self { roots, failed, placed: Mutex::new(placed), twins: Mutex::new(twins), _locks: locks })
+    }
+
+    /// Each folder, and its room unless it cannot be used.
+    pub fn spaces(&self) -> impl Iterator<Item = (&Path, Option<Space>)> {
+        let failed = self.failed.iter().map(|(path, _)| (path.as_path(), None));
+        self.roots.iter().map(|root| (root.path(), root.space().ok())).chain(failed)
     }
 
     /// The root that has the metadata, or else the first.
@@ -57,6 +70,9 @@ impl DataFolders {
             holders.extend(root.size_of(LocalStore::FILE)?.map(|_| root));
         }
         let file = LocalStore::FILE;
+        if let ([], [(_, cause), ..]) = (holders.as_slice(), self.failed.as_slice()) {
+            return Err(Error::Inconsistent(format!("{cause}; no other folder of log.dirs has {file}")));
+        }
         match (holders.as_slice(), self.all().into_iter().find(|(.., folder)| !is_unused(folder))) {
             ([holder], _) => Ok((*holder).clone()),
             ([], None) => Ok(self.roots[0].clone()),
@@ -74,12 +90,11 @@ impl DataFolders {
 
     /// The folder of a partition that the metadata says exists.
     pub fn find(&self, topic: &str, index: u32, id: &TopicId) -> Result<Folder> {
-        let Some(folder) = self.get(topic, index) else {
-            return Err(Error::Inconsistent(format!(
-                "no folder of log.dirs has {topic}-{index}; restore it, or to go on without its records, create it empty"
-            )));
-        };
+        self.choose_between_twins(topic, index, id)?;
+        let folder = self.get(topic, index).ok_or_else(|| self.missing(topic, index))?;
         match owner(&folder)? {
+            // It may be what a failed creation left, while the real one is out of reach.
+            None if !self.is_whole() && is_unused(&folder) => return Err(self.missing(topic, index)),
             None => claim(&folder, id)?,
             Some(owner) if owner == *id => {}
             Some(owner) => {
@@ -92,8 +107,58 @@ impl DataFolders {
         Ok(folder)
     }
 
-    /// Makes a partition's folder in the root that has the fewest.
-    pub fn create(&self, topic: &str, index: u32, id: &TopicId) -> Result<()> {
+    /// A root that was out of use may come back with a folder whose name has been used again since.
+    fn choose_between_twins(&self, topic: &str, index: u32, id: &TopicId) -> Result<()> {
+        let name = (topic.to_owned(), index);
+        let (mut placed, mut twins) = (self.placed.lock(), self.twins.lock());
+        let (Some(this), Some(&other)) = (placed.get_mut(&name), twins.get(&name)) else { return Ok(()) };
+        let [first, second] = [*this, other].map(|root| self.child(root, topic, index));
+        let stale = match (is_of(&first, id)?, is_of(&second, id)?) {
+            (true, false) => second,
+            (false, true) => {
+                *this = other;
+                first
+            }
+            _ => {
+                let (first, second) = (first.path().display(), second.path().display());
+                return Err(Error::Inconsistent(format!(
+                    "there are both {first} and {second}; move the stale one away"
+                )));
+            }
+        };
+        twins.remove(&name);
+        if is_unused(&stale) {
+            return Ok(stale.destroy()?);
+        }
+        tracing::warn!("{} is of an earlier topic of that name, and is left alone", stale.path().display());
+        Ok(())
+    }
+
+    /// Whether every folder of `log.dirs` is in use.
+    pub fn is_whole(&self) -> bool {
+        self.failed.is_empty()
+    }
+
+    fn missing(&self, topic: &str, index: u32) -> Error {
+        Error::Inconsistent(match self.failed.first() {
+            Some((_, cause)) => {
+                format!("no usable folder of log.dirs has {topic}-{index} ({cause}); mend that, and restart")
+            }
+            None => format!(
+                "no folder of log.dirs has {topic}-{index}; restore it, or to go on without its records, create it empty; then restart"
+            ),
+        })
+    }
+
+    /// Refuses to let go of a topic whose records may yet turn up.
+    pub fn check_has_all(&self, topic: &str, partitions: u32) -> Result<()> {
+        (0..partitions)
+            .find(|&index| self.get(topic, index).is_none())
+            .map_or(Ok(()), |it| Err(self.missing(topic, it)))
+    }
+
+    /// Makes a partition's folder in the root that has the fewest. `known` has the partitions that exist.
+    pub fn create(&self, topic: &str, index: u32, id: &TopicId, known: &Catalog) -> Result<()> {
         if let Some(stray) = self.get(topic, index).filter(|folder| !is_unused(folder)) {
             return Err(Error::TopicExists(format!(
                 "{} holds the log of another topic; move it away",
@@ -101,8 +166,14 @@ impl DataFolders {
             )));
         }
         let mut placed = self.placed.lock();
-        let emptiest = (0..self.roots.len()).min_by_key(|&at| placed.values().filter(|&&root| root == at).count());
-        let root = *placed.entry((topic.into(), index)).or_insert(emptiest.unwrap_or(0));
+        let mut counts = vec![0; self.roots.len()];
+        placed.values().for_each(|&root| counts[root] += 1);
+        // While partitions are missing, an empty root may be the mount point of their disk.
+        let may_be_unmounted = counts.contains(&0) && (placed.len() as u64) < known.partition_count();
+        let emptiest = (0..counts.len()).min_by_key(|&at| (may_be_unmounted && counts[at] == 0, counts[at]));
+        // Groups go beside the metadata, so that the broker depends on only one root.
+        let root =
+            *placed.entry((topic.into(), index)).or_insert(emptiest.filter(|_| topic != groups::TOPIC).unwrap_or(0));
         let folder = self.child(root, topic, index);
         folder.create()?;
         claim(&folder, id)
@@ -144,8 +215,9 @@ impl DataFolders {
             };
             if catalog.deleted.iter().any(is_its) || owner.is_some() && is_unused(&folder) {
                 folder.destroy()?;
-                let root = self.placed.lock().remove(&(topic, index));
-                root.map_or(Ok(()), |root| self.roots[root].sync())?;
+                let (name, mut placed) = ((topic, index), self.placed.lock());
+                self.roots[placed[&name]].sync()?;
+                placed.remove(&name);
             } else {
                 strays.push(folder);
             }
@@ -167,6 +239,17 @@ impl DataFolders {
     }
 }
 
+/// Locks a root, and finds its partitions.
+fn take_up(root: &Folder) -> weir_log::Result<(Lock, Vec<Name>)> {
+    root.create()?;
+    let lock = root.lock()?;
+    root.child(DRAFT).destroy()?;
+    // A killed process may have left its last changes here visible, but not yet durable.
+    root.sync()?;
+    let is_file = |name: &String| matches!(root.child(name).list(), Err(weir_log::Error::Io { cause, .. }) if cause.kind() == ErrorKind::NotADirectory);
+    Ok((lock, root.list()?.iter().filter_map(|name| parse_folder_name(name).filter(|_| !is_file(name))).collect()))
+}
+
 /// The topic and the number of the partition whose folder has this name.
 pub fn parse_folder_name(name: &str) -> Option<(String, u32)> {
     let (topic, digits) = name.rsplit_once('-')?;
@@ -179,6 +262,11 @@ fn owner(folder: &Folder) -> Result<Option<TopicId>> {
     Ok(text.and_then(|text| Some(TopicId(text.strip_prefix(ID_PREFIX)?.trim().into()))))
 }
 
+/// Whether a partition's folder says that it belongs to the topic.
+pub fn is_of(folder: &Folder, id: &TopicId) -> Result<bool> {
+    Ok(owner(folder)?.as_ref() == Some(id))
+}
+
 fn claim(folder: &Folder, id: &TopicId) -> Result<()> {
     Ok(folder.replace(ID_FILE, format!("{ID_PREFIX}{id}").as_bytes())?)
 }
@@ -186,7 +274,7 @@ fn claim(folder: &Folder, id: &TopicId) -> Result<()> {
 /// Refuses to import over a partition that has ever had a record in `root`.
 pub fn check_partition_is_unused(root: &Folder, topic: &str, index: u32) -> Result<()> {
     let folder = root.child(&format!("{topic}-{index}"));
-    if is_unused(&folder) || folder.list().is_err_and(|error| error.is_not_found()) {
+    if is_unused(&folder) {
         return Ok(());
     }
     Err(Error::TopicExists(format!(
@@ -203,5 +291,5 @@ fn is_unused(folder: &Folder) -> bool {
         }
         _ => true,
     };
-    folder.list().is_ok_and(|names| names.iter().all(is_blank))
+    folder.list().map_or_else(|error| error.is_not_found(), |names| names.iter().all(is_blank))
 }

@@ -15,12 +15,13 @@ use weir_cleaner::{Fingerprint, Permit};
 pub use batches::Fetched;
 pub use fetch::{Page, Position, ReadLimits};
 pub use folders::parse_folder_name;
-pub(crate) use folders::{DataFolders, check_partition_is_unused};
-pub use partition::{Partition, SegmentState};
+pub(crate) use folders::{DataFolders, check_partition_is_unused, is_of};
+pub use partition::{Offline, Partition, SegmentState};
 pub use produce::{Prepared, Submitted};
 
 use crate::cleaning::{Activity, PolicySlot};
 use crate::metadata::TopicId;
+use crate::metrics::TopicCounts;
 use crate::orders::Pending;
 use crate::settings::TopicSettings;
 use crate::{Error, Result};
@@ -29,7 +30,7 @@ use crate::{Error, Result};
 pub struct Topic {
     name: String,
     pub(crate) id: TopicId,
-    partitions: RwLock<Vec<Arc<Partition>>>,
+    partitions: RwLock<Vec<Result<Arc<Partition>, Offline>>>,
     /// Held from replacing the permit until the old one is revoked, so that nobody returns before that.
     revoking: Mutex<()>,
     rules: RwLock<Rules>,
@@ -37,6 +38,7 @@ pub struct Topic {
     rotation: AtomicUsize,
     last_run_id: AtomicU64,
     deleted: AtomicBool,
+    pub(crate) counts: Arc<TopicCounts>,
 }
 
 /// What the cleaner may do to a topic, as of one moment.
@@ -68,8 +70,8 @@ impl Rules {
 
 impl Topic {
     pub(crate) fn new(name: String, id: TopicId, rules: Rules) -> Self {
-        let (partitions, revoking, rotation, last_run_id, deleted) = Default::default();
-        Self { name, id, partitions, revoking, rules: RwLock::new(rules), rotation, last_run_id, deleted }
+        let (partitions, revoking, rotation, last_run_id, deleted, counts) = Default::default();
+        Self { name, id, partitions, revoking, rules: RwLock::new(rules), rotation, last_run_id, deleted, counts }
     }
 
     /// Its name.
@@ -90,24 +92,48 @@ impl Topic {
     /// What is allowed in its settings, but probably not meant.
     pub fn warnings(&self) -> Vec<String> {
         let Rules { settings, policy, .. } = self.rules();
-        policy.map(|slot| slot.spec().warnings(&self.name, self.partitions.read().len(), &settings)).unwrap_or_default()
+        policy.map(|slot| slot.spec().warnings(&self.name, self.partition_count(), &settings)).unwrap_or_default()
     }
 
-    /// Its partitions, in order.
-    pub fn partitions(&self) -> Vec<Arc<Partition>> {
+    /// How many partitions it has.
+    pub fn partition_count(&self) -> usize {
+        self.partitions.read().len()
+    }
+
+    /// Each of its partitions in order, or why it is offline.
+    pub fn slots(&self) -> Vec<Result<Arc<Partition>, Offline>> {
         self.partitions.read().clone()
+    }
+
+    /// The partitions that are not offline, in order.
+    pub fn open_partitions(&self) -> Vec<Arc<Partition>> {
+        self.partitions.read().iter().flatten().cloned().collect()
+    }
+
+    /// All its partitions, for work that must not leave one out.
+    pub(crate) fn all_partitions(&self) -> Result<Vec<Arc<Partition>>, Offline> {
+        self.slots().into_iter().collect()
     }
 
     /// One partition.
     pub fn partition(&self, index: i64) -> Result<Arc<Partition>> {
         let partitions = self.partitions.read();
-        let partition = usize::try_from(index).ok().and_then(|index| partitions.get(index)).cloned();
-        partition.ok_or_else(|| Error::UnknownPartition { topic: self.name.clone(), index, count: partitions.len() })
+        let slot = usize::try_from(index).ok().and_then(|index| partitions.get(index)).cloned();
+        Ok(slot.ok_or_else(|| Error::UnknownPartition {
+            topic: self.name.clone(),
+            index,
+            count: partitions.len(),
+        })??)
     }
 
-    pub(crate) fn add_partition(&self, partition: Partition) {
-        self.last_run_id.fetch_max(partition.last_run_id, Ordering::Relaxed);
-        self.partitions.write().push(Arc::new(partition));
+    /// Adds the next partition, or replaces one that was offline.
+    pub(crate) fn set_partition(&self, index: usize, opened: Result<Partition, Offline>) {
+        self.last_run_id.fetch_max(opened.as_ref().map_or(0, |partition| partition.last_run_id), Ordering::Relaxed);
+        let mut partitions = self.partitions.write();
+        match partitions.get_mut(index) {
+            Some(slot) => *slot = opened.map(Arc::new),
+            None => partitions.push(opened.map(Arc::new)),
+        }
     }
 
     pub(crate) fn rules(&self) -> Rules {
@@ -120,7 +146,7 @@ impl Topic {
         let mut rules = self.rules.write();
         let old = std::mem::replace(&mut *rules, new);
         let is_same = rules.is_same_but_for_orders(&old);
-        for partition in self.partitions() {
+        for partition in self.open_partitions() {
             if !is_same {
                 partition.log.configure(rules.settings.log);
                 partition.forget_last_pass();
@@ -161,7 +187,7 @@ impl Topic {
     /// Stops cleaning and writing, and syncs what was written.
     pub(crate) fn close(&self) -> Result<()> {
         self.rules().permit.revoke();
-        let closed: Vec<Result<()>> = self.partitions().iter().map(|partition| partition.close()).collect();
+        let closed: Vec<Result<()>> = self.open_partitions().iter().map(|partition| partition.close()).collect();
         closed.into_iter().collect()
     }
 

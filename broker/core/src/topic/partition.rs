@@ -11,7 +11,7 @@ use weir_log::{Clock, Folder, LeaderEpoch, Log, LogConfig, Offset, Segment, Size
 
 use crate::cleaning::Activity;
 use crate::settings::TopicSettings;
-use crate::{Result, blocking};
+use crate::{Error, Result, blocking};
 
 /// One partition of a topic.
 pub struct Partition {
@@ -27,6 +27,23 @@ pub struct Partition {
     maintenance_fails: AtomicBool,
 }
 
+/// Why a partition is not being served.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{name} is offline: {cause}")]
+pub struct Offline {
+    name: String,
+    cause: String,
+    /// The disk failed, and may not next time. Anything else waits for the operator, and a restart.
+    pub(crate) may_pass: bool,
+}
+
+impl Offline {
+    pub(crate) fn new(topic: &str, index: u32, error: &Error) -> Self {
+        let may_pass = matches!(error, Error::Log(weir_log::Error::Io { .. }));
+        Self { name: format!("{topic}-{index}"), cause: error.to_string(), may_pass }
+    }
+}
+
 /// A segment, and how it stands with retention.
 #[derive(Clone, Copy, Debug)]
 pub struct SegmentState {
@@ -39,11 +56,12 @@ pub struct SegmentState {
 impl Partition {
     pub(crate) fn open(index: u32, folder: Folder, clock: Arc<dyn Clock>, config: LogConfig) -> Result<Self> {
         let log = Log::open(folder, clock, config)?;
-        let cleaner = Arc::new(tokio::sync::Mutex::new(Cleaner::open(&log)?));
+        let cleaner = Cleaner::open(&log)?;
         let history = History::read(log.folder())?;
         history.tidy(log.folder())?;
         let last_run_id = history.runs.iter().map(|run| run.header.id).max().unwrap_or(0);
-        let (activity, committed, maintenance_fails) = Default::default();
+        let activity = Mutex::new(Activity { backlog: cleaner.backlog(), ..Activity::default() });
+        let (cleaner, (committed, maintenance_fails)) = (Arc::new(cleaner.into()), Default::default());
         Ok(Self { index, log, cleaner, activity, committed, last_run_id, maintenance_fails })
     }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use weir_log::{BatchBuilder, Header, NewRecord, Offset, Size, Timestamp, TimestampType};
 
-use super::{Partition, Topic};
+use super::{Offline, Partition, Topic};
 use crate::settings::TopicSettings;
 use crate::{Error, Result, blocking};
 
@@ -32,7 +32,7 @@ pub struct Submitted<'a> {
 pub struct Prepared {
     topic: Arc<Topic>,
     settings: Arc<TopicSettings>,
-    partitions: Vec<Arc<Partition>>,
+    partitions: Vec<Result<Arc<Partition>, Offline>>,
     keyless_partition: usize,
     now: Timestamp,
     batches: BTreeMap<usize, BatchBuilder>,
@@ -42,17 +42,20 @@ pub struct Prepared {
 
 impl Topic {
     /// Starts a request to produce.
-    pub fn prepare(self: &Arc<Self>) -> Prepared {
-        let partitions = self.partitions();
-        Prepared {
+    pub fn prepare(self: &Arc<Self>) -> Result<Prepared> {
+        let partitions = self.slots();
+        let turn = self.rotation.fetch_add(1, Ordering::Relaxed) % partitions.len();
+        let keyless = partitions[turn..].iter().chain(&partitions).find(|slot| slot.is_ok()).unwrap_or(&partitions[0]);
+        let keyless = keyless.clone()?;
+        Ok(Prepared {
             topic: self.clone(),
             settings: self.settings(),
-            keyless_partition: self.rotation.fetch_add(1, Ordering::Relaxed) % partitions.len(),
-            now: partitions[0].log.clock().now(),
+            keyless_partition: keyless.index() as usize,
+            now: keyless.log.clock().now(),
             partitions,
             batches: BTreeMap::new(),
             routes: Vec::new(),
-        }
+        })
     }
 }
 
@@ -63,6 +66,11 @@ impl Prepared {
         let timestamp = record.timestamp.unwrap_or(self.now);
         self.settings.check_key(key).map_err(Error::InvalidRecord)?;
         self.settings.check_timestamp(timestamp, self.now).map_err(Error::InvalidTimestamp)?;
+        let parts = headers.iter().flat_map(|header| [Some(header.key), header.value]).chain([key, value]);
+        let (size, limit) = (parts.flatten().map(Size::of).sum(), self.settings.max_decompressed);
+        if size > limit {
+            return Err(weir_log::Error::TooLarge { size, setting: "message.max.decompressed.bytes", limit }.into());
+        }
         let count = self.partitions.len();
         let index = match (record.partition, key) {
             (Some(index), _) => usize::try_from(index)
@@ -86,22 +94,21 @@ impl Prepared {
     }
 
     fn write(self) -> Result<Vec<(u32, Offset)>> {
-        let mut batches: Vec<(usize, Vec<u8>)> =
-            self.batches.into_iter().map(|(index, builder)| (index, builder.finish())).collect();
+        let finish = |(index, builder): (usize, BatchBuilder)| Ok((self.partitions[index].clone()?, builder.finish()));
+        let mut batches: Vec<(Arc<Partition>, Vec<u8>)> =
+            self.batches.into_iter().map(finish).collect::<Result<_>>()?;
         if batches.len() > 1 {
-            batches.iter().try_for_each(|(index, bytes)| self.partitions[*index].log.validate(bytes))?;
+            let size: Size = batches.iter().map(|(_, bytes)| Size::of(bytes)).sum();
+            batches.iter().try_for_each(|(it, bytes)| it.log.validate(bytes).and_then(|()| it.log.check_room(size)))?;
         }
         // All are written before any is synced, so that the file system can make one commit of them.
         let mut offsets = BTreeMap::new();
-        let appended = batches.iter_mut().try_for_each(|(index, bytes)| {
-            let log = &self.partitions[*index].log;
-            offsets.insert(*index, log.append(bytes, log.leader_epoch())?.offsets);
+        let appended = batches.iter_mut().try_for_each(|(partition, bytes)| {
+            offsets.insert(partition.index() as usize, self.topic.write(partition, bytes)?.offsets);
             Ok::<_, Error>(())
         });
-        for (&index, range) in &offsets {
-            self.partitions[index].commit(range.end)?;
-        }
-        appended?;
+        let commits = batches.iter().zip(offsets.values()).map(|((partition, _), range)| partition.commit(range.end));
+        Vec::from_iter(commits).into_iter().fold(appended, Result::and)?;
 
         let next_offset = |index: usize| {
             let range = offsets.get_mut(&index)?;

@@ -10,7 +10,7 @@ use weir_core::{Prepared, Submitted};
 use weir_log::{Header, Timestamp};
 
 use crate::error::{Failure, Result};
-use crate::request::object;
+use crate::request::{Body, check_depth, object};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -50,22 +50,28 @@ fn present<'a, D: Deserializer<'a>>(field: D) -> Result<Option<&'a RawValue>, D:
 }
 
 /// `{"records": [...]}`
-pub fn list(body: &[u8], prepared: &mut Prepared) -> Result<()> {
+pub fn list(Body { bytes: body, max_depth }: &Body, prepared: &mut Prepared) -> Result<()> {
     let list =
         object(body).and_then(|json| serde_json::from_slice::<List<'_>>(json).map_err(|error| error.to_string()));
     let remedy = "send {\"records\": [...]}, or one record a line as application/x-ndjson";
     let list = list.map_err(|cause| Failure::invalid_record(format!("{cause}; {remedy}")))?;
     (0..).zip(list.records).try_for_each(|(index, json): (usize, _)| {
-        record(json.get().as_bytes(), prepared).map_err(|failure| failure.at(format_args!("records[{index}]")))
+        record_within(*max_depth, json.get().as_bytes(), prepared)
+            .map_err(|failure| failure.at(format_args!("records[{index}]")))
     })
 }
 
 /// One record a line.
-pub fn lines(body: &[u8], prepared: &mut Prepared) -> Result<()> {
+pub fn lines(Body { bytes: body, max_depth }: &Body, prepared: &mut Prepared) -> Result<()> {
     let mut lines = (1usize..).zip(body.split(|&byte| byte == b'\n')).filter(|(_, line)| !line.trim_ascii().is_empty());
     lines.try_for_each(|(number, line)| {
-        record(line, prepared).map_err(|failure| failure.at(format_args!("line {number}")))
+        record_within(*max_depth, line, prepared).map_err(|failure| failure.at(format_args!("line {number}")))
     })
+}
+
+fn record_within(max_depth: u64, json: &[u8], prepared: &mut Prepared) -> Result<()> {
+    check_depth(json, max_depth).map_err(Failure::invalid_record)?;
+    record(json, prepared)
 }
 
 pub fn record(json: &[u8], prepared: &mut Prepared) -> Result<()> {

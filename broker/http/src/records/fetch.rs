@@ -2,20 +2,26 @@
 
 use std::convert::Infallible;
 use std::num::NonZero;
+use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
+use axum::body::Bytes;
 use axum::http::{HeaderMap, HeaderName, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
+use weir_core::access::{Caller, Need, Right};
 use weir_core::{Page, Position, ReadLimits, blocking};
 use weir_log::{Offset, Record, Size};
+use weir_net::{Gate, Share};
 
 use super::encode::{self, Format};
+use crate::connection::Visit;
 use crate::error::{Failure, Result};
-use crate::request::{Query, TopicPartition, text};
+use crate::request::{By, Query, TopicPartition, text};
 
 const DEFAULT_LIMITS: ReadLimits = ReadLimits { records: 500, size: Size::mib(1) };
 /// A request for more gets this much.
@@ -42,6 +48,8 @@ type Append = fn(&Record<'_>, Format, &mut Vec<u8>);
 
 #[derive(Clone)]
 struct Reader {
+    gate: Arc<Gate>,
+    caller: Caller,
     at: TopicPartition,
     from: Position,
     limits: ReadLimits,
@@ -49,7 +57,25 @@ struct Reader {
     append: Append,
 }
 
-pub async fn fetch(at: TopicPartition, Query(query): Query<FetchQuery>, headers: HeaderMap) -> Result<Response> {
+/// Part of a reply, which counts as in flight until it is sent.
+struct Chunk {
+    bytes: Vec<u8>,
+    _share: Share,
+}
+
+impl AsRef<[u8]> for Chunk {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+pub async fn fetch(
+    at: TopicPartition,
+    Query(query): Query<FetchQuery>,
+    Extension(Visit { gate, .. }): Extension<Visit>,
+    Extension(caller): By,
+    headers: HeaderMap,
+) -> Result<Response> {
     let limits = ReadLimits {
         records: query.max_records.map_or(DEFAULT_LIMITS.records, NonZero::get).min(MAX_LIMITS.records),
         size: query.max_bytes.unwrap_or(DEFAULT_LIMITS.size).min(MAX_LIMITS.size),
@@ -61,7 +87,7 @@ pub async fn fetch(at: TopicPartition, Query(query): Query<FetchQuery>, headers:
             Failure::invalid_request(format!("offset is {number:?}; give a number, earliest or latest"))
         })?)),
     };
-    let mut reader = Reader { at, from, limits, format: query.format, append: as_item };
+    let mut reader = Reader { gate, caller, at, from, limits, format: query.format, append: as_item };
     if !text(&headers, header::ACCEPT).contains(EVENT_STREAM) {
         return page(reader, Duration::from_millis(query.wait_ms).min(MAX_WAIT)).await;
     }
@@ -80,12 +106,13 @@ pub async fn fetch(at: TopicPartition, Query(query): Query<FetchQuery>, headers:
 }
 
 async fn page(mut reader: Reader, wait: Duration) -> Result<Response> {
-    let (mut body, page) = reader.next(br#"{"records":["#.to_vec(), wait).await?;
+    let (mut chunk, page) = reader.next(br#"{"records":["#.to_vec(), wait).await?;
+    let body = &mut chunk.bytes;
     body.pop_if(|last| *last == b',');
     let (next, start, end) =
         (page.next_offset, reader.at.partition.start_offset(), reader.at.partition.high_watermark());
     body.extend(format!(r#"],"next_offset":{next},"log_start_offset":{start},"high_watermark":{end}}}"#).bytes());
-    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
+    Ok(([(header::CONTENT_TYPE, "application/json")], Bytes::from_owner(chunk)).into_response())
 }
 
 async fn events(mut reader: Reader) -> Result<Response> {
@@ -95,27 +122,34 @@ async fn events(mut reader: Reader) -> Result<Response> {
     let rest = stream::unfold(Some(reader), |reader| async {
         let mut reader = reader.filter(|reader| reader.at.partition.is_open())?;
         Some(match reader.next(Vec::new(), KEEP_ALIVE).await {
-            Ok((events, _)) => (if events.is_empty() { COMMENT.to_vec() } else { events }, Some(reader)),
-            Err(failure) => (format!("event: error\ndata: {}\n\n", json!(failure)).into_bytes(), None),
+            Ok((events, _)) => {
+                (if events.bytes.is_empty() { COMMENT.into() } else { Bytes::from_owner(events) }, Some(reader))
+            }
+            Err(failure) => (format!("event: error\ndata: {}\n\n", json!(failure)).into(), None),
         })
     });
-    let body = axum::body::Body::from_stream(stream::iter([first]).chain(rest).map(Ok::<_, Infallible>));
+    let body =
+        axum::body::Body::from_stream(stream::iter([Bytes::from_owner(first)]).chain(rest).map(Ok::<_, Infallible>));
     Ok(([(header::CONTENT_TYPE, EVENT_STREAM), (header::CACHE_CONTROL, "no-cache")], body).into_response())
 }
 
 impl Reader {
     /// Appends the next page to `out`, waiting up to `wait` for a first record.
-    async fn next(&mut self, mut out: Vec<u8>, wait: Duration) -> Result<(Vec<u8>, Page)> {
-        let deadline = Instant::now() + wait;
+    async fn next(&mut self, mut out: Vec<u8>, wait: Duration) -> Result<(Chunk, Page)> {
+        let (deadline, share) = (Instant::now() + wait, self.gate.share());
         loop {
-            let reader = self.clone();
+            // A stream may outlast its reader's rights.
+            self.gate.broker().renew(&self.caller)?.check(Need::Topic(Right::Read, self.at.topic.name()))?;
+            let reader =
+                Self { limits: ReadLimits { size: share.claim(self.limits.size), ..self.limits }, ..self.clone() };
             let page;
             (out, page) = blocking(move || reader.read(out)).await?;
+            share.settle(Size::of(&out));
             self.from = Position::At(page.next_offset);
             let Self { at: TopicPartition { topic, partition }, .. } = &*self;
             let more = topic.wait_beyond(partition, page.next_offset);
             if page.records > 0 || wait.is_zero() || !timeout_at(deadline, more).await.unwrap_or(Ok(false))? {
-                return Ok((out, page));
+                return Ok((Chunk { bytes: out, _share: share }, page));
             }
         }
     }

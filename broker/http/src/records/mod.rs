@@ -39,9 +39,9 @@ pub async fn produce(
     Path(topic): Path<String>,
     _: Query<Empty>,
     headers: HeaderMap,
-    Body(body): Body,
+    body: Body,
 ) -> Result<Json<Produced>> {
-    let mut prepared = broker.topic(&topic)?.prepare();
+    let mut prepared = broker.topic(&topic)?.prepare()?;
     let content_type = text(&headers, header::CONTENT_TYPE).to_ascii_lowercase();
     let decode =
         if content_type.contains("ndjson") || content_type.contains("jsonl") { decode::lines } else { decode::list };

@@ -11,7 +11,8 @@ use kafka_protocol::messages::{
     ListGroupsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use weir_core::{GroupInfo, GroupState, MemberInfo};
+use weir_core::access::{Need, Right};
+use weir_core::{GroupInfo, GroupState, MemberInfo, quoted};
 
 use crate::call::Call;
 use crate::fault::{Fault, Outcome};
@@ -37,8 +38,13 @@ pub async fn list(call: &Call, request: ListGroupsRequest) -> ListGroupsResponse
         let listed = ListedGroup::default().with_group_id(text(name)).with_protocol_type(text(group.protocol_type));
         Some(listed.with_group_state(text(state)).with_group_type(text(CLASSIC)))
     };
-    ListGroupsResponse::default()
-        .with_groups(call.broker().groups(|_| is_of_type).into_iter().filter_map(listed).collect())
+    let groups = call.check(Need::Somewhere(Right::Read)).and_then(|()| {
+        call.broker()
+            .groups_of(&call.caller, |_| is_of_type)
+            .map_err(|error| Fault::of_group(error, ResponseError::NonEmptyGroup))
+    });
+    let response = ListGroupsResponse::default().with_error_code(groups.code());
+    response.with_groups(groups.into_iter().flatten().filter_map(listed).collect())
 }
 
 pub async fn describe(call: &Call, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
@@ -46,6 +52,9 @@ pub async fn describe(call: &Call, request: DescribeGroupsRequest) -> DescribeGr
     let mut groups = call.broker().groups(|name| names.contains(name));
     let describe = |&name: &&str| {
         let described = DescribedGroup::default().with_group_id(text(name));
+        if let refused @ Err(_) = call.check_group(name) {
+            return described.with_error_code(refused.code());
+        }
         match groups.remove(name) {
             Some(group) => described
                 .with_group_state(text(state_name(group.state)))
@@ -76,9 +85,15 @@ fn describe_member(member: MemberInfo) -> DescribedGroupMember {
 pub async fn delete(call: &Call, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
     let mut response = DeleteGroupsResponse::default();
     for name in request.groups_names {
-        let deleted = call.broker().delete_group(&name).await;
+        let deleted = delete_one(call, &name).await;
         let code = deleted.map_err(|error| Fault::of_group(error, ResponseError::NonEmptyGroup)).code();
         response.results.push(DeletableGroupResult::default().with_group_id(name).with_error_code(code));
     }
     response
+}
+
+async fn delete_one(call: &Call, name: &str) -> weir_core::Result<()> {
+    call.broker().check_may_delete_group(&call.caller, name)?;
+    call.caller.audit(format_args!("delete group {}", quoted(name)));
+    call.broker().delete_group(name).await
 }

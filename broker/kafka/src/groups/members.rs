@@ -19,6 +19,9 @@ use crate::fault::{Fault, Outcome, Result};
 use crate::wire::{self, text};
 
 pub async fn join(call: &Call, request: JoinGroupRequest) -> JoinGroupResponse {
+    if let refused @ Err(_) = call.check_group(&request.group_id) {
+        return JoinGroupResponse::default().with_error_code(refused.code());
+    }
     let (member, can_retry) = (joining(call, &request), call.version() >= 4);
     let joined =
         unless_stopped(call, call.broker().join_group(&request.group_id, &request.member_id, member, can_retry));
@@ -70,6 +73,9 @@ fn joining(call: &Call, request: &JoinGroupRequest) -> Join {
 }
 
 pub async fn sync(call: &Call, request: SyncGroupRequest) -> SyncGroupResponse {
+    if let refused @ Err(_) = call.check_group(&request.group_id) {
+        return SyncGroupResponse::default().with_error_code(refused.code());
+    }
     let instance_id = request.group_instance_id.as_deref();
     let claim = Claim { member_id: &request.member_id, instance_id, generation: request.generation_id };
     let shares = request.assignments.iter().map(|share| (share.member_id.to_string(), assignment(&share.assignment)));
@@ -95,6 +101,9 @@ fn embedded<T: Decodable>(bytes: &Bytes) -> Option<T> {
 }
 
 pub async fn heartbeat(call: &Call, request: HeartbeatRequest) -> HeartbeatResponse {
+    if let refused @ Err(_) = call.check_group(&request.group_id) {
+        return HeartbeatResponse::default().with_error_code(refused.code());
+    }
     let instance_id = request.group_instance_id.as_deref();
     let claim = Claim { member_id: &request.member_id, instance_id, generation: request.generation_id };
     HeartbeatResponse::default()
@@ -102,6 +111,9 @@ pub async fn heartbeat(call: &Call, request: HeartbeatRequest) -> HeartbeatRespo
 }
 
 pub async fn leave(call: &Call, request: LeaveGroupRequest) -> LeaveGroupResponse {
+    if let refused @ Err(_) = call.check_group(&request.group_id) {
+        return LeaveGroupResponse::default().with_error_code(refused.code());
+    }
     let (mut response, group) = (LeaveGroupResponse::default(), &request.group_id);
     if call.version() < 3 {
         let left = call.broker().leave_group(group, &request.member_id, None).await;
@@ -119,7 +131,7 @@ pub async fn leave(call: &Call, request: LeaveGroupRequest) -> LeaveGroupRespons
 async fn unless_stopped<T>(call: &Call, wait: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     tokio::select! {
         answer = wait => answer,
-        () = call.server.stopped() => Err(Error::Interrupted("the broker is stopping".into())),
+        () = call.server.gate.stopped() => Err(Error::Interrupted("the broker is stopping".into())),
     }
 }
 

@@ -15,7 +15,8 @@ use kafka_protocol::messages::{
     OffsetFetchResponse, TopicName,
 };
 use uuid::Uuid;
-use weir_core::{Claim, Commit, Error};
+use weir_core::access::{Need, Right};
+use weir_core::{Claim, Commit, Error, quoted};
 use weir_log::{LeaderEpoch, Offset};
 
 use crate::call::{Call, NONE, Place};
@@ -27,9 +28,11 @@ const MAX_METADATA: usize = 4096;
 
 pub async fn commit(call: &Call, request: OffsetCommitRequest) -> OffsetCommitResponse {
     let (mut response, mut commits) = (OffsetCommitResponse::default(), Vec::new());
+    let allowed = call.check_group(&request.group_id);
     for topic in &request.topics {
         let check = |asked: &OffsetCommitRequestPartition| {
-            let checked = call.place(&topic.name, asked.partition_index).and_then(|place| {
+            let place = allowed.clone().and_then(|()| call.place(&topic.name, asked.partition_index, Right::Read));
+            let checked = place.and_then(|place| {
                 commits.push((place.topic, place.partition, commit_of(asked)?));
                 Ok(())
             });
@@ -43,6 +46,9 @@ pub async fn commit(call: &Call, request: OffsetCommitRequest) -> OffsetCommitRe
             .push(OffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions));
     }
 
+    if allowed.is_err() {
+        return response;
+    }
     let (generation, instance_id) = (request.generation_id_or_member_epoch, request.group_instance_id.as_deref());
     let is_member = generation >= 0 || !request.member_id.is_empty();
     let member = is_member.then_some(Claim { member_id: &request.member_id, instance_id, generation });
@@ -88,20 +94,24 @@ pub async fn fetch(call: &Call, request: OffsetFetchRequest) -> OffsetFetchRespo
             .with_committed_offset(new.committed_offset)
             .with_committed_leader_epoch(new.committed_leader_epoch)
             .with_metadata(new.metadata)
+            .with_error_code(new.error_code)
     };
     let topic = |new: OffsetFetchResponseTopics| {
         OffsetFetchResponseTopic::default()
             .with_name(new.name)
             .with_partitions(new.partitions.into_iter().map(partition).collect())
     };
-    OffsetFetchResponse::default()
-        .with_topics(fetch_group(call, request.group_id, asked).topics.into_iter().map(topic).collect())
+    let OffsetFetchResponseGroup { topics, error_code, .. } = fetch_group(call, request.group_id, asked);
+    OffsetFetchResponse::default().with_error_code(error_code).with_topics(topics.into_iter().map(topic).collect())
 }
 
 /// Without `named` partitions, all in which the group has an offset.
 fn fetch_group(call: &Call, group: GroupId, named: Option<Vec<(TopicName, Vec<i32>)>>) -> OffsetFetchResponseGroup {
+    let allowed = call.check_group(&group);
     let all = || {
-        let offsets = call.broker().group_offsets(|name| name == group.as_str()).into_values().flatten();
+        let offsets =
+            call.broker().group_offsets(|name| allowed.is_ok() && name == group.as_str()).into_values().flatten();
+        let offsets = offsets.filter(|it| call.caller.may(Need::Topic(Right::Read, &it.topic)));
         offsets.map(|it| (text(it.topic), vec![it.partition as i32])).collect()
     };
     let mut asked = Asked::new();
@@ -110,11 +120,14 @@ fn fetch_group(call: &Call, group: GroupId, named: Option<Vec<(TopicName, Vec<i3
     }
     let topic = |(name, partitions): (TopicName, BTreeSet<i32>)| {
         let partition = |index: i32| {
-            let commit =
-                call.place(&name, index).ok().and_then(|it| call.broker().committed(&group, &it.topic, &it.partition));
+            let topic = allowed.clone().and_then(|()| call.topic(&name, Uuid::nil(), Right::Read));
+            let commit = topic.as_ref().ok().and_then(|it| call.broker().committed(&group, it, index.try_into().ok()?));
+            // As in Kafka, a topic that does not exist just has no offsets.
+            let code = Some(topic.code()).filter(|&code| code != ResponseError::UnknownTopicOrPartition.code());
             let commit = commit.unwrap_or(Commit { offset: Offset(NONE.into()), ..Commit::default() });
             OffsetFetchResponsePartitions::default()
                 .with_partition_index(index)
+                .with_error_code(code.unwrap_or(0))
                 .with_committed_offset(commit.offset.0)
                 .with_committed_leader_epoch(commit.leader_epoch.map_or(NONE.into(), |epoch| epoch.0))
                 .with_metadata(Some(text(commit.metadata)))
@@ -123,20 +136,31 @@ fn fetch_group(call: &Call, group: GroupId, named: Option<Vec<(TopicName, Vec<i3
             .with_partitions(partitions.into_iter().map(partition).collect())
             .with_name(name)
     };
-    OffsetFetchResponseGroup::default().with_topics(asked.into_iter().map(topic).collect()).with_group_id(group)
+    OffsetFetchResponseGroup::default()
+        .with_error_code(allowed.code())
+        .with_topics(asked.into_iter().map(topic).collect())
+        .with_group_id(group)
 }
 
 pub async fn delete(call: &Call, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+    if let refused @ Err(_) = call.check_group(&request.group_id) {
+        return OffsetDeleteResponse::default().with_error_code(refused.code());
+    }
     let fault = |error: Error| Fault::of_group(error, ResponseError::GroupSubscribedToTopic);
     let known = call.broker().group(&request.group_id).map_err(fault);
     let mut response = OffsetDeleteResponse::default().with_error_code(known.code());
     for asked in request.topics.into_iter().filter(|_| known.is_ok()) {
-        let topic = call.topic(&asked.name, Uuid::nil());
+        let topic = call.topic(&asked.name, Uuid::nil(), Right::Admin);
         let places: Vec<Result<Place>> =
             asked.partitions.iter().map(|it| Place::of(&topic, it.partition_index)).collect();
         let deleted = match &topic {
             Ok(topic) => {
                 let partitions: Vec<_> = places.iter().flatten().map(|place| place.partition.clone()).collect();
+                call.caller.audit(format_args!(
+                    "delete the offsets of group {} in topic {}",
+                    quoted(&request.group_id),
+                    quoted(topic.name())
+                ));
                 call.broker().delete_offsets(&request.group_id, topic, &partitions).await.map_err(fault)
             }
             Err(unknown) => Err(unknown.clone()),

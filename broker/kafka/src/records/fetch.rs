@@ -11,6 +11,7 @@ use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use tokio::time::{Instant, timeout_at};
+use weir_core::access::Right;
 use weir_core::{Fetched, Topic, blocking};
 use weir_log::{Batch, Offset, Size};
 
@@ -46,9 +47,10 @@ pub async fn fetch(call: &Call, request: FetchRequest) -> FetchResponse {
     let deadline = Instant::now() + Duration::from_millis(unsigned(request.max_wait_ms)).min(MAX_WAIT);
     let (request, version) = (Arc::new(request), call.version());
     loop {
-        let topics = request.topics.iter().map(|asked| call.topic(&asked.topic, asked.topic_id)).collect();
-        let asked = request.clone();
-        let (response, look) = blocking(move || Look::take(&asked, topics, version)).await;
+        let topics = request.topics.iter().map(|asked| call.topic(&asked.topic, asked.topic_id, Right::Read)).collect();
+        let (asked, room) = (request.clone(), call.share.claim(Size(unsigned(request.max_bytes)).min(MAX_SIZE)));
+        let (response, look) = blocking(move || Look::take(&asked, topics, version, room)).await;
+        call.share.settle(look.size);
         if look.is_final || look.size >= Size(unsigned(request.min_bytes)) || !look.grows_by(deadline).await {
             return response;
         }
@@ -56,8 +58,12 @@ pub async fn fetch(call: &Call, request: FetchRequest) -> FetchResponse {
 }
 
 impl Look {
-    fn take(request: &FetchRequest, topics: Vec<Result<Arc<Topic>>>, version: i16) -> (FetchResponse, Self) {
-        let room = Size(unsigned(request.max_bytes)).min(MAX_SIZE);
+    fn take(
+        request: &FetchRequest,
+        topics: Vec<Result<Arc<Topic>>>,
+        version: i16,
+        room: Size,
+    ) -> (FetchResponse, Self) {
         let mut look = Self { version, room, size: Size(0), is_final: false, ends: Vec::new() };
         let responses = request.topics.iter().zip(topics).map(|(asked, topic)| {
             let partitions = asked.partitions.iter().map(|asked| look.at(&topic, asked)).collect();

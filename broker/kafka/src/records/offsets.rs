@@ -9,6 +9,7 @@ use kafka_protocol::messages::{
     DeleteRecordsRequest, DeleteRecordsResponse, ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
     OffsetForLeaderEpochResponse,
 };
+use weir_core::access::Right;
 use weir_log::{LeaderEpoch, Offset, Stamp, Timestamp};
 
 use crate::call::{Call, NONE, Place};
@@ -41,7 +42,8 @@ pub async fn list(call: &Call, request: ListOffsetsRequest) -> ListOffsetsRespon
 }
 
 async fn find(call: &Call, topic: &str, asked: &ListOffsetsPartition) -> Result<Option<(Stamp, LeaderEpoch)>> {
-    let Place { topic, partition } = call.place(topic, asked.partition_index)?.in_epoch(asked.current_leader_epoch)?;
+    let Place { topic, partition } =
+        call.place(topic, asked.partition_index, Right::Read)?.in_epoch(asked.current_leader_epoch)?;
     let timeless = |offset: Offset| Some(Stamp { offset, timestamp: Timestamp::NONE });
     let found = match asked.timestamp {
         LATEST => timeless(partition.high_watermark()),
@@ -59,8 +61,9 @@ pub async fn for_leader_epoch(call: &Call, request: OffsetForLeaderEpochRequest)
     for topic in request.topics {
         let mut partitions = Vec::new();
         for asked in &topic.partitions {
-            let place =
-                call.place(&topic.topic, asked.partition).and_then(|it| it.in_epoch(asked.current_leader_epoch));
+            let place = call
+                .place(&topic.topic, asked.partition, Right::Read)
+                .and_then(|it| it.in_epoch(asked.current_leader_epoch));
             let mut answer = EpochEndOffset::default().with_partition(asked.partition).with_error_code(place.code());
             if let Ok(Place { partition, .. }) = place
                 && let Some((epoch, end)) = partition.end_of_epoch(LeaderEpoch(asked.leader_epoch)).await
@@ -90,8 +93,9 @@ pub async fn delete_before(call: &Call, request: DeleteRecordsRequest) -> Delete
 }
 
 async fn trim(call: &Call, topic: &str, index: i32, offset: i64) -> Result<Offset> {
-    let Place { topic, partition } = call.place(topic, index)?;
+    let Place { topic, partition } = call.place(topic, index, Right::Admin)?;
     let offset = if offset == LATEST { partition.high_watermark() } else { Offset(offset) };
+    call.caller.audit(format_args!("delete the records of {}-{index} below offset {offset}", topic.name()));
     let start = call.broker().trim(&topic, &partition, offset).await;
     // The response has no room for a reason.
     let name = partition.path().file_name().unwrap_or_default().display();

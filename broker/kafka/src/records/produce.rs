@@ -6,6 +6,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse};
+use weir_core::access::{Need, Right};
 use weir_core::blocking;
 use weir_log::{Appended, Timestamp};
 
@@ -47,7 +48,7 @@ fn append_all(call: &Call, request: ProduceRequest) -> Vec<Written> {
     };
     let mut written = Vec::new();
     for data in request.topic_data {
-        let topic = allowed.clone().and_then(|()| call.topic(&data.name, data.topic_id));
+        let topic = allowed.clone().and_then(|()| call.topic(&data.name, data.topic_id, Right::Write));
         let append = |data: &PartitionProduceData| {
             let (place, batch) = (Place::of(&topic, data.index)?, data.records.as_deref().unwrap_or_default());
             if call.version() < FIRST_WITH_ZSTD {
@@ -88,7 +89,7 @@ async fn commit(appended: Result<(Place, Appended)>) -> Result<PartitionProduceR
 pub async fn init_producer_id(call: &Call, request: InitProducerIdRequest) -> InitProducerIdResponse {
     let id = match request.transactional_id {
         Some(_) => Err(Fault::no_transactions()),
-        None => call.broker().new_producer_id().map_err(Fault::from),
+        None => call.check(Need::Somewhere(Right::Write)).and_then(|()| Ok(call.broker().new_producer_id()?)),
     };
     let response = InitProducerIdResponse::default().with_error_code(id.code());
     match id {

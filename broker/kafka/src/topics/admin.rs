@@ -14,8 +14,9 @@ use kafka_protocol::messages::{
     DeleteTopicsRequest, DeleteTopicsResponse,
 };
 use uuid::Uuid;
+use weir_core::access::{Need, Right};
 use weir_core::settings::{self, Described};
-use weir_core::{Topic, TopicChange};
+use weir_core::{Topic, TopicChange, quoted};
 
 use super::configs::{apply, source_code};
 use crate::call::{Call, NONE, id_of};
@@ -36,8 +37,12 @@ pub async fn create(call: &Call, request: CreateTopicsRequest) -> CreateTopicsRe
 }
 
 async fn create_one(call: &Call, asked: &CreatableTopic, is_trial: bool) -> Result<CreatableTopicResult> {
+    call.check(Need::Topic(Right::Admin, &asked.name))?;
     let (broker, change) = (call.broker(), creation(asked)?);
     let (partitions, settings) = broker.check_creation(&asked.name, change.clone()).await?;
+    if !is_trial {
+        call.caller.audit(format_args!("create topic {} with {change}", quoted(&asked.name)));
+    }
     let id = if is_trial { Uuid::nil() } else { id_of(&*broker.create_topic(&asked.name, change).await?) };
     let config = |Described { name, value, source }: Described| {
         let config = CreatableTopicConfigs::default().with_name(text(name));
@@ -91,7 +96,7 @@ pub async fn add_partitions(call: &Call, request: CreatePartitionsRequest) -> Cr
 }
 
 async fn grow(call: &Call, asked: &CreatePartitionsTopic, is_trial: bool) -> Result<()> {
-    let has = call.topic(&asked.name, Uuid::nil())?.partitions().len();
+    let has = call.topic(&asked.name, Uuid::nil(), Right::Admin)?.partition_count();
     if check_count(asked.count.into())? as usize <= has {
         let cause = format!("topic {} has {has} partitions; ask for more than that", asked.name.as_str());
         return Err(Fault::new(ResponseError::InvalidPartitions, cause));
@@ -118,7 +123,8 @@ async fn delete_one(call: &Call, name: Option<&str>, id: Uuid) -> Result<Arc<Top
     if name.is_some_and(|name| !name.is_empty()) && !id.is_nil() {
         return Err(Fault::invalid_request("give a topic's name or its id, and not both"));
     }
-    let topic = call.topic(name.unwrap_or_default(), id)?;
+    let topic = call.topic(name.unwrap_or_default(), id, Right::Admin)?;
+    call.caller.audit(format_args!("delete topic {}", quoted(topic.name())));
     call.broker().delete_topic(topic.clone()).await?;
     Ok(topic)
 }

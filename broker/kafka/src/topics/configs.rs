@@ -13,8 +13,9 @@ use kafka_protocol::messages::{
     IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, alter_configs_response,
     incremental_alter_configs_response,
 };
+use weir_core::access::{Need, Right};
 use weir_core::settings::{Described, Source, Value};
-use weir_core::{NODE_ID, TopicChange};
+use weir_core::{NODE_ID, TopicChange, quoted};
 
 use crate::call::Call;
 use crate::fault::{Fault, Outcome, Result};
@@ -65,6 +66,7 @@ pub async fn describe(call: &Call, request: DescribeConfigsRequest) -> DescribeC
 }
 
 fn settings_of(call: &Call, kind: i8, name: &str) -> Result<Vec<Described>> {
+    call.check(if kind == TOPIC { Need::Describe(name) } else { Need::Broker })?;
     let broker = call.broker().settings();
     match kind {
         TOPIC => Ok(call.broker().topic(name)?.settings().describe(&broker)),
@@ -122,6 +124,7 @@ pub async fn alter(call: &Call, request: IncrementalAlterConfigsRequest) -> Incr
 
 fn alteration(call: &Call, asked: &AlterConfigsResource) -> Result<TopicChange> {
     check_is_topic(asked.resource_type)?;
+    call.check(Need::Topic(Right::Admin, &asked.resource_name))?;
     let (current, mut config) =
         (call.broker().topic(&asked.resource_name)?.settings().effective.to_text(), BTreeMap::new());
     for operation in &asked.configs {
@@ -163,8 +166,10 @@ fn check_is_topic(kind: i8) -> Result<()> {
 }
 
 pub async fn apply(call: &Call, topic: &str, change: TopicChange, is_trial: bool) -> Result<()> {
+    call.check(Need::Topic(Right::Admin, topic))?;
     if is_trial {
         return Ok(call.broker().check_alteration(topic, change).await?);
     }
+    call.caller.audit(format_args!("alter topic {} with {change}", quoted(topic)));
     Ok(call.broker().alter_topic(topic, change).await.map(drop)?)
 }

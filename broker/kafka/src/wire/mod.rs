@@ -2,15 +2,21 @@
 
 mod guard;
 
+use std::time::Duration;
+
 use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::messages::{ApiKey, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Encodable, StrBytes};
 use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::time::timeout;
+use weir_core::settings::Limits;
+use weir_log::Size;
+use weir_net::Share;
 
 pub use guard::decode;
 
-/// Kafka's `socket.request.max.bytes`.
-const MAX_FRAME: u32 = 100 << 20;
+/// The largest frame that a client may send before it has logged in.
+const MAX_LOGIN_FRAME: Size = Size::kib(64);
 
 /// The most that is set aside for a frame on the word of its sender.
 const FIRST_READ: usize = 1 << 20;
@@ -20,8 +26,9 @@ const FIRST_READ: usize = 1 << 20;
 pub enum Hangup {
     #[error(transparent)]
     Closed(#[from] std::io::Error),
-    #[error("it sent a frame of {0} bytes, and the limit is {MAX_FRAME}; is it speaking TLS or HTTP to listen.kafka?")]
-    TooLarge(u32),
+    /// A limit or access control, by its name among the metrics.
+    #[error("{1}")]
+    Refused(&'static str, String),
     #[error("its request is malformed: {0}")]
     Malformed(String),
     #[error("it sent {0}, which weir does not serve")]
@@ -32,11 +39,44 @@ pub enum Hangup {
     Unanswerable(String),
 }
 
-pub async fn read_frame(input: &mut (impl AsyncRead + Unpin)) -> Result<Bytes, Hangup> {
-    let len = input.read_u32().await?;
-    if len > MAX_FRAME {
-        return Err(Hangup::TooLarge(len));
+impl Hangup {
+    pub fn too_slow(limit: Duration) -> Self {
+        Self::Refused(
+            "slow",
+            format!("a request or reply took longer to send than connections.max.transfer.ms ({limit:?})"),
+        )
     }
+}
+
+/// Waits for a frame, and reads it into `share`. A client that has not logged in gets little time or room.
+pub async fn read_frame(
+    input: &mut (impl AsyncRead + Unpin),
+    limits: Limits,
+    is_logged_in: bool,
+    share: &Share,
+) -> Result<Bytes, Hangup> {
+    let (idle, most, setting) = match is_logged_in {
+        true => (limits.idle, limits.kafka_request, "socket.request.max.bytes"),
+        false => (limits.idle.min(limits.transfer), MAX_LOGIN_FRAME, "the limit before a login"),
+    };
+    let first = timeout(idle, input.read_u8()).await.map_err(std::io::Error::from)??;
+    let rest = async {
+        let mut len = [first; 4];
+        input.read_exact(&mut len[1..]).await?;
+        let len = u32::from_be_bytes(len);
+        if Size(len.into()) > most {
+            let cause = format!(
+                "it sent a frame of {len} bytes, and {setting} is {most}; is it speaking TLS or HTTP to listen.kafka?"
+            );
+            return Err(Hangup::Refused("size", cause));
+        }
+        share.reserve(Size(len.into())).await.map_err(|busy| Hangup::Refused("busy", busy.to_string()))?;
+        read_body(input, len).await
+    };
+    timeout(limits.transfer, rest).await.map_err(|_| Hangup::too_slow(limits.transfer))?
+}
+
+async fn read_body(input: &mut (impl AsyncRead + Unpin), len: u32) -> Result<Bytes, Hangup> {
     let (mut frame, mut rest) = (Vec::with_capacity(FIRST_READ.min(len as usize)), input.take(len.into()));
     while rest.limit() > 0 {
         if rest.read_buf(&mut frame).await? == 0 {

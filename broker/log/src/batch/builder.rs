@@ -130,7 +130,7 @@ impl Batch<'_> {
     ///
     /// Survivors are copied byte for byte, and the header keeps its offsets, producer and base
     /// timestamp, against which they are encoded.
-    pub(crate) fn retain(
+    pub fn retain(
         &self,
         mut keep: impl FnMut(&Record<'_>) -> bool,
         buffer: &mut Vec<u8>,

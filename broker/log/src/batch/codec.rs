@@ -8,7 +8,7 @@ use lz4_flex::frame::{BlockMode, BlockSize, FrameDecoder, FrameEncoder, FrameInf
 use super::Flaw;
 use crate::Size;
 
-/// The most that one batch's records may expand to.
+/// The most that one batch's records may expand to, whatever the settings.
 pub const MAX_DECOMPRESSED: Size = Size::mib(128);
 
 /// snappy-java's stream header: a magic string, then its version and oldest compatible version.
@@ -76,31 +76,31 @@ impl Codec {
     }
 
     /// Decompresses `stored` into the empty `out`.
-    pub(super) fn decompress(self, stored: &[u8], out: &mut Vec<u8>) -> Result<(), Flaw> {
+    pub(super) fn decompress(self, stored: &[u8], most: Size, out: &mut Vec<u8>) -> Result<(), Flaw> {
         let flaw = Flaw::Compression(self);
         let decoder: &mut dyn Read = match self {
             Self::None => &mut { stored },
             Self::Gzip => &mut flate2::bufread::MultiGzDecoder::new(stored),
-            Self::Snappy => return decompress_snappy(stored, out),
+            Self::Snappy => return decompress_snappy(stored, most, out),
             Self::Lz4 => &mut FrameDecoder::new(stored),
             Self::Zstd => &mut zstd::Decoder::with_buffer(stored).map_err(|_| flaw)?,
         };
-        decoder.take(MAX_DECOMPRESSED.0 + 1).read_to_end(out).map_err(|_| flaw)?;
-        if Size::of(out) > MAX_DECOMPRESSED {
-            return Err(Flaw::Expansion);
+        decoder.take(most.0 + 1).read_to_end(out).map_err(|_| flaw)?;
+        if Size::of(out) > most {
+            return Err(Flaw::Expansion(most));
         }
         Ok(())
     }
 }
 
 /// Java clients send a stream of blocks; librdkafka sends one bare block.
-fn decompress_snappy(stored: &[u8], out: &mut Vec<u8>) -> Result<(), Flaw> {
+fn decompress_snappy(stored: &[u8], most: Size, out: &mut Vec<u8>) -> Result<(), Flaw> {
     let flaw = Flaw::Compression(Codec::Snappy);
     let mut expand = |block: &[u8]| -> Result<(), Flaw> {
         let start = out.len();
         let end = start + snap::raw::decompress_len(block).map_err(|_| flaw)?;
-        if end > MAX_DECOMPRESSED.as_usize() {
-            return Err(Flaw::Expansion);
+        if end > most.as_usize() {
+            return Err(Flaw::Expansion(most));
         }
         out.resize(end, 0);
         snap::raw::Decoder::new().decompress(block, &mut out[start..]).map(drop).map_err(|_| flaw)

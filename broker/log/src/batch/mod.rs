@@ -62,8 +62,8 @@ pub enum Flaw {
     Record,
     #[error("the records do not decompress as {0}")]
     Compression(Codec),
-    #[error("the records expand to more than {MAX_DECOMPRESSED} bytes")]
-    Expansion,
+    #[error("the records expand to more than {0} bytes (message.max.decompressed.bytes); send fewer at a time")]
+    Expansion(Size),
 }
 
 /// A view of one encoded batch.
@@ -218,11 +218,19 @@ impl<'a> Batch<'a> {
     where
         'a: 'b,
     {
+        self.records_within(MAX_DECOMPRESSED, buffer)
+    }
+
+    /// The same, if they expand to no more than `most`.
+    pub fn records_within<'b>(&self, most: Size, buffer: &'b mut Vec<u8>) -> Result<Records<'b>, Flaw>
+    where
+        'a: 'b,
+    {
         if let Some(records) = self.plain_records() {
             return Ok(records);
         }
         buffer.clear();
-        self.codec.decompress(&self.bytes[HEADER_LEN..], buffer)?;
+        self.codec.decompress(&self.bytes[HEADER_LEN..], most, buffer)?;
         Ok(Records::new(self, buffer))
     }
 

@@ -105,7 +105,10 @@ fn records_that_expand_without_bound_are_refused() {
     let bomb = zstd::bulk::compress(&vec![0; MAX_DECOMPRESSED.as_usize() + 1], 1).unwrap();
     for (codec, stored) in [(Codec::Zstd, &bomb[..]), (Codec::Snappy, &[0xff, 0xff, 0xff, 0xff, 0x07])] {
         let bytes = with_stored(codec, stored);
-        assert_eq!(Batch::parse(&bytes).unwrap().records(&mut Vec::new()).unwrap_err(), Flaw::Expansion);
+        assert_eq!(
+            Batch::parse(&bytes).unwrap().records(&mut Vec::new()).unwrap_err(),
+            Flaw::Expansion(MAX_DECOMPRESSED)
+        );
     }
 }
 

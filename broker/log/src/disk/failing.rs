@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
-use super::{Access, Disk, DiskFile, Lock, Map, OsDisk, Scratch};
+use super::{Access, Disk, DiskFile, Lock, Map, OsDisk, Scratch, Space};
 use crate::Size;
 
 /// Refuses every change after a given number, which leaves the files as a kill would have.
@@ -88,6 +88,10 @@ impl Disk for FailingDisk {
 
     fn sync_folder(&self, _: &Path) -> io::Result<()> {
         self.change()
+    }
+
+    fn space(&self, path: &Path) -> io::Result<Space> {
+        OsDisk.space(path)
     }
 }
 

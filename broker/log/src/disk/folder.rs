@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Access, Disk, DiskFile, Lock, Map, Scratch};
+use super::{Access, Disk, DiskFile, Lock, Map, Scratch, Space};
 use crate::{Error, Result, Size};
 
 /// A folder on a [`Disk`].
@@ -32,6 +32,9 @@ fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
 }
 
 impl Folder {
+    /// The file that [`Folder::lock`] locks.
+    pub const LOCK_FILE: &str = ".lock";
+
     /// Names a folder, which need not exist yet.
     pub fn new(disk: Arc<dyn Disk>, path: impl Into<PathBuf>) -> Self {
         Self { disk, path: path.into() }
@@ -57,9 +60,10 @@ impl Folder {
             created = self.disk.create_folder(&self.path);
         }
         match created {
-            Ok(()) => parent.sync(),
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-            Err(error) => Err(failed("create", &self.path)(error)),
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(failed("create", &self.path)(error)),
+            // A folder that has been used was made durable first, and its parent may not be ours to open.
+            Err(_) if !self.list()?.is_empty() => Ok(()),
+            _ => parent.sync(),
         }
     }
 
@@ -76,13 +80,19 @@ impl Folder {
     }
 
     /// Makes the folder's entries durable.
+    #[track_caller]
     pub fn sync(&self) -> Result<()> {
         self.disk.sync_folder(&self.path).map_err(failed("sync", &self.path))
     }
 
+    /// The room on its file system.
+    pub fn space(&self) -> Result<Space> {
+        self.disk.space(&self.path).map_err(failed("measure", &self.path))
+    }
+
     /// Keeps other brokers out until the lock is dropped.
     pub fn lock(&self) -> Result<Lock> {
-        let lock = self.disk.lock(&self.path.join(".lock")).map_err(failed("lock", &self.path))?;
+        let lock = self.disk.lock(&self.path.join(Self::LOCK_FILE)).map_err(failed("lock", &self.path))?;
         lock.ok_or_else(|| Error::Locked { path: self.path.clone() })
     }
 
@@ -169,6 +179,7 @@ impl File {
     }
 
     /// Makes the file's bytes durable.
+    #[track_caller]
     pub fn sync(&self) -> Result<()> {
         self.inner.sync().map_err(failed("sync", &self.path))
     }

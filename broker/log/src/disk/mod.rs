@@ -1,12 +1,14 @@
 //! The file system, passed in so that tests can fail it or cut its power.
 //!
 //! [`Disk`] and [`DiskFile`] are the system calls. Everything else goes through a [`Folder`],
-//! which adds the path to each error.
+//! which adds the path to each error. Syncs track their callers, so that a simulation can leave out
+//! each in turn and show that it is needed.
 
 mod document;
 mod failing;
 mod folder;
 mod os;
+mod simulated;
 
 use std::any::Any;
 use std::io;
@@ -19,6 +21,7 @@ pub use document::Document;
 pub use failing::FailingDisk;
 pub use folder::{File, Folder};
 pub use os::OsDisk;
+pub use simulated::{Fault, SimulatedDisk, SyncCall, Trap};
 
 use crate::Size;
 
@@ -42,6 +45,15 @@ pub enum Access {
     Truncate,
 }
 
+/// How much room a file system has.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    /// What an ordinary user can still write.
+    pub free: Size,
+    /// Its size.
+    pub total: Size,
+}
+
 /// A file system. A change to a folder's entries may be lost until [`Disk::sync_folder`].
 pub trait Disk: Send + Sync {
     /// Opens a file.
@@ -63,7 +75,10 @@ pub trait Disk: Send + Sync {
     /// The names in a folder.
     fn list(&self, path: &Path) -> io::Result<Vec<String>>;
     /// Makes a folder's entries durable.
+    #[track_caller]
     fn sync_folder(&self, path: &Path) -> io::Result<()>;
+    /// The room on the file system that holds `path`.
+    fn space(&self, path: &Path) -> io::Result<Space>;
 }
 
 /// An open file. A write may be lost until [`DiskFile::sync`].
@@ -77,6 +92,7 @@ pub trait DiskFile: Send + Sync {
     /// Cuts the file to `size`.
     fn truncate(&self, size: Size) -> io::Result<()>;
     /// Makes the file's bytes and length durable.
+    #[track_caller]
     fn sync(&self) -> io::Result<()>;
     /// Maps the file as it stands. Bytes that are read through the map must not be changed or
     /// cut off while it lives.

@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicU8;
 
 use memmap2::{Mmap, MmapRaw};
 
-use super::{Access, Disk, DiskFile, Lock, Map, Scratch};
+use super::{Access, Disk, DiskFile, Lock, Map, Scratch, Space};
 use crate::Size;
 
 /// Files up to this size are read: a map would take a page anyway, and a process gets few maps.
@@ -68,6 +68,12 @@ impl Disk for OsDisk {
     fn sync_folder(&self, path: &Path) -> io::Result<()> {
         File::open(path)?.sync_all()
     }
+
+    fn space(&self, path: &Path) -> io::Result<Space> {
+        let stats = rustix::fs::statvfs(path)?;
+        let size = |blocks: u64| Size(blocks.saturating_mul(stats.f_frsize));
+        Ok(Space { free: size(stats.f_bavail), total: size(stats.f_blocks) })
+    }
 }
 
 fn open(path: &Path, access: Access) -> io::Result<File> {
@@ -103,8 +109,8 @@ impl DiskFile for File {
         if size <= PAGE {
             return Ok(Arc::new(self.read_up_to(size)?));
         }
-        // SAFETY: mapped files only grow or are replaced by renaming, and the data folder is
-        // locked against other brokers. Recovery drops its map before it cuts a torn tail.
+        // SAFETY: mapped bytes never change, as files only grow or are replaced by renaming, and the
+        // data folder is locked against other brokers. Recovery drops its map before it cuts a torn tail.
         Ok(Arc::new(unsafe { Mmap::map(self)? }))
     }
 }

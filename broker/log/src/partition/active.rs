@@ -6,21 +6,38 @@ use super::LogConfig;
 use super::sync::SyncedFile;
 use crate::disk::Access;
 use crate::segment::{FileKind, MAX_SPAN, Stage, Tracker};
-use crate::{Batch, Folder, Result, Size, Timestamp};
+use crate::{Batch, Error, Folder, Result, Size, Timestamp};
 
 pub struct Active {
-    pub file: Arc<SyncedFile>,
+    /// Open only while it has unsynced writes, so that idle partitions hold no files.
+    pub file: Option<Arc<SyncedFile>>,
     pub tracker: Tracker,
     pub unsynced_since: Option<Timestamp>,
 }
 
 impl Active {
-    /// Opens the segment that `tracker` describes, creating its files if need be.
+    /// Takes up the segment that `tracker` describes, creating its files if need be.
     pub fn open(folder: &Folder, mut tracker: Tracker) -> Result<Self> {
-        let file = folder.open(&FileKind::Log.name(tracker.segment.base_offset), Access::Write)?;
-        tracker.write_indexes(folder, Stage::Live)?;
+        folder.open(&FileKind::Log.name(tracker.segment.base_offset), Access::Write)?;
+        // The entries stay in memory until they are written, so a full disk need not keep readers out.
+        if let Err(error) = tracker.write_indexes(folder, Stage::Live) {
+            tracing::warn!("{error}");
+        }
         folder.sync()?;
-        Ok(Self { file: Arc::new(SyncedFile::new(file)), tracker, unsynced_since: None })
+        Ok(Self { file: None, tracker, unsynced_since: None })
+    }
+
+    /// The file, to append to.
+    pub fn writer(&mut self, folder: &Folder) -> Result<Arc<SyncedFile>> {
+        if let Some(file) = &self.file {
+            return Ok(file.clone());
+        }
+        let file = folder.open(&FileKind::Log.name(self.tracker.segment.base_offset), Access::Write)?;
+        if file.size()? < self.tracker.segment.size {
+            let cause = "something else has cut it short or removed it".into();
+            return Err(Error::BadFile { path: file.path().to_owned(), cause });
+        }
+        Ok(self.file.insert(Arc::new(SyncedFile::new(file))).clone())
     }
 
     pub fn is_empty(&self) -> bool {

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use super::active::Active;
+use super::sync::SyncedFile;
 use super::{Log, LogConfig, TimestampType};
 use crate::batch::{BatchMut, Flaw};
 use crate::disk::Document;
 use crate::segment::{FileKind, Stage, Tracker};
-use crate::{Batch, Error, LeaderEpoch, Offset, Result, Timestamp};
+use crate::{Batch, Error, LeaderEpoch, Offset, Result, Size, Timestamp};
 
 /// Where an append went.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,7 +39,7 @@ impl Log {
 
     /// Gives `batches` the next offsets and writes them. If one is invalid, none is written.
     ///
-    /// They are neither durable nor readable until [`Log::commit`]. A batch of an idempotent
+    /// They may be neither durable nor readable until [`Log::commit`]. A batch of an idempotent
     /// producer must come alone, and if it is a retry, the answer is the one that it got before.
     pub fn append(&self, mut batches: &mut [u8], epoch: LeaderEpoch) -> Result<Appended> {
         self.validate(batches)?;
@@ -52,6 +53,7 @@ impl Log {
         {
             return Ok(Appended { offsets: written.offsets, time: stamps.then_some(written.max_timestamp) });
         }
+        self.check_room(Size::of(batches))?;
         self.epochs.lock().begin(&self.folder, epoch, first)?;
 
         while !batches.is_empty() {
@@ -64,17 +66,23 @@ impl Log {
             }
             self.write(&mut active, &Batch::frame(bytes)?, &config, now)?;
         }
-        Ok(Appended { offsets: first..active.tracker.segment.next_offset, time: stamps.then_some(now) })
+        let end = active.tracker.segment.next_offset;
+        drop(active);
+        // A file is not closed before its sync, or the kernel might forget that a write failed.
+        if SyncedFile::are_too_many() {
+            self.sync_to(end)?;
+        }
+        Ok(Appended { offsets: first..end, time: stamps.then_some(now) })
     }
 
     fn write(&self, active: &mut Active, batch: &Batch<'_>, config: &LogConfig, now: Timestamp) -> Result<()> {
         if !active.admits(batch, config, now) {
             self.roll_locked(active)?;
         }
-        let end = active.tracker.segment.size;
-        if let Err(error) = active.file.write_at(batch.bytes(), end) {
+        let (file, end) = (active.writer(&self.folder)?, active.tracker.segment.size);
+        if let Err(error) = file.write_at(batch.bytes(), end) {
             // A full disk is no reason to stop for good, as long as no half batch stays behind.
-            active.file.truncate(end).map_err(|error| self.stop(error))?;
+            file.truncate(end).map_err(|error| self.stop(error))?;
             return Err(error);
         }
         active.tracker.add(batch, config.index_interval);
@@ -92,7 +100,9 @@ impl Log {
     }
 
     pub(super) fn roll_locked(&self, active: &mut Active) -> Result<()> {
-        active.file.sync().map_err(|error| self.stop(error))?;
+        if let Some(file) = &active.file {
+            file.sync().map_err(|error| self.stop(error))?;
+        }
         let mut summary = active.tracker.finish(&self.folder, Stage::Live)?;
         summary.segment.closed_at = Some(self.clock.now());
         let closed = summary.segment;

@@ -38,6 +38,8 @@ pub struct LogConfig {
     pub file_delete_delay: Duration,
     /// The broker's `producer.id.expiration.ms`
     pub producer_expiry: Duration,
+    /// The broker's `log.min.free.bytes`; by default it goes by the disk's size.
+    pub min_free: Option<Size>,
 }
 
 impl Default for LogConfig {
@@ -54,6 +56,7 @@ impl Default for LogConfig {
             flush_interval: None,
             file_delete_delay: Duration::from_secs(60),
             producer_expiry: Duration::from_hours(24),
+            min_free: None,
         }
     }
 }

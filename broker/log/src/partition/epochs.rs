@@ -5,17 +5,14 @@ use std::fmt::Write;
 use super::Log;
 use crate::{Error, Folder, LeaderEpoch, Offset, Result};
 
-const FILE: &str = "leader-epoch-checkpoint";
+pub const FILE: &str = "leader-epoch-checkpoint";
 
 pub struct LeaderEpochs(Vec<(LeaderEpoch, Offset)>);
 
 impl LeaderEpochs {
     /// Reads the file, and forgets epochs that began after the log's `end`.
     pub fn load(folder: &Folder, end: Offset) -> Result<Self> {
-        let Some(bytes) = folder.map(FILE)? else { return Ok(Self(Vec::new())) };
-        let cause = "it is not a version, a count and that many lines of epoch and offset";
-        let mut epochs = parse(&String::from_utf8_lossy(&bytes))
-            .ok_or_else(|| Error::BadFile { path: folder.path().join(FILE), cause: cause.into() })?;
+        let mut epochs = read(folder)?;
         if epochs.extract_if(.., |&mut (_, start)| start > end).count() > 0 {
             store(folder, &epochs)?;
         }
@@ -64,6 +61,13 @@ impl Log {
         let found = earlier.last().map_or(epoch, |&(found, _)| found);
         (epoch <= latest).then(|| (found, later.first().map_or(end, |&(_, start)| start)))
     }
+}
+
+pub fn read(folder: &Folder) -> Result<Vec<(LeaderEpoch, Offset)>> {
+    let Some(bytes) = folder.map(FILE)? else { return Ok(Vec::new()) };
+    let cause = "it is not a version, a count and that many lines of epoch and offset";
+    parse(&String::from_utf8_lossy(&bytes))
+        .ok_or_else(|| Error::BadFile { path: folder.path().join(FILE), cause: cause.into() })
 }
 
 fn parse(text: &str) -> Option<Vec<(LeaderEpoch, Offset)>> {

@@ -96,12 +96,12 @@ impl ForeignLog {
     pub fn copy(&self, to: &Folder, clock: Arc<dyn Clock>, config: LogConfig, progress: impl Fn(Size)) -> Result<()> {
         for (index, &base) in self.bases.iter().enumerate() {
             let source = self.segment(index)?;
-            to.write(&FileKind::Log.name(base), source.bytes())?.sync()?;
+            to.write(&FileKind::Log.name(base), source.bytes())?;
             progress(Size::of(source.bytes()));
         }
         LeaderEpochs::create(to, &self.epochs)?;
 
-        // Opening reads the copy, and makes its summaries and indexes.
+        // Opening reads and syncs the copy, and makes its summaries and indexes.
         let log = Log::open(to.clone(), clock, config)?;
         log.recheck_damage()?;
         let size: Size = log.segments().iter().map(|segment| segment.size).sum();

@@ -2,28 +2,35 @@
 
 mod active;
 mod append;
+mod audit;
 mod config;
 mod epochs;
 mod import;
 mod read;
 mod recovery;
+mod repair;
 mod rewrite;
+mod room;
 mod start;
 mod swap;
 mod sync;
+mod tail;
 mod time;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
 pub use append::Appended;
+pub use audit::{Audit, Finding};
 pub use config::{LogConfig, TimestampType};
 pub use import::ForeignLog;
 pub use read::FileRange;
+pub use repair::{Loss, Repair};
 pub use rewrite::{Rewrite, Staged};
 pub use time::Stamp;
 
@@ -32,7 +39,7 @@ use crate::segment::{SegmentBytes, Stage};
 use crate::{Clock, Damage, Error, Folder, Offset, Result, Segment, Timestamp};
 use active::Active;
 use epochs::LeaderEpochs;
-use sync::MarkFile;
+use sync::Mark;
 
 /// A partition's log. Any thread may append and read; only one at a time may rewrite.
 ///
@@ -42,7 +49,7 @@ pub struct Log {
     clock: Arc<dyn Clock>,
     config: RwLock<LogConfig>,
     /// Held through a sync, so that those who queue behind it share the next one.
-    mark: Mutex<MarkFile>,
+    syncing: Mutex<()>,
     active: Mutex<Active>,
     producers: Mutex<Producers>,
     epochs: Mutex<LeaderEpochs>,
@@ -61,6 +68,7 @@ pub struct Log {
     stopped: OnceLock<String>,
     /// Where a swap failed midway, leaving files that only recovery can sort out.
     half_swapped: OnceLock<Range<Offset>>,
+    sync_observer: OnceLock<Box<dyn Fn(Duration) + Send + Sync>>,
 }
 
 impl Log {
@@ -150,7 +158,8 @@ impl Log {
     /// Does what is due by the clock: rolls, syncs, and unlinks `.deleted` files.
     pub fn maintain(&self) -> Result<()> {
         let (config, now) = (self.config(), self.clock.now());
-        self.empty_trash(now, config.file_delete_delay)?;
+        let is_pressed = !self.trash.lock().is_empty() && self.is_short_of_room();
+        self.empty_trash(now, if is_pressed { Duration::ZERO } else { config.file_delete_delay })?;
         let mut active = self.active.lock();
         if self.stopped.get().is_some() {
             return Ok(());
@@ -171,15 +180,20 @@ impl Log {
         let mut active = self.active.lock();
         self.stopped.get_or_init(|| "it is closed".into());
         let indexed = active.tracker.write_indexes(&self.folder, Stage::Live);
-        let end = active.tracker.segment.next_offset;
+        let segment = active.tracker.segment;
         drop(active);
-        self.sync_to(end)?;
-        self.mark.lock().sync()?;
-        // They can be read from the log again, so a full disk need not fail the stop.
-        if let Err(error) = self.producers.lock().save(&self.folder, end) {
+        self.sync_to(segment.next_offset)?;
+        Mark::write(&self.folder, &segment)?.sync()?;
+        // Both can be read from the log again, so a full disk need not fail the stop.
+        if let Err(error) = indexed.and(self.producers.lock().save(&self.folder, segment.next_offset)) {
             tracing::warn!("{error}");
         }
-        indexed
+        Ok(())
+    }
+
+    /// Why the log takes no more writes, if it does not.
+    pub fn stopped(&self) -> Option<&str> {
+        self.stopped.get().map(String::as_str)
     }
 
     fn check_writable(&self) -> Result<()> {

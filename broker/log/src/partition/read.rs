@@ -120,17 +120,17 @@ impl Log {
 
     /// Opens the first segment that ends after `offset`, or else the active one.
     pub(super) fn open_segment(&self, offset: Offset, index: FileKind) -> Result<Opened> {
-        let open = |segment: &Segment, unwritten: Vec<u8>| -> Result<Opened> {
+        let open = |segment: &Segment, has_file: bool, unwritten: Vec<u8>| -> Result<Opened> {
             if self.half_swapped.get().is_some_and(|offsets| offsets.contains(&segment.base_offset)) {
                 self.check_writable()?;
             }
-            let (file, index) = (self.map(segment)?, self.folder.map(&index.name(segment.base_offset))?);
-            Ok(Opened { segment: *segment, file, index, unwritten })
+            let index = if has_file { self.folder.map(&index.name(segment.base_offset))? } else { None };
+            Ok(Opened { segment: *segment, file: self.map(segment)?, index, unwritten })
         };
         loop {
             let closed = self.closed.read();
             if let Some(segment) = closed.get(closed.partition_point(|segment| segment.next_offset <= offset)) {
-                return open(segment, Vec::new());
+                return open(segment, true, Vec::new());
             }
             drop(closed);
 
@@ -140,9 +140,9 @@ impl Log {
             if closed.last().is_none_or(|last| last.next_offset <= offset) {
                 let tracker = &active.tracker;
                 let growing = if index == FileKind::Index { &tracker.index } else { &tracker.time_index };
-                let (segment, unwritten) = (tracker.segment, growing.unwritten.clone());
+                let (segment, has_file, unwritten) = (tracker.segment, growing.has_file(), growing.unwritten.clone());
                 drop(active);
-                return open(&segment, unwritten);
+                return open(&segment, has_file, unwritten);
             }
         }
     }

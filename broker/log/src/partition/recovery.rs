@@ -10,6 +10,7 @@
 //! | Synced bytes of it that are bad or missing        | Kept as damaged; a new segment follows  |
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, OnceLock};
 
@@ -17,9 +18,9 @@ use parking_lot::{Mutex, RwLock};
 
 use super::active::Active;
 use super::epochs::LeaderEpochs;
-use super::sync::{Mark, MarkFile};
+use super::sync::Mark;
+use super::tail::Tail;
 use super::{Log, LogConfig, start, swap};
-use crate::batch::Flaw;
 use crate::disk::{Access, Document};
 use crate::producers::Producers;
 use crate::segment::{FileKind, FileName, SegmentBytes, Stage, Summary, Tracker};
@@ -39,23 +40,22 @@ impl Log {
         let tracker = recovery.last(last, &mut closed)?;
         let damage = recovery.damage;
 
-        // What a killed process wrote may be only in the page cache, and is about to be served.
-        let mark = MarkFile::open(&folder)?;
-        let active = Active::open(&folder, tracker)?;
-        let segment = active.tracker.segment;
-        if !active.is_empty() {
-            active.file.sync()?;
-        }
-        mark.write(&segment);
-
+        let segment = tracker.segment;
         let start = start::read(&folder, segment.next_offset)?.max(closed.first().unwrap_or(&segment).base_offset);
+        let producers = recover_producers(&folder, &closed, &segment, clock.now())?;
+        let epochs = LeaderEpochs::load(&folder, segment.next_offset)?;
+        // Without a mark, writes that a power cut has reordered would look like damage.
+        Mark::write(&folder, &segment)?.sync()?;
+        // This syncs the folder, and so all that a killed process or this recovery has done to it.
+        let active = Active::open(&folder, tracker)?;
+
         let log = Self {
-            producers: Mutex::new(recover_producers(&folder, &closed, &segment, clock.now())?),
-            epochs: Mutex::new(LeaderEpochs::load(&folder, segment.next_offset)?),
+            producers: Mutex::new(producers),
+            epochs: Mutex::new(epochs),
             folder,
             clock,
             config: RwLock::new(config),
-            mark: Mutex::new(mark),
+            syncing: Mutex::default(),
             active: Mutex::new(active),
             trash: Mutex::default(),
             unverified: Mutex::new(closed.iter().map(|segment| segment.base_offset).collect()),
@@ -66,6 +66,7 @@ impl Log {
             high_watermark: AtomicI64::new(segment.next_offset.0),
             stopped: OnceLock::new(),
             half_swapped: OnceLock::new(),
+            sync_observer: OnceLock::new(),
         };
         for damage in damage {
             log.found(damage);
@@ -122,8 +123,9 @@ impl Recovery<'_> {
         let segment = match Summary::load_if_intact(self.folder, &FileKind::Summary.name(base))? {
             Some(summary) => self.summarised(summary)?,
             None => {
-                let file = self.unsummarised(base, Some(next_offset))?;
+                let file = SegmentBytes::open_unsummarised(self.folder, base, Some(next_offset))?;
                 tracing::warn!("{} has no summary, and is taken to be whole", file.path().display());
+                self.folder.open(&FileKind::Log.name(base), Access::Write)?.sync()?;
                 let (tracker, damage) = self.scan(&file, usize::MAX);
                 self.close(tracker, next_offset, damage)?
             }
@@ -156,7 +158,6 @@ impl Recovery<'_> {
         segment.next_offset = next_offset;
         segment.opened_at.get_or_insert(self.now);
         segment.closed_at.get_or_insert(self.now);
-        self.folder.open(&FileKind::Log.name(segment.base_offset), Access::Write)?.sync()?;
         let summary = Summary { provisional: !damage.is_empty(), ..tracker.finish(self.folder, Stage::Live)? };
         summary.store(self.folder, &FileKind::Summary.name(summary.segment.base_offset))?;
         for damage in &mut damage {
@@ -176,11 +177,15 @@ impl Recovery<'_> {
         }
         self.folder.remove(&summary_name)?;
 
-        // A mark for an earlier segment means that none of this one was synced.
-        let nothing = Mark { base_offset: base, next_offset: base, size: Size(0), opened_at: None };
-        let mark = self.mark.map(|mark| if mark.base_offset == base { mark } else { nothing });
-        let (mut tracker, damage) = self.cut_torn_tail(base, mark)?;
-        let (segment, mark) = (&mut tracker.segment, mark.unwrap_or(nothing));
+        let Tail { file, mark, trusted, torn_though_synced } = Tail::find(self.folder, base, self.mark)?;
+        if let Some(lost) = torn_though_synced {
+            let (path, first, last) = (file.path().display(), lost.start, lost.end + -1);
+            tracing::error!("the disk tore a write to {path} that it had synced: offsets {first} to {last} are lost");
+        }
+        let (mut tracker, damage) = self.scan(&file, trusted);
+        drop(file);
+        let segment = &mut tracker.segment;
+        self.settle(base, mark.size..segment.size)?;
         if segment.size > Size(0) {
             segment.opened_at = mark.opened_at.or(Some(self.now));
         }
@@ -192,50 +197,21 @@ impl Recovery<'_> {
         Ok(Tracker::new(end))
     }
 
-    /// Scans the active segment, and truncates it to what is sound or damaged, rather than torn.
-    fn cut_torn_tail(&self, base: Offset, mark: Option<Mark>) -> Result<(Tracker, Vec<Damage>)> {
-        let name = FileKind::Log.name(base);
-        let size = self.folder.size_of(&name)?.unwrap_or_default();
-        // A mark at or past the file's end also vouches for the last batch's offsets.
-        let mut file = self.unsummarised(base, mark.filter(|mark| mark.size >= size).map(|mark| mark.next_offset))?;
-        let path = file.path().display().to_string();
-        let bad_end = || file.scan().filter_map(Result::err).find(|damage| damage.bytes.end == size.as_usize());
-        let synced = match mark {
-            // With nothing to go by, bad bytes are damage if a sound batch follows them.
-            None => bad_end().map_or(size.as_usize(), |torn| torn.bytes.start),
-            Some(mark) if mark.size <= size => mark.size.as_usize(),
-            Some(Mark { next_offset, size: synced, .. }) => {
-                match bad_end().filter(|bad| bad.flaw == Flaw::Incomplete) {
-                    Some(torn) => {
-                        let (first, last) = (torn.offsets.start, next_offset + -1);
-                        tracing::error!(
-                            "the disk tore a write to {path} that it had synced: offsets {first} to {last} are lost"
-                        );
-                        torn.bytes.start
-                    }
-                    None => {
-                        let whole = Segment { next_offset, size: synced, ..Segment::empty(base) };
-                        file = SegmentBytes::open(self.folder, &whole)?.without_digest();
-                        usize::MAX
-                    }
-                }
-            }
-        };
-        let (tracker, damage) = self.scan(&file, synced);
-        drop(file);
-
-        if tracker.segment.size < size {
-            tracing::warn!("cutting a torn write off {path}, from byte {}", tracker.segment.size);
-            let file = self.folder.open(&name, Access::Write)?;
-            file.truncate(tracker.segment.size)?;
-            file.sync()?;
-        }
-        Ok((tracker, damage))
-    }
-
-    fn unsummarised(&self, base: Offset, next_base: Option<Offset>) -> Result<SegmentBytes> {
+    /// Makes the `unsynced` bytes of the active segment durable, and cuts off any that follow them.
+    fn settle(&self, base: Offset, unsynced: Range<Size>) -> Result<()> {
         let file = self.folder.open(&FileKind::Log.name(base), Access::Write)?;
-        Ok(SegmentBytes::unsummarised(file.map()?, file.path().to_owned(), base, next_base))
+        let size = file.size()?;
+        if unsynced.end < size {
+            tracing::warn!("cutting a torn write off {}, from byte {}", file.path().display(), unsynced.end);
+            file.truncate(unsynced.end)?;
+        }
+        // After a failed sync the kernel still shows the bytes, but will not write them unless told again.
+        let (map, mut position) = (file.map()?, unsynced.start);
+        for piece in map.get(position.as_usize()..).unwrap_or_default().chunks(Size::mib(1).as_usize()) {
+            file.write_at(&Vec::from(piece), position)?;
+            position += Size::of(piece);
+        }
+        if size > Size(0) { file.sync() } else { Ok(()) }
     }
 
     /// Tracks a file's batches, up to the first bad bytes at or after `synced`.

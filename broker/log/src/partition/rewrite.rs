@@ -4,8 +4,8 @@ use std::iter::Peekable;
 
 use super::{Log, LogConfig};
 use crate::disk::{Access, Document, File};
-use crate::segment::{FileKind, MAX_SPAN, Stage, Tracker};
-use crate::{Batch, Folder, Offset, Result, Segment, Size};
+use crate::segment::{FileKind, MAX_SPAN, SegmentBytes, Stage, Tracker};
+use crate::{Batch, Damage, Folder, Offset, Result, Segment, Size};
 
 /// Batches are gathered into writes of about this size.
 const WRITE_SIZE: Size = Size::kib(512);
@@ -118,6 +118,18 @@ impl Rewrite<'_> {
         self.tracker = tracker;
         self.staged.sources.push(*source);
         Ok(true)
+    }
+
+    /// Fills the new segment with the batches of `source` that lie outside `damage`.
+    pub(super) fn salvage(&mut self, source: &Segment, file: &SegmentBytes, damage: &[Damage]) -> Result<()> {
+        let is_sound = |batch: &Batch<'_>| damage.iter().all(|it| !it.bytes.contains(&file.position_of(batch)));
+        for batch in file.scan().flatten().filter(is_sound) {
+            self.file.write_at(batch.bytes(), self.tracker.segment.size)?;
+            self.tracker.add(&batch, self.config.index_interval);
+        }
+        (self.tracker.segment.opened_at, self.tracker.segment.closed_at) = (source.opened_at, source.closed_at);
+        self.staged.sources.push(*source);
+        Ok(())
     }
 
     /// Completes and syncs the new segment.

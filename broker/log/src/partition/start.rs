@@ -19,11 +19,11 @@ impl Document for Start {
     const VERSION: u32 = 1;
 }
 
-/// How far a log that ends at `end` has been trimmed.
+/// How far a log that ends at `end` has been trimmed. The caller syncs the folder.
 pub fn read(folder: &Folder, end: Offset) -> Result<Offset> {
     match Start::load_if_intact(folder, FILE)? {
         // The log was replaced by a shorter one, whose records nobody asked to hide.
-        Some(start) if start.offset > end => folder.remove(FILE).and_then(|()| folder.sync()).map(|()| Offset(0)),
+        Some(start) if start.offset > end => folder.remove(FILE).map(|()| Offset(0)),
         start => Ok(start.map_or(Offset(0), |start| start.offset)),
     }
 }

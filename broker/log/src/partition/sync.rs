@@ -1,16 +1,17 @@
 //! Committing appends: concurrent writers share one sync.
 
 use std::ops::Deref;
-use std::sync::atomic::Ordering;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
 use super::Log;
 use crate::disk::{Access, Document, File};
 use crate::{Error, Folder, Offset, Result, Segment, Size, Timestamp};
-
-const MARK_FILE: &str = "weir-synced";
 
 impl Log {
     /// Makes the records below `end` readable, first syncing them if `flush.messages` says to.
@@ -25,7 +26,7 @@ impl Log {
 
     /// Makes the records below `end` durable and readable.
     pub fn sync_to(&self, end: Offset) -> Result<()> {
-        let mark = self.mark.lock();
+        let _syncing = self.syncing.lock();
         if self.synced_offset() >= end {
             return Ok(());
         }
@@ -34,10 +35,27 @@ impl Log {
             active.unsynced_since = None;
             (active.file.clone(), active.tracker.segment)
         };
+        // Without a file there has been a roll meanwhile, and that synced everything.
+        let Some(file) = file else { return Ok(()) };
+        let started = Instant::now();
         file.sync().map_err(|error| self.stop(error))?;
-        mark.write(&segment);
+        self.sync_observer.get().inspect(|observe| observe(started.elapsed()));
+        // The mark is not synced itself, so it may lag and never leads.
+        if let Err(error) = Mark::write(&self.folder, &segment) {
+            tracing::warn!("{error}");
+        }
         self.note_synced(segment.next_offset);
+
+        let mut active = self.active.lock();
+        if active.tracker.segment.next_offset == segment.next_offset {
+            active.file = None;
+        }
         Ok(())
+    }
+
+    /// Has `observe` told how long each sync of appended records takes.
+    pub fn observe_syncs(&self, observe: impl Fn(Duration) + Send + Sync + 'static) {
+        self.sync_observer.get_or_init(|| Box::new(observe));
     }
 
     fn synced_offset(&self) -> Offset {
@@ -57,17 +75,34 @@ pub struct SyncedFile {
     failure: Mutex<Option<String>>,
 }
 
+/// How many there are in the process.
+static OPEN: AtomicU64 = AtomicU64::new(0);
+
 impl SyncedFile {
     pub fn new(file: File) -> Self {
+        OPEN.fetch_add(1, Ordering::Relaxed);
         Self { file, failure: Mutex::new(None) }
     }
 
+    /// Whether these have taken a quarter of the files that the process may open.
+    pub fn are_too_many() -> bool {
+        static MOST: LazyLock<u64> = LazyLock::new(|| getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4);
+        OPEN.load(Ordering::Relaxed) > *MOST
+    }
+
+    #[track_caller]
     pub fn sync(&self) -> Result<()> {
         let mut failure = self.failure.lock();
         if let Some(cause) = failure.clone() {
             return Err(Error::Stopped { path: self.file.path().to_owned(), cause });
         }
         self.file.sync().inspect_err(|error| *failure = Some(error.to_string()))
+    }
+}
+
+impl Drop for SyncedFile {
+    fn drop(&mut self) {
+        OPEN.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
@@ -94,31 +129,19 @@ impl Document for Mark {
 }
 
 impl Mark {
+    pub const FILE: &str = "weir-synced";
+
     pub fn read(folder: &Folder) -> Result<Option<Self>> {
-        Self::load_if_intact(folder, MARK_FILE)
-    }
-}
-
-/// The mark is written after each sync but not synced itself, so it may lag and never leads.
-pub struct MarkFile(File);
-
-impl MarkFile {
-    pub fn open(folder: &Folder) -> Result<Self> {
-        folder.open(MARK_FILE, Access::Write).map(Self)
+        Self::load_if_intact(folder, Self::FILE)
     }
 
-    pub fn write(&self, synced: &Segment) {
+    pub fn write(folder: &Folder, synced: &Segment) -> Result<File> {
         let &Segment { base_offset, next_offset, size, opened_at, .. } = synced;
-        let mut bytes = Mark { base_offset, next_offset, size, opened_at }.encode();
+        let mut bytes = Self { base_offset, next_offset, size, opened_at }.encode();
         // One length for every mark, within one sector: each overwrites the last, atomically.
         bytes.resize(255, b' ');
         bytes.push(b'\n');
-        if let Err(error) = self.0.write_at(&bytes, Size(0)) {
-            tracing::warn!("{error}");
-        }
-    }
-
-    pub fn sync(&self) -> Result<()> {
-        self.0.sync()
+        let file = folder.open(Self::FILE, Access::Write)?;
+        file.write_at(&bytes, Size(0)).map(|()| file)
     }
 }

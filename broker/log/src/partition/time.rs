@@ -27,9 +27,17 @@ impl Log {
             return Ok(None);
         };
         let opened = self.open_segment(segment.base_offset, FileKind::TimeIndex)?;
-        let earlier = opened.last_where(|entry: TimeEntry| entry.timestamp < time);
+        let earlier = opened.last_where(|entry: TimeEntry| entry.timestamp < time).filter(|&it| self.agrees_with(it));
         let from = earlier.map_or(opened.segment.base_offset, |entry| entry.offset + 1);
         self.search(from.max(start)..end, time, |_| ControlFlow::Break(()))
+    }
+
+    /// An entry is believed only if its batch says the same.
+    fn agrees_with(&self, TimeEntry { timestamp, offset }: TimeEntry) -> bool {
+        let range = self.read_between(offset..self.high_watermark(), Size(0)).ok().flatten();
+        range.is_some_and(|range| {
+            range.batches().any(|it| (it.last_offset(), it.max_timestamp()) == (offset, timestamp))
+        })
     }
 
     /// The offset of the first record that can be read.

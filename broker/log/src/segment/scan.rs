@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Digest, FileKind, MAX_SPAN, Segment};
+use super::{Digest, FileKind, MAX_SPAN, Segment, Stage};
 use crate::batch::Flaw;
 use crate::{Batch, Damage, Folder, Map, Offset, Result};
 
@@ -32,7 +32,12 @@ pub struct SegmentBytes {
 impl SegmentBytes {
     /// Maps a segment whose extent is known. A missing file reads as damage, not as a gap.
     pub fn open(folder: &Folder, segment: &Segment) -> Result<Self> {
-        let name = FileKind::Log.name(segment.base_offset);
+        Self::open_staged(folder, segment, Stage::Live)
+    }
+
+    /// The same, at another stage.
+    pub(crate) fn open_staged(folder: &Folder, segment: &Segment, stage: Stage) -> Result<Self> {
+        let name = FileKind::Log.staged(segment.base_offset, stage);
         let map = folder.map(&name)?.unwrap_or_else(|| Arc::new(Vec::new()));
         Ok(Self {
             map,
@@ -46,6 +51,12 @@ impl SegmentBytes {
     /// Takes a file for which there is no summary; `next_base` starts the segment after it.
     pub fn unsummarised(map: Map, path: PathBuf, base: Offset, next_base: Option<Offset>) -> Self {
         Self { len: map.len(), map, path, offsets: base..next_base.unwrap_or(base + (MAX_SPAN + 1)), digest: None }
+    }
+
+    /// Maps such a file. One that is missing reads as empty.
+    pub(crate) fn open_unsummarised(folder: &Folder, base: Offset, next_base: Option<Offset>) -> Result<Self> {
+        let Self { map, path, .. } = Self::open(folder, &Segment::empty(base))?;
+        Ok(Self::unsummarised(map, path, base, next_base))
     }
 
     /// The same file, for a summary whose digest is in doubt.
@@ -80,9 +91,14 @@ impl SegmentBytes {
 
     /// Describes a flaw found inside `batch`, which came from a scan of this file.
     pub fn damage_in(&self, batch: &Batch<'_>, flaw: Flaw) -> Damage {
-        let position = batch.bytes().as_ptr().addr() - self.map.as_ptr().addr();
+        let position = self.position_of(batch);
         let bytes = position..position + batch.bytes().len();
         Damage { path: self.path.clone(), bytes, offsets: batch.base_offset()..batch.next_offset(), flaw }
+    }
+
+    /// Where `batch`, which came from a scan of this file, starts.
+    pub(crate) fn position_of(&self, batch: &Batch<'_>) -> usize {
+        batch.bytes().as_ptr().addr() - self.map.as_ptr().addr()
     }
 
     fn rest(&self, position: usize) -> &[u8] {

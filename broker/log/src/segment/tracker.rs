@@ -42,6 +42,11 @@ pub struct GrowingIndex {
 }
 
 impl GrowingIndex {
+    /// Until it has, a file of its name is left over from before a crash.
+    pub fn has_file(&self) -> bool {
+        self.written.is_some()
+    }
+
     fn size(&self) -> Size {
         self.written.unwrap_or_default() + Size::of(&self.unwritten)
     }

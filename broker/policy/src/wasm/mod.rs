@@ -10,7 +10,7 @@ use std::sync::Arc;
 use wasmtime::InstancePre;
 use weir_cleaner::{Fingerprint, Judge, OnError, PartitionName, Policy};
 
-pub use sandbox::{MAX_PLUGIN_SIZE, Sandbox};
+pub use sandbox::{CompileLimits, Sandbox};
 
 use crate::{Limits, hash};
 use guest_log::GuestLog;
@@ -44,7 +44,7 @@ pub struct Plugin {
 impl Plugin {
     /// Checks that `wasm` is a plugin, as far as that can be told without a config.
     pub fn validate(sandbox: &Sandbox, wasm: &[u8]) -> Result<(), String> {
-        let (module, log) = (sandbox.compile(wasm)?, Arc::new(GuestLog::new("(upload)")));
+        let (module, log) = (sandbox.compile(Code::Custom(wasm))?, Arc::new(GuestLog::new("(upload)")));
         Instance::link(&module, log, Limits::default(), PartitionName { topic: "", index: 0 }).map(drop)
     }
 
@@ -65,7 +65,7 @@ impl Plugin {
         config.sort_all_objects();
         let config = config.to_string();
         let plugin = Self {
-            module: sandbox.compile(wasm)?,
+            module: sandbox.compile(code)?,
             identity: hash(&[meaning, config.as_bytes(), &limits.on_failure(on_error)]),
             // With other memory, other records may trap.
             fingerprint: hash(&[wasm, config.as_bytes(), &limits.memory.0.to_le_bytes()]),

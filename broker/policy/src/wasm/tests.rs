@@ -19,7 +19,7 @@ fn load(sandbox: &Sandbox, code: Code<'_>, config: &Value) -> Plugin {
 
 /// The committed module, and a fresh build of it if `tests/run` made one.
 fn builds(name: &str, config: &Value) -> Vec<Plugin> {
-    let sandbox = Sandbox::default();
+    let sandbox = Sandbox::new(CompileLimits::NONE);
     let fresh =
         std::env::var("WEIR_FRESH_PLUGINS").map(|folder| std::fs::read(format!("{folder}/{name}.wasm")).unwrap());
     let codes = [stock::find(name), fresh.as_deref().ok().map(Code::Custom)];
@@ -100,7 +100,7 @@ fn delete_segment_sees_the_clock_the_segment_and_the_groups() {
 
 #[test]
 fn a_new_build_of_a_stock_plugin_is_the_same_policy_with_new_facts() {
-    let (sandbox, config, (name, wasm)) = (Sandbox::default(), json!({"groups": ["g"]}), stock::ALL[0]);
+    let (sandbox, config, (name, wasm)) = (Sandbox::new(CompileLimits::NONE), json!({"groups": ["g"]}), stock::ALL[0]);
     let with_empty_custom_section = [wasm, &[0, 1, 0]].concat();
     let [old, new] = [wasm, &with_empty_custom_section].map(|wasm| load(&sandbox, Code::Stock { name, wasm }, &config));
     assert_eq!(old.identity(), new.identity());

@@ -60,7 +60,7 @@ struct Warning {
 
 impl Clean {
     pub fn run(self) -> Result<()> {
-        let (client, path) = (self.options.client(), topic_path(&self.topic) + "/clean");
+        let (client, path) = (self.options.client()?, topic_path(&self.topic) + "/clean");
         let clean = |dry_run: bool, policy: Option<&String>| {
             client.with_progress(&self.topic, || {
                 client.send::<Value>(Method::POST, &path, json!({"dry_run": dry_run, "policy": policy}))

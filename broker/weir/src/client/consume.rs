@@ -72,14 +72,15 @@ struct Follower {
 
 impl Consume {
     pub fn run(self) -> Result<()> {
-        let (client, topic) = (self.options.client(), topic_path(&self.topic));
+        let (client, topic) = (self.options.client()?, topic_path(&self.topic));
         let mut partitions = client.get::<Description>(&topic)?.partition_states;
         if let Some(wanted) = self.partition {
             // The broker has the words for a partition that does not exist.
             client.get::<Value>(&format!("{topic}/partitions/{wanted}/records?offset=latest"))?;
             partitions.retain(|state| state.partition == wanted);
         }
-        let followers: Vec<Follower> = partitions.iter().map(|state| self.follower(&client, state)).collect();
+        let followers: Vec<Follower> =
+            partitions.iter().map(|state| self.follower(&client, state)).collect::<Result<_>>()?;
 
         let (pages, received) = sync_channel(1);
         if self.exit {
@@ -106,14 +107,15 @@ impl Consume {
         Ok(())
     }
 
-    fn follower(&self, client: &Client, state: &PartitionState) -> Follower {
+    fn follower(&self, client: &Client, state: &PartitionState) -> Result<Follower> {
+        let log = state.offsets()?;
         let from = match self.offset {
             Start::Earliest => "earliest".into(),
             Start::At(offset) => offset.to_string(),
-            Start::BeforeEnd(back) => (state.high_watermark + back).max(state.log_start_offset).to_string(),
+            Start::BeforeEnd(back) => (log.end + back).max(log.start).to_string(),
         };
-        let end = self.exit.then_some(state.high_watermark);
-        Follower { client: client.clone(), topic: topic_path(&self.topic), partition: state.partition, from, end }
+        let end = self.exit.then_some(log.end);
+        Ok(Follower { client: client.clone(), topic: topic_path(&self.topic), partition: state.partition, from, end })
     }
 
     /// A pipe gets the bytes exactly, and a terminal gets them escaped.

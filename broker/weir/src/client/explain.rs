@@ -51,7 +51,7 @@ struct Run {
 
 impl Explain {
     pub fn run(self) -> Result<()> {
-        let (client, topic) = (self.options.client(), topic_path(&self.topic));
+        let (client, topic) = (self.options.client()?, topic_path(&self.topic));
         let Some(offset) = self.offset else {
             let header = ["RUN", "FINISHED", "TRIGGER", "POLICY", "SAVED", "REMOVED"];
             return self

@@ -120,7 +120,7 @@ struct Offsets {
 
 impl Group {
     pub fn run(self) -> Result<()> {
-        let (client, options) = (self.options.client(), &self.options);
+        let (client, options) = (self.options.client()?, &self.options);
         match self.action {
             Action::List => options.show(client.get("/groups")?, |list: List| summary(&list.groups)),
             Action::Describe { group } => options.show(client.get(&path(&group))?, details),
@@ -182,14 +182,15 @@ impl Reset {
 
     /// A consumer whose offset is outside the log would reset it again, to wherever its own settings say.
     fn offset_in(&self, client: &Client, topic: &str, state: &PartitionState) -> Result<Offset> {
+        let log = state.offsets()?;
         let offset = match self.to {
             Target::At(offset) => offset,
             Target::Since(time) => {
                 let route = format!("{}/partitions/{}/offsets?timestamp={time}", topic_path(topic), state.partition);
-                client.get::<Value>(&route)?["offset"].as_i64().map_or(state.high_watermark, Offset)
+                client.get::<Value>(&route)?["offset"].as_i64().map_or(log.end, Offset)
             }
         };
-        Ok(offset.min(state.high_watermark).max(state.log_start_offset))
+        Ok(offset.min(log.end).max(log.start))
     }
 }
 

@@ -9,15 +9,20 @@ pub mod policy;
 pub mod produce;
 pub mod topic;
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use ureq::Agent;
+use ureq::http::header::AUTHORIZATION;
 use ureq::http::{Method, Request};
+use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
 use crate::output;
 
@@ -27,20 +32,35 @@ pub struct Options {
     /// The broker's address
     #[arg(long, global = true, env = "WEIR_URL", default_value = "http://127.0.0.1:8082")]
     url: String,
+    /// The user to log in as, whose secret is in WEIR_SECRET
+    #[arg(long, global = true, env = "WEIR_USER", value_name = "NAME")]
+    user: Option<String>,
+    /// A PEM file with the certificate that signed the broker's [default: the public authorities]
+    #[arg(long, global = true, env = "WEIR_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
 }
 
 impl Options {
-    fn client(&self) -> Client {
+    fn client(&self) -> Result<Client> {
+        // Errors show the address, and other users of the machine can see the flags.
+        ensure!(!self.url.contains('@'), "the address has a user in it; give that with --user and WEIR_SECRET");
+        let roots = self.ca.as_deref().map_or(Ok(RootCerts::WebPki), read_roots)?;
         // A proxy that is meant for the internet would not find the broker.
         let config = Agent::config_builder()
             .http_status_as_error(false)
             .proxy(None)
+            .tls_config(TlsConfig::builder().root_certs(roots).build())
             .timeout_connect(Some(Duration::from_secs(10)));
         let scheme = if self.url.contains("://") { "" } else { "http://" };
-        Client { agent: config.build().into(), url: format!("{scheme}{}", self.url.trim_end_matches('/')) }
+        let authorization = self.user.as_deref().map(authorization).transpose()?;
+        Ok(Client {
+            agent: config.build().into(),
+            url: format!("{scheme}{}", self.url.trim_end_matches('/')),
+            authorization,
+        })
     }
 
     /// Prints a reply as it is with `--json`, and otherwise as `render` has it.
@@ -53,10 +73,26 @@ impl Options {
     }
 }
 
+fn read_roots(path: &Path) -> Result<RootCerts> {
+    let pem = std::fs::read(path).with_context(|| format!("cannot read {} (--ca)", path.display()))?;
+    let certificate = |item| if let Ok(PemItem::Certificate(it)) = item { Some(it) } else { None };
+    let roots: Vec<_> =
+        parse_pem(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem)).filter_map(certificate).collect();
+    ensure!(!roots.is_empty(), "{} (--ca) has no certificate; give one as PEM, in UTF-8", path.display());
+    Ok(RootCerts::new_with_certs(&roots))
+}
+
+fn authorization(user: &str) -> Result<String> {
+    ensure!(!user.contains(':'), "--user takes only the name; put the secret in WEIR_SECRET");
+    let secret = std::env::var("WEIR_SECRET").ok().context("--user needs its secret in WEIR_SECRET")?;
+    Ok(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{secret}"))))
+}
+
 #[derive(Clone)]
 struct Client {
     agent: Agent,
     url: String,
+    authorization: Option<String>,
 }
 
 /// The broker's answer to a request that it did not carry out.
@@ -97,9 +133,11 @@ impl Client {
     fn send_bytes<T: DeserializeOwned>(&self, method: Method, path: &str, body: Vec<u8>) -> Result<T> {
         let url = &self.url;
         let request = Request::builder().method(method).uri(format!("{url}/v1{path}"));
+        let request = self.authorization.iter().fold(request, |request, it| request.header(AUTHORIZATION, it));
         let request = request.body(body).with_context(|| format!("{url} is not a URL; check --url or WEIR_URL"))?;
-        let unreachable =
-            |error: ureq::Error| anyhow!("no answer from {url} ({error}); start a broker, or check --url or WEIR_URL");
+        let unreachable = |error: ureq::Error| {
+            anyhow!("no answer from {url} ({error}); start a broker, or check --url or WEIR_URL, and --ca for TLS")
+        };
         let mut response = self.agent.run(request).map_err(unreachable)?;
         let body = response.body_mut().with_config().read_to_vec().map_err(unreachable)?;
 

@@ -56,7 +56,7 @@ struct Receipts {
 
 impl Erase {
     pub fn run(self) -> Result<()> {
-        let (client, path) = (self.options.client(), topic_path(&self.topic) + "/erasures");
+        let (client, path) = (self.options.client()?, topic_path(&self.topic) + "/erasures");
         let mut receipt: Value = match (&self.subject, self.id) {
             (Some(subject), _) => {
                 let subject_shown = escaped(subject.as_bytes());
@@ -146,7 +146,7 @@ struct HoldEntry {
 
 impl Hold {
     pub fn run(self) -> Result<()> {
-        let (client, options) = (self.options.client(), &self.options);
+        let (client, options) = (self.options.client()?, &self.options);
         let change = |method: Method, Subject { topic, subject }: &Subject, done: &str| {
             let reply = client.send(method, &format!("{}/holds/{}", topic_path(topic), segment(subject)), "")?;
             options.show(reply, |hold: HoldEntry| format!("{done} {} in {topic}", escaped(hold.subject.as_bytes())))

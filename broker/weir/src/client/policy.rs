@@ -50,7 +50,7 @@ struct PolicyEntry {
 
 impl Policy {
     pub fn run(self) -> Result<()> {
-        let (client, options) = (self.options.client(), &self.options);
+        let (client, options) = (self.options.client()?, &self.options);
         let row = |entry: PolicyEntry| {
             let script = || format!("script: {}", Vec::from_iter(entry.policy.keys().map(String::as_str)).join(", "));
             let kind = entry
@@ -178,7 +178,7 @@ struct PluginEntry {
 
 impl Plugin {
     pub fn run(self) -> Result<()> {
-        let (client, options) = (self.options.client(), &self.options);
+        let (client, options) = (self.options.client()?, &self.options);
         let row =
             |it: PluginEntry| [it.name, if it.stock { "stock" } else { "uploaded" }.into(), size(it.bytes), it.sha256];
         match self.action {

@@ -58,7 +58,7 @@ struct Sender {
 
 impl Produce {
     pub fn run(self) -> Result<()> {
-        let (client, topic) = (self.options.client(), topic_path(&self.topic));
+        let (client, topic) = (self.options.client()?, topic_path(&self.topic));
         // So that a wrong name is not found out only after the first line is typed.
         client.get::<Value>(&topic)?;
         let offsets = self.options.json.then(Vec::new);

@@ -1,8 +1,9 @@
 //! `weir topic`.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use ureq::http::Method;
@@ -72,11 +73,20 @@ pub(super) struct Description {
 #[derive(Deserialize)]
 pub(super) struct PartitionState {
     pub partition: u32,
-    pub log_start_offset: Offset,
-    pub high_watermark: Offset,
-    records: u64,
-    bytes: u64,
+    log_start_offset: Option<Offset>,
+    high_watermark: Option<Offset>,
+    records: Option<u64>,
+    bytes: Option<u64>,
     cleaner: Cleaner,
+    offline: Option<String>,
+}
+
+impl PartitionState {
+    /// From the log's start to its high watermark.
+    pub fn offsets(&self) -> Result<Range<Offset>> {
+        let offsets = self.log_start_offset.zip(self.high_watermark).map(|(start, end)| start..end);
+        offsets.ok_or_else(|| anyhow!("{}", self.offline.as_deref().unwrap_or("the partition is offline")))
+    }
 }
 
 #[derive(Deserialize)]
@@ -92,7 +102,7 @@ struct List {
 
 impl Topic {
     pub fn run(self) -> Result<()> {
-        let (client, options) = (self.options.client(), &self.options);
+        let (client, options) = (self.options.client()?, &self.options);
         match self.action {
             Action::Create(change) => {
                 let reply = client.send(Method::PUT, &topic_path(&change.topic), change.body(Vec::new()))?;
@@ -135,8 +145,8 @@ fn summary(topics: &[Description]) -> String {
         [
             topic.name.clone(),
             partitions.len().to_string(),
-            partitions.iter().map(|partition| partition.records).sum::<u64>().to_string(),
-            size(partitions.iter().map(|partition| partition.bytes).sum()),
+            partitions.iter().filter_map(|partition| partition.records).sum::<u64>().to_string(),
+            size(partitions.iter().filter_map(|partition| partition.bytes).sum()),
             setting("cleanup.policy"),
             setting("weir.policy"),
             states.join(","),
@@ -150,10 +160,10 @@ fn summary(topics: &[Description]) -> String {
 fn details(topic: Description) -> String {
     let partitions = topic.partition_states.iter().map(|state| {
         let cause = state.cleaner.cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
-        let numbers =
-            [state.partition.to_string(), state.log_start_offset.to_string(), state.high_watermark.to_string()];
-        let [partition, start, end] = numbers;
-        [partition, start, end, state.records.to_string(), size(state.bytes), format!("{}{cause}", state.cleaner.state)]
+        let [start, end] = [state.log_start_offset, state.high_watermark].map(|offset| offset.map(|it| it.to_string()));
+        let figures = [start, end, state.records.map(|count| count.to_string()), state.bytes.map(size)];
+        let [start, end, records, bytes] = figures.map(|figure| figure.unwrap_or("-".into()));
+        [state.partition.to_string(), start, end, records, bytes, format!("{}{cause}", state.cleaner.state)]
     });
     let settings = topic.effective_config.iter().map(|(name, value)| {
         [name.clone(), value.clone(), if topic.config.contains_key(name) { "topic" } else { "default" }.into()]

@@ -104,7 +104,6 @@ impl Import {
 }
 
 fn copy(file: ConfigFile, disk: Arc<dyn Disk>, topics: Vec<ImportedTopic>) -> Result<()> {
-    serve::raise_open_file_limit();
     let total: Size = topics.iter().flat_map(|topic| topic.partitions.values()).map(|log| log.size).sum();
     let (bar, done) = (Bar::new(), AtomicU64::new(0));
     let progress = move |size: Size| bar.show(done.fetch_add(size.0, Ordering::Relaxed) + size.0, total.0);

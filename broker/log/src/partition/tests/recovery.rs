@@ -156,7 +156,7 @@ fn lost_zeroed_or_short_indexes_and_summaries_are_rebuilt() {
 #[test]
 fn after_a_failed_sync_writes_stop_and_reads_go_on() {
     let rig = Rig::with(2);
-    rig.disk.fail_after(1);
+    rig.disk.fail_after(2);
     assert!(rig.write(&[0]).is_err());
     rig.disk.heal();
     assert!(matches!(rig.write(&[0]), Err(Error::Stopped { .. })));

@@ -1,0 +1,29 @@
+//! What a caller may see of groups, and do to them.
+
+use std::collections::BTreeMap;
+
+use super::{Caller, Need, Right};
+use crate::{Broker, GroupInfo, Result};
+
+impl Broker {
+    /// The caller's groups, of those that are `wanted`, without the topics that they may not read.
+    pub fn groups_of(&self, caller: &Caller, wanted: impl Fn(&str) -> bool) -> Result<BTreeMap<String, GroupInfo>> {
+        self.check_groups_are_served()?;
+        let may_read = |topic: &str| caller.may(Need::Topic(Right::Read, topic));
+        let mut groups = self.groups(|name| wanted(name) && caller.may(Need::Group(name)));
+        for group in groups.values_mut() {
+            group.offsets.retain(|offset| may_read(&offset.topic));
+            group.members.iter_mut().for_each(|member| member.assignment.partitions.retain(|topic, _| may_read(topic)));
+        }
+        Ok(groups)
+    }
+
+    /// Deleting a group can let records go that it has not read, so it takes admin on each of its topics.
+    pub fn check_may_delete_group(&self, caller: &Caller, name: &str) -> Result<()> {
+        caller.check(Need::Group(name))?;
+        caller.check(Need::Somewhere(Right::Admin))?;
+        self.check_groups_are_served()?;
+        let mut offsets = self.group_offsets(|group| group == name).into_values().flatten();
+        offsets.try_for_each(|offset| caller.check(Need::Topic(Right::Admin, &offset.topic)))
+    }
+}

@@ -1,0 +1,45 @@
+//! The broker's certificate.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use weir_log::disk::Access;
+use weir_log::{Disk, Size};
+
+/// The `[tls]` section.
+#[derive(Clone, Debug)]
+pub struct TlsFiles {
+    pub(crate) certificate: PathBuf,
+    pub(crate) key: PathBuf,
+    /// What they held, once a broker that is to serve has read them.
+    pub loaded: Option<Arc<ServerConfig>>,
+}
+
+impl TlsFiles {
+    pub(crate) fn load(&mut self, disk: &dyn Disk) -> Result<(), String> {
+        let (certificate, key) = (self.certificate.display(), self.key.display());
+        let chain = read(&self.certificate, "tls.certificate", disk)?;
+        let chain = CertificateDer::pem_slice_iter(&chain).collect::<Result<Vec<_>, _>>().ok();
+        let chain = (chain.filter(|chain| !chain.is_empty()))
+            .ok_or_else(|| format!("{certificate} (tls.certificate) has no certificate; give one as PEM, in UTF-8"))?;
+        // The parser's own error may quote a line of the key.
+        let secret = PrivateKeyDer::from_pem_slice(&read(&self.key, "tls.key", disk)?).map_err(|_| {
+            format!("{key} (tls.key) has no private key; give one as PEM, in UTF-8, without a passphrase")
+        })?;
+        let config = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret));
+        let config = config.map_err(|error| format!("{certificate} and {key} are not a usable pair: {error}"))?;
+        self.loaded = Some(Arc::new(config));
+        Ok(())
+    }
+}
+
+fn read(path: &Path, setting: &str, disk: &dyn Disk) -> Result<Vec<u8>, String> {
+    let bytes = disk.open(path, Access::Read).and_then(|file| file.read_up_to(Size::mib(1)));
+    let bytes = bytes.map_err(|error| format!("cannot read {} ({setting}): {error}", path.display()))?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+}

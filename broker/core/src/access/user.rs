@@ -1,0 +1,121 @@
+//! Users, and their rights by pattern.
+
+use std::fmt;
+
+use wildmatch::WildMatch;
+
+use super::Secret;
+use crate::name::{self, quoted};
+
+const SETTINGS: [&str; 6] = ["secret", "read", "write", "admin", "groups", "metrics"];
+
+/// What may be done to a topic. Admin includes the other two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Right {
+    /// Fetch its records, and commit offsets in it.
+    Read,
+    /// Produce to it.
+    Write,
+    /// Create, change, clean and delete it, and give orders about its records.
+    Admin,
+}
+
+/// What a request takes.
+#[derive(Clone, Copy, Debug)]
+pub enum Need<'a> {
+    /// Some right on some topic.
+    Any,
+    /// This right on some topic.
+    Somewhere(Right),
+    /// Some right on this topic.
+    Describe(&'a str),
+    /// This right on this topic.
+    Topic(Right, &'a str),
+    /// This group, and the right to read some topic.
+    Group(&'a str),
+    /// Admin on every topic.
+    Broker,
+    /// `/metrics`.
+    Metrics,
+}
+
+/// A `[users.NAME]` section.
+#[derive(Clone, Debug, PartialEq)]
+pub struct User {
+    pub(super) name: String,
+    pub(super) secret: Secret,
+    /// Each right's patterns, in the order of [`Right`].
+    topics: [Vec<WildMatch>; 3],
+    groups: Vec<WildMatch>,
+    metrics: bool,
+}
+
+impl User {
+    /// A user without rights.
+    pub(crate) fn new(name: &str, secret: Secret) -> Self {
+        Self {
+            name: name.into(),
+            secret,
+            topics: Default::default(),
+            groups: vec![WildMatch::new("*")],
+            metrics: false,
+        }
+    }
+
+    /// Takes one line of the section, other than the secret.
+    pub(crate) fn set(&mut self, setting: &str, items: &[String]) -> Result<(), String> {
+        let topics = || items.iter().map(|item| topic_pattern(setting, item)).collect::<Result<Vec<_>, _>>();
+        match setting {
+            "read" => self.topics[Right::Read as usize] = topics()?,
+            "write" => self.topics[Right::Write as usize] = topics()?,
+            "admin" => self.topics[Right::Admin as usize] = topics()?,
+            "groups" => self.groups = items.iter().map(|item| WildMatch::new(item)).collect(),
+            "metrics" => self.metrics = items.concat().parse().map_err(|_| "metrics must be true or false")?,
+            _ => return Err(name::unknown("user setting", setting, SETTINGS)),
+        }
+        Ok(())
+    }
+
+    pub(super) fn has(&self, need: Need<'_>) -> bool {
+        let giving = |right: Right| self.topics[right as usize].iter().chain(&self.topics[Right::Admin as usize]);
+        match need {
+            Need::Any => self.topics.iter().flatten().next().is_some(),
+            Need::Somewhere(right) => giving(right).next().is_some(),
+            Need::Describe(topic) => self.topics.iter().flatten().any(|pattern| pattern.matches(topic)),
+            Need::Topic(right, topic) => giving(right).any(|pattern| pattern.matches(topic)),
+            Need::Group(group) => {
+                self.has(Need::Somewhere(Right::Read)) && self.groups.iter().any(|pattern| pattern.matches(group))
+            }
+            Need::Broker => giving(Right::Admin).any(|pattern| pattern.pattern_chars() == ['*']),
+            Need::Metrics => self.metrics || self.has(Need::Broker),
+        }
+    }
+}
+
+fn topic_pattern(setting: &str, text: &str) -> Result<WildMatch, String> {
+    // `admin = true` would quietly mean a topic of that name.
+    if ["true", "false"].contains(&text) || name::check("topic", &text.replace('*', "x")).is_err() {
+        return Err(format!("{setting} has {}; list topics, with * for any text, as in [\"orders.*\"]", quoted(text)));
+    }
+    Ok(WildMatch::new(text))
+}
+
+impl fmt::Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["read", "write", "admin"][*self as usize])
+    }
+}
+
+impl fmt::Display for Need<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Any => f.write_str("a right on some topic"),
+            Self::Somewhere(right) => write!(f, "{right} on some topic"),
+            Self::Describe(topic) => write!(f, "a right on topic {}", quoted(topic)),
+            Self::Topic(right, topic) => write!(f, "{right} on topic {}", quoted(topic)),
+            Self::Group(group) => write!(f, "read on some topic, and {} among its groups", quoted(group)),
+            Self::Broker => f.write_str("admin = [\"*\"]"),
+            Self::Metrics => f.write_str("metrics = true"),
+        }
+    }
+}

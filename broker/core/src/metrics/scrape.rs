@@ -1,0 +1,148 @@
+//! Reads how the topics, partitions, groups and disks stand, and writes it all as Prometheus text.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+use weir_log::{Segment, Size};
+
+use super::registered;
+use crate::{Broker, CleanerState, Partition, Topic, blocking};
+
+const REASONS: [&str; 5] = ["superseded", "spent", "expired", "erased", "retention"];
+
+/// Figures that last for one scrape. Each is registered when it is first given.
+#[derive(Default)]
+struct Sheet {
+    registry: Registry,
+    gauges: BTreeMap<&'static str, GaugeVec>,
+    counters: BTreeMap<&'static str, CounterVec>,
+}
+
+type Labels<'a> = &'a [(&'static str, &'a str)];
+
+impl Sheet {
+    fn gauge(&mut self, name: &'static str, help: &str, labels: Labels<'_>, value: f64) {
+        let (names, values): (Vec<&str>, Vec<&str>) = labels.iter().copied().unzip();
+        let new = || registered(&self.registry, GaugeVec::new(Opts::new(name, help), &names));
+        self.gauges.entry(name).or_insert_with(new).with_label_values(&values).set(value);
+    }
+
+    fn flag(&mut self, name: &'static str, help: &str, labels: Labels<'_>, is_so: bool) {
+        self.gauge(name, help, labels, is_so.into());
+    }
+
+    fn counter(&mut self, name: &'static str, help: &str, labels: Labels<'_>, value: f64) {
+        let (names, values): (Vec<&str>, Vec<&str>) = labels.iter().copied().unzip();
+        let new = || registered(&self.registry, CounterVec::new(Opts::new(name, help), &names));
+        self.counters.entry(name).or_insert_with(new).with_label_values(&values).inc_by(value);
+    }
+}
+
+impl Broker {
+    /// Every figure, in Prometheus's text format.
+    pub async fn scrape(self: &Arc<Self>) -> String {
+        let broker = self.clone();
+        blocking(move || {
+            let mut sheet = Sheet::default();
+            broker.all_topics().iter().for_each(|topic| broker.note_topic(&mut sheet, topic));
+            broker.note_groups(&mut sheet);
+            broker.note_disks(&mut sheet);
+            let families = [broker.metrics.registry.gather(), sheet.registry.gather()].concat();
+            TextEncoder::new().encode_to_string(&families).expect("gathered families are named and not empty")
+        })
+        .await
+    }
+
+    fn note_topic(&self, sheet: &mut Sheet, topic: &Topic) {
+        let (counts, name, rules) = (&topic.counts, ("topic", topic.name()), topic.rules());
+        for (metric, help, value) in [
+            ("weir_records_in_total", "Records appended.", counts.records_in.get()),
+            ("weir_bytes_in_total", "Bytes of batches appended.", counts.bytes_in.get()),
+            ("weir_bytes_out_total", "Bytes of batches or records read for clients.", counts.bytes_out.get()),
+            ("weir_cleaner_passes_total", "Passes over a partition that ran to their end.", counts.passes.get()),
+            ("weir_cleaner_seconds_total", "Time in those passes.", counts.pass_millis.get() / 1e3),
+        ] {
+            sheet.counter(metric, help, &[name], value);
+        }
+        for (reason, count) in REASONS.into_iter().zip(&counts.removed) {
+            sheet.counter("weir_removed_records_total", "Records removed.", &[name, ("reason", reason)], count.get());
+        }
+        if let Some(policy) = &rules.policy {
+            for (metric, help, value) in [
+                ("weir_policy_records_total", "Records shown to the plugin or script.", counts.policy_records.get()),
+                ("weir_policy_errors_total", "Its errors, traps and time-outs.", counts.policy_errors.get()),
+                ("weir_policy_seconds_total", "Time in its calls.", counts.policy_nanos.get() / 1e9),
+            ] {
+                sheet.counter(metric, help, &[name, ("policy", policy.name())], value);
+            }
+            sheet.gauge(
+                "weir_pending_erasures",
+                "Erasures not yet complete.",
+                &[name],
+                rules.orders.erasure_count() as f64,
+            );
+        }
+
+        for (index, partition) in topic.slots().iter().enumerate() {
+            let labels = [name, ("partition", &index.to_string())];
+            sheet.flag("weir_partition_offline", "1 if it could not be opened.", &labels, partition.is_err());
+            partition.iter().for_each(|partition| self.note_partition(sheet, &labels, topic, partition));
+        }
+    }
+
+    fn note_partition(&self, sheet: &mut Sheet, labels: Labels<'_>, topic: &Topic, partition: &Partition) {
+        let (segments, state) = (partition.log.segments(), self.cleaner_status(topic, partition).state);
+        let sum = |part: fn(&Segment) -> u64| segments.iter().map(part).sum::<u64>() as f64;
+        for (metric, help, value) in [
+            ("weir_partition_bytes", "The size of its segments.", sum(|segment| segment.size.0)),
+            ("weir_partition_records", "The records in them.", sum(|segment| segment.records)),
+            ("weir_partition_segments", "How many there are.", segments.len() as f64),
+            ("weir_partition_start_offset", "The first offset that can be read.", partition.start_offset().0 as f64),
+            ("weir_partition_high_watermark", "The offset after the last.", partition.high_watermark().0 as f64),
+        ] {
+            sheet.gauge(metric, help, labels, value);
+        }
+        let behind_since = partition.activity.lock().backlog.since(&segments);
+        let is_overdue =
+            behind_since.zip(topic.settings().max_lag).is_some_and(|(at, lag)| at + lag < self.clock.now());
+        for (metric, help, is_so) in [
+            ("weir_partition_stopped", "1 if a disk fault has stopped its writes.", partition.log.stopped().is_some()),
+            ("weir_partition_blocked", "1 if a broken policy or log stops cleaning.", state == CleanerState::Blocked),
+            ("weir_partition_waiting", "1 if its policy waits for approval.", state == CleanerState::Waiting),
+            ("weir_partition_paused", "1 if its cleaning is paused.", state == CleanerState::Paused),
+            ("weir_partition_overdue", "1 if a dead record may have outstayed max.compaction.lag.ms.", is_overdue),
+        ] {
+            sheet.flag(metric, help, labels, is_so);
+        }
+    }
+
+    fn note_groups(&self, sheet: &mut Sheet) {
+        for (group, info) in self.groups(|_| true) {
+            sheet.gauge("weir_group_members", "A group's members.", &[("group", &group)], info.members.len() as f64);
+            for it in info.offsets {
+                let Ok(partition) = self.topic(&it.topic).and_then(|topic| topic.partition(it.partition)) else {
+                    continue;
+                };
+                let labels = [("group", &*group), ("topic", &it.topic), ("partition", &it.partition.to_string())];
+                let lag = (partition.high_watermark() - it.offset).max(0);
+                sheet.gauge("weir_group_lag", "Offsets between a group's commit and the end.", &labels, lag as f64);
+            }
+        }
+    }
+
+    fn note_disks(&self, sheet: &mut Sheet) {
+        for (path, space) in self.registry.folders.spaces() {
+            let labels = [("dir", &*path.to_string_lossy())];
+            sheet.flag("weir_log_dir_offline", "1 if a folder of log.dirs cannot be used.", &labels, space.is_none());
+            let Some(space) = space else { continue };
+            for (metric, help, Size(bytes)) in [
+                ("weir_disk_free_bytes", "Free space.", space.free),
+                ("weir_disk_total_bytes", "The file system's size.", space.total),
+                ("weir_disk_reserve_bytes", "What writes leave free.", space.reserve(self.settings().limits.min_free)),
+            ] {
+                sheet.gauge(metric, help, &labels, bytes as f64);
+            }
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! A disk that is small or failing, and what the broker does not ask of it.
+
+use weir_log::disk::{Fault, SimulatedDisk, Trap};
+
+use super::*;
+
+struct Rig {
+    disk: SimulatedDisk,
+    clock: Arc<ManualClock>,
+    settings: String,
+}
+
+impl Rig {
+    fn new(topic: &str) -> Self {
+        let settings =
+            format!("log.min.free.bytes = 20000\nlog.cleaner.threads = 1\n[topics.t]\nsegment.bytes = 1024\n{topic}");
+        Self { disk: SimulatedDisk::new(0), clock: Machine::new().clock, settings }
+    }
+
+    async fn open(&self) -> Arc<Broker> {
+        let file = ConfigFile::parse(&self.settings, "/weir.toml".as_ref()).unwrap();
+        Broker::open(file, Arc::new(self.disk.clone()), self.clock.clone()).await.unwrap()
+    }
+
+    fn trap(&self, fault: Fault, cue: Option<&'static str>, after: u32) {
+        self.disk.set_trap(Some(Trap { fault, cue, after }));
+    }
+}
+
+/// Three of these fill a segment.
+async fn write(broker: &Broker, key: u32) -> Result<()> {
+    let mut prepared = broker.topic("t")?.prepare()?;
+    prepared.push(Submitted { key: Some(&key.to_be_bytes()), value: Some(&[0; 250]), ..Submitted::default() })?;
+    prepared.produce().await.map(drop)
+}
+
+/// Writes until the disk is full, with one record in three superseding the one before.
+async fn fill(broker: &Broker) -> i64 {
+    for count in 0.. {
+        match write(broker, count - u32::from(count % 3 == 2)).await {
+            Ok(()) => {}
+            Err(Error::Log(error)) if error.is_full() => return count.into(),
+            Err(error) => panic!("{error}"),
+        }
+    }
+    unreachable!()
+}
+
+#[tokio::test]
+async fn cleaning_frees_a_disk_that_has_room_for_only_a_part_of_its_survivors() {
+    let rig = Rig::new("cleanup.policy = 'compact'");
+    let broker = rig.open().await;
+    rig.disk.leave_free(Size(100_000));
+    let written = fill(&broker).await;
+    assert!(written > 150);
+    assert_eq!(broker.clean("t").await.unwrap().totals.removed.superseded as i64, written / 3);
+    write(&broker, 0).await.unwrap();
+}
+
+#[tokio::test]
+async fn with_no_byte_left_the_broker_starts_and_serves_what_it_has_and_resumes_once_there_is_room() {
+    let rig = Rig::new("cleanup.policy = 'compact'");
+    let broker = rig.open().await;
+    rig.disk.leave_free(Size(50_000));
+    let written = fill(&broker).await;
+    rig.disk.leave_free(Size(0));
+    assert!(matches!(broker.clean("t").await, Err(Error::Blocked(_))));
+    drop(broker);
+
+    let broker = rig.open().await;
+    assert_eq!((offsets(&broker), fill(&broker).await), (Vec::from_iter(0..written), 0));
+    rig.disk.leave_free(Size::mib(1));
+    write(&broker, u32::MAX).await.unwrap();
+    assert_eq!(broker.clean("t").await.unwrap().totals.removed.superseded as i64, written / 3);
+}
+
+#[tokio::test]
+async fn a_partition_that_the_disk_failed_to_open_comes_back_by_itself() {
+    let rig = Rig::new("");
+    write(&*rig.open().await, 0).await.unwrap();
+    rig.trap(Fault::Error, Some("t-0/"), 0);
+    let broker = rig.open().await;
+    assert!(matches!(write(&broker, 1).await, Err(Error::Offline(_))));
+    broker.tick().await;
+    write(&broker, 1).await.unwrap();
+    assert_eq!(offsets(&broker), [0, 1]);
+}
+
+#[tokio::test]
+async fn after_a_trim_into_any_segment_an_idle_log_frees_its_space_and_then_leaves_the_disk_alone() {
+    for (offset, segments_left) in [(4, 3), (11, 1)] {
+        let rig = Rig::new("");
+        let broker = rig.open().await;
+        for key in 0..11 {
+            write(&broker, key).await.unwrap();
+        }
+        let (topic, partition) = broker.topic("t").map(|topic| (topic.clone(), topic.partition(0).unwrap())).unwrap();
+        broker.trim(&topic, &partition, Offset(offset)).await.unwrap();
+        for hour in 0..10 {
+            if hour == 2 {
+                rig.trap(Fault::Crash, None, 0);
+            }
+            rig.clock.advance(Duration::from_hours(1));
+            broker.tick().await;
+        }
+        assert_eq!(rig.disk.struck(), None, "it changed something");
+        let logs = partition.log.folder().list().unwrap().into_iter().filter(|name| name.contains(".log"));
+        assert_eq!(logs.count(), segments_left);
+    }
+}
+
+#[tokio::test]
+async fn a_restart_in_the_middle_of_a_swap_reads_no_closed_segment() {
+    let rig = Rig::new("cleanup.policy = 'compact'");
+    let broker = rig.open().await;
+    for key in (0..600).chain([7]) {
+        write(&broker, key).await.unwrap();
+    }
+    rig.trap(Fault::Crash, Some(".deleted"), 1);
+    broker.clean("t").await.unwrap_err();
+    drop(broker);
+    rig.disk.restart();
+    rig.disk.take_files_read();
+
+    let broker = rig.open().await;
+    let logs = rig
+        .disk
+        .take_files_read()
+        .into_iter()
+        .filter(|path| path.starts_with("/data/t-0") && path.extension() == Some("log".as_ref()));
+    assert_eq!(Vec::from_iter(logs), [std::path::Path::new("/data/t-0/00000000000000000601.log")]);
+    assert_eq!(offsets(&broker).len(), 600);
+}
+
+#[tokio::test]
+async fn large_compressed_batches_are_cleaned_after_the_limits_are_lowered() {
+    let machine = Machine::new();
+    let broker = machine.open("topics.t = { cleanup.policy = 'compact', compression.type = 'zstd' }").await;
+    let (mut prepared, mut rng) = (broker.topic("t").unwrap().prepare().unwrap(), fastrand::Rng::with_seed(0));
+    for key in (0..200u8).chain(0..100) {
+        let value = Vec::from_iter((0..200).map(|_| rng.u8(..)));
+        prepared.push(Submitted { key: Some(&[key]), value: Some(&value), ..Submitted::default() }).unwrap();
+    }
+    prepared.produce().await.unwrap();
+    drop(broker);
+    let lowered = "message.max.decompressed.bytes = 1024\nmessage.max.bytes = 200\nlog.segment.bytes = 1024";
+    let broker = machine.open(lowered).await;
+    broker.clean("t").await.unwrap();
+    assert_eq!(offsets(&broker), Vec::from_iter(100..300));
+}

@@ -1,0 +1,132 @@
+//! Checks data folders that no broker is using, and repairs them if asked to.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use weir_log::disk::Lock;
+use weir_log::segment::FileName;
+use weir_log::{Audit, Clock, Folder, LogConfig, Loss, Repair, Size};
+
+use crate::metadata::{Catalog, LocalStore, MetadataStore};
+use crate::topic::is_of;
+use crate::{Error, Result, groups, parse_folder_name};
+
+/// What a look at some data folders found.
+#[derive(Debug, Default)]
+pub struct Verification {
+    /// Each partition, by its folder.
+    pub partitions: BTreeMap<PathBuf, Verified>,
+    /// What is wrong that no repair can mend.
+    pub faults: Vec<String>,
+    /// Folders that the metadata has no topic for, and that were not read.
+    pub strays: Vec<PathBuf>,
+}
+
+/// How one partition was found, and what was done about it.
+#[derive(Debug)]
+pub struct Verified {
+    /// As it was found.
+    pub audit: Audit,
+    /// What was given up, if it was repaired.
+    pub repaired: Option<Vec<Loss>>,
+}
+
+impl Verification {
+    /// Reads every record in `folders`: those of `log.dirs`, or partitions' own. With a clock, it
+    /// also repairs. This blocks on the disk.
+    pub async fn of(folders: &[Folder], repair: Option<Arc<dyn Clock>>) -> Result<Self> {
+        let (mut found, mut partitions, mut stores, mut locks) = (Self::default(), Vec::new(), Vec::new(), Vec::new());
+        for folder in folders {
+            let names = folder.list()?;
+            if names.iter().any(|name| FileName::parse(name).is_some()) {
+                locks.push(lock(&folder.child(".."), repair.is_some())?);
+                partitions.push(folder.clone());
+                continue;
+            }
+            locks.push(lock(folder, repair.is_some())?);
+            partitions.extend(names.iter().filter(|name| parse_folder_name(name).is_some()).map(|it| folder.child(it)));
+            stores.extend(names.iter().any(|name| name == LocalStore::FILE).then_some(folder));
+        }
+        if partitions.is_empty() && stores.is_empty() {
+            return Err(Error::Inconsistent("no partition is there; give a folder of log.dirs, or --config".into()));
+        }
+        if let [first, second, ..] = stores[..] {
+            let (first, second) = (first.path().display(), second.path().display());
+            return Err(Error::Inconsistent(format!(
+                "{first} and {second} are of different brokers; verify each by itself"
+            )));
+        }
+        for store in stores {
+            if let Err(error) = found.compare_with_metadata(store, &mut partitions).await {
+                found.faults.push(error.to_string());
+            }
+        }
+        for folder in partitions {
+            match verify(&folder, repair.clone()) {
+                Ok(verified) => drop(found.partitions.insert(folder.path().into(), verified)),
+                Err(error) => found.faults.push(error.to_string()),
+            }
+        }
+        Ok(found)
+    }
+
+    /// Notes what the metadata in `folder` names that is not there, and sets apart what it does not name.
+    async fn compare_with_metadata(&mut self, folder: &Folder, partitions: &mut Vec<Folder>) -> Result<()> {
+        let store = LocalStore::open(folder.clone())?;
+        let catalog = Catalog::read(&store).await?;
+        for plugin in catalog.plugins.values() {
+            self.faults.extend(store.blob(&plugin.sha256).await.err().map(|error| error.to_string()));
+        }
+        let mut unclaimed = std::mem::take(partitions);
+        for (topic, record) in &catalog.topics {
+            for name in (0..record.partitions).map(|index| format!("{topic}-{index}")) {
+                let mut found: Vec<Folder> =
+                    unclaimed.extract_if(.., |folder| folder.path().ends_with(&name)).collect();
+                let is_its = |folder: &Folder| is_of(folder, &record.id).unwrap_or(false);
+                if found.iter().any(is_its) {
+                    unclaimed.extend(found.extract_if(.., |folder| !is_its(folder)));
+                }
+                match found.len() {
+                    0 => self
+                        .faults
+                        .push(format!("{name} is in none of these folders; give all of log.dirs, or restore it")),
+                    1 => {}
+                    _ => self.faults.push(format!("{name} is in more than one folder; move the stale one away")),
+                }
+                partitions.extend(found);
+            }
+        }
+        self.strays = unclaimed.iter().map(|folder| folder.path().into()).collect();
+        Ok(())
+    }
+
+    /// Whether a broker could serve and clean everything, as the folders are now.
+    pub fn is_sound(&self) -> bool {
+        self.faults.is_empty() && self.partitions.values().all(|it| it.repaired.is_some() || !it.audit.needs_repair())
+    }
+}
+
+/// A mere look leaves no lock file behind, and can do without the lock on a read-only disk.
+fn lock(root: &Folder, will_write: bool) -> Result<Option<Lock>> {
+    match root.size_of(Folder::LOCK_FILE)?.map(|_| root.lock()).transpose() {
+        Err(weir_log::Error::Locked { path }) => {
+            Err(Error::InUse(format!("a broker is using {}; stop it first", path.display())))
+        }
+        Err(_) if !will_write => Ok(None),
+        lock => Ok(lock?),
+    }
+}
+
+fn verify(folder: &Folder, repair: Option<Arc<dyn Clock>>) -> Result<Verified> {
+    // A repair that was killed may look finished, and not be durable.
+    repair.as_ref().map_or(Ok(()), |_| folder.sync())?;
+    let audit = Audit::of(folder)?;
+    let Some(clock) = repair.filter(|_| audit.needs_repair()) else { return Ok(Verified { audit, repaired: None }) };
+    let repair = Repair::begin(folder.clone(), clock, LogConfig { min_free: Some(Size(0)), ..LogConfig::default() })?;
+    // A lost commit may have been a rewind, and the one before it would have unread records deleted.
+    if let Some(last) = repair.losses.last().filter(|_| folder.path().ends_with(format!("{}-0", groups::TOPIC))) {
+        groups::note_repair(&repair.log, last.damage.offsets.end.min(repair.log.high_watermark()))?;
+    }
+    Ok(Verified { audit, repaired: Some(repair.finish()?) })
+}

@@ -1,0 +1,95 @@
+//! Who gets to a route: checked before any of the body is read.
+
+pub mod origin;
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, RequestExt};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use weir_core::access::{Caller, Need, Right};
+use weir_core::{Broker, Error};
+
+use crate::connection::Visit;
+use crate::error::Result;
+use crate::request::Path;
+
+/// A [`Need`], of the topic or the group that the path names.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rule {
+    Open,
+    Any,
+    Somewhere(Right),
+    Describe,
+    Topic(Right),
+    Group,
+    Broker,
+    Metrics,
+}
+
+pub async fn by_rule(
+    State((route, rule)): State<(&'static str, Rule)>,
+    Extension(visit): Extension<Visit>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let started = Instant::now();
+    let response = match admit(rule, &visit, &mut request).await {
+        Ok(()) => next.run(request).await,
+        Err(failure) => failure.into_response(),
+    };
+    visit.gate.broker().metrics().count_request(crate::PROTOCOL, route, started.elapsed());
+    response
+}
+
+async fn admit(rule: Rule, visit: &Visit, request: &mut Request) -> Result<()> {
+    if rule == Rule::Open {
+        return Ok(());
+    }
+    let broker = visit.gate.broker();
+    let caller = identify(broker, request.headers(), visit).await?;
+    let Path(names): Path<BTreeMap<String, String>> = request.extract_parts().await?;
+    let named = |name: &str| names.get(name).map_or("", String::as_str);
+    let need = match rule {
+        Rule::Open | Rule::Any => Need::Any,
+        Rule::Somewhere(right) => Need::Somewhere(right),
+        Rule::Describe => Need::Describe(named("topic")),
+        Rule::Topic(right) => Need::Topic(right, named("topic")),
+        Rule::Group => Need::Group(named("group")),
+        Rule::Broker => Need::Broker,
+        Rule::Metrics => Need::Metrics,
+    };
+    caller.check(need).inspect_err(|refusal| visit.gate.note_refusal("rights", visit.peer, refusal))?;
+    if rule == Rule::Group {
+        broker.check_groups_are_served()?;
+    }
+    request.extensions_mut().insert(caller);
+    Ok(())
+}
+
+async fn identify(broker: &Broker, headers: &HeaderMap, visit: &Visit) -> Result<Caller, Error> {
+    if let Some(anyone) = broker.admit_anonymous(visit.peer) {
+        return Ok(anyone);
+    }
+    let how = "log in with Authorization: Bearer NAME:SECRET, or Basic; weir's commands take --user and WEIR_SECRET";
+    let (name, secret) = credentials(headers).ok_or_else(|| Error::Unauthenticated(how.into()))?;
+    broker.log_in(&name, &secret, visit.peer).await
+}
+
+fn credentials(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {
+    let split = |bytes: &[u8], at: u8| {
+        let (first, rest) = bytes.split_at(bytes.iter().position(|&byte| byte == at)?);
+        Some((String::from_utf8_lossy(first).into_owned(), rest[1..].to_vec()))
+    };
+    let (scheme, token) = split(headers.get(header::AUTHORIZATION)?.as_bytes(), b' ')?;
+    match scheme.to_ascii_lowercase().as_str() {
+        "basic" => split(&BASE64_STANDARD.decode(token.trim_ascii()).ok()?, b':'),
+        "bearer" => split(token.trim_ascii(), b':'),
+        _ => None,
+    }
+}

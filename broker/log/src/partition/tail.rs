@@ -1,0 +1,47 @@
+//! Tells a torn write at the end of the active segment from damage to what was synced.
+
+use std::ops::Range;
+
+use super::sync::Mark;
+use crate::batch::Flaw;
+use crate::segment::{FileKind, SegmentBytes};
+use crate::{Folder, Offset, Result, Segment, Size};
+
+pub struct Tail {
+    pub file: SegmentBytes,
+    /// How much of it is known to have been synced.
+    pub mark: Mark,
+    /// Bad bytes before this position are damage, and from it on a torn write.
+    pub trusted: usize,
+    /// The offsets of a last write that the disk tore after saying that it had it.
+    pub torn_though_synced: Option<Range<Offset>>,
+}
+
+impl Tail {
+    /// Looks at the segment at `base`, and changes nothing.
+    pub fn find(folder: &Folder, base: Offset, mark: Option<Mark>) -> Result<Self> {
+        // A mark for an earlier segment means that none of this one was synced.
+        let nothing = Mark { base_offset: base, next_offset: base, size: Size(0), opened_at: None };
+        let mark = mark.map(|mark| if mark.base_offset == base { mark } else { nothing });
+        let size = folder.size_of(&FileKind::Log.name(base))?.unwrap_or_default();
+        // A mark at or past the file's end also vouches for the last batch's offsets.
+        let end = mark.filter(|mark| mark.size >= size).map(|mark| mark.next_offset);
+        let mut file = SegmentBytes::open_unsummarised(folder, base, end)?;
+
+        let bad_end = || file.scan().filter_map(Result::err).find(|damage| damage.bytes.end == size.as_usize());
+        let (trusted, torn_though_synced) = match mark {
+            // With nothing to go by, bad bytes are damage if a sound batch follows them.
+            None => (bad_end().map_or(size.as_usize(), |torn| torn.bytes.start), None),
+            Some(mark) if mark.size <= size => (mark.size.as_usize(), None),
+            Some(Mark { next_offset, size, .. }) => match bad_end().filter(|bad| bad.flaw == Flaw::Incomplete) {
+                Some(torn) => (torn.bytes.start, Some(torn.offsets.start..next_offset)),
+                None => {
+                    file = SegmentBytes::open(folder, &Segment { next_offset, size, ..Segment::empty(base) })?;
+                    file = file.without_digest();
+                    (usize::MAX, None)
+                }
+            },
+        };
+        Ok(Self { file, mark: mark.unwrap_or(nothing), trusted, torn_though_synced })
+    }
+}

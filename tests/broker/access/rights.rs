@@ -1,0 +1,199 @@
+//! Every route and request, tried by those who may not use it.
+
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
+
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{ApiKey, MetadataRequest};
+use serde_json::json;
+
+use super::{SECRET, bearer, guarded, settings};
+use crate::harness::Broker;
+use crate::importing::contents;
+use crate::kafka::frames::samples;
+use crate::kafka::wire::{Wire, batch, text};
+
+fn filled(route: &str) -> String {
+    let names = [("topic", "t"), ("partition", "0"), ("subject", "s"), ("id", "1"), ("name", "p"), ("group", "g")];
+    names.iter().fold(route.into(), |route, (name, value)| route.replace(&format!("{{{name}}}"), value))
+}
+
+/// The routes that do not answer `login` with `status`.
+fn not_refused(broker: &mut Broker, login: Option<String>, status: u16) -> Vec<&'static str> {
+    broker.login = login;
+    let passes = |route: &&str| broker.raw(&filled(route), &[], b"").status() != status;
+    weir_http::routes().into_iter().filter(passes).filter(|route| !route.ends_with('z')).collect()
+}
+
+fn wire_of(broker: &Broker, user: &str) -> Wire {
+    let mut wire = Wire::to(&broker.kafka);
+    assert_eq!(wire.log_in(user, SECRET), 0);
+    wire
+}
+
+#[test]
+fn every_route_but_the_health_checks_is_refused_without_a_login_or_without_rights() {
+    let mut broker = guarded();
+    broker.produce_keys("t", "a");
+    let before = contents(&broker.path("data/t-0"));
+    for login in [
+        None,
+        Some("Bearer root:guess".into()),
+        bearer("stranger"),
+        Some(format!("Bearer {SECRET}")),
+        Some("Basic ???".into()),
+    ] {
+        assert_eq!(not_refused(&mut broker, login, 401), [""; 0]);
+    }
+    assert_eq!(not_refused(&mut broker, bearer("nobody"), 403), [""; 0]);
+    assert_eq!(not_refused(&mut broker, bearer("prometheus"), 403), ["GET /metrics"]);
+    assert_eq!(not_refused(&mut broker, bearer("neighbour"), 403), ["GET /v1/topics", "GET /v1/groups"]);
+    assert_eq!(broker.get("/topics")["topics"], json!([]));
+    assert!(contents(&broker.path("data/t-0")).iter().map(|it| &it.2).eq(before.iter().map(|it| &it.2)));
+
+    broker.login = None;
+    assert_eq!(broker.raw("GET /healthz", &[], b"").status(), 200);
+    assert!(broker.raw("GET /metrics", &[], b"").headers().contains_key("www-authenticate"));
+}
+
+#[test]
+fn each_right_opens_its_own_routes_and_no_others() {
+    let mut broker = guarded();
+    let looking = ["GET /v1/topics", "GET /v1/topics/{topic}"];
+    assert_eq!(
+        not_refused(&mut broker, bearer("writer"), 403),
+        [&looking[..], &["POST /v1/topics/{topic}/records"]].concat()
+    );
+    let read = not_refused(&mut broker, bearer("reader"), 403);
+    let changes = Vec::from_iter(read.iter().filter(|route| !route.starts_with("GET")));
+    assert_eq!((read.len(), changes), (11, vec![&"PUT /v1/groups/{group}/offsets"]));
+    assert!(read.iter().all(|route| ["holds", "erasures", "polic", "plugin"].iter().all(|part| !route.contains(part))));
+
+    let owned = not_refused(&mut broker, bearer("owner"), 403);
+    let is_topics = |route: &&str| route.contains("/topics") || route.contains("/groups");
+    assert_eq!(owned, Vec::from_iter(weir_http::routes().into_iter().filter(is_topics)));
+    assert_eq!(not_refused(&mut broker, bearer("root"), 403).len(), weir_http::routes().len() - 2);
+}
+
+#[test]
+fn a_group_is_seen_and_moved_only_in_the_topics_that_one_may_read() {
+    let mut broker = guarded();
+    broker.create("u", json!({}));
+    let offsets = |topics: &[&str]| json!({"offsets": Vec::from_iter(topics.iter().map(|it| json!({"topic": it, "partition": 0, "offset": 1})))});
+    broker.ok("PUT /v1/groups/g/offsets", offsets(&["t", "u"]));
+    broker.login = bearer("owner");
+    assert_eq!(broker.get("/groups/g/offsets"), offsets(&["t"]));
+    broker.refuses("PUT /v1/groups/g/offsets", offsets(&["t", "u"]), (403, "forbidden", r#"read on topic "u""#));
+    broker.refuses("DELETE /v1/groups/g", "", (403, "forbidden", r#"admin on topic "u""#));
+}
+
+#[test]
+fn every_kafka_request_is_refused_without_a_login_or_without_rights() {
+    let broker = guarded();
+    broker.produce("t", [json!({"value": "private"})]);
+    broker.ok("PUT /v1/groups/g/offsets", json!({"offsets": [{"topic": "t", "partition": 0, "offset": 777}]}));
+    let state = || [broker.get("/topics"), broker.get("/groups")];
+    let (before, mut tried) = (state(), BTreeSet::new());
+
+    for versions in samples(&|| wire_of(&broker, "nobody")) {
+        let key = ApiKey::try_from(i16::from(versions[0].frame[1])).unwrap();
+        tried.insert(key as i16);
+        if [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate].contains(&key) {
+            continue;
+        }
+        // A few of the oldest versions have no room for an error.
+        let newest = &versions.last().unwrap().answer;
+        assert!([29, 30, 31].iter().any(|code| newest.contains(&format!("error_code: {code}"))), "{key:?}: {newest}");
+        assert!(!newest.contains("error_code: 0, error_message: None, configs"), "{key:?}: {newest}");
+        for exchange in versions {
+            assert!(
+                ["private", "777", "t-0", "/data"].iter().all(|it| !exchange
+                    .answer
+                    .replace(&broker.kafka[10..], "")
+                    .contains(it)
+                    || key == ApiKey::Metadata),
+                "{}",
+                exchange.answer
+            );
+            let mut stranger = Wire::to(&broker.kafka);
+            stranger.send_frame(&exchange.frame);
+            assert!(stranger.frame().is_none(), "{key:?} was answered before a login");
+        }
+    }
+    let served = Wire::to(&broker.kafka).call(0, kafka_protocol::messages::ApiVersionsRequest::default()).api_keys;
+    assert_eq!(tried, served.iter().map(|api| api.api_key).collect());
+
+    // Rights on other topics and groups, and the wrong right on this one, are no better.
+    samples(&|| wire_of(&broker, "neighbour"));
+    assert_eq!(wire_of(&broker, "reader").produce("t", batch("a")).error_code, 29);
+    assert_eq!(wire_of(&broker, "writer").fetch("t", 0, 100).error_code, 29);
+    let naming = |name| {
+        MetadataRequest::default().with_topics(Some(vec![MetadataRequestTopic::default().with_name(Some(text(name)))]))
+    };
+    assert_eq!(
+        wire_of(&broker, "writer").call(12, naming("t2")).topics[0].error_code,
+        3,
+        "only an admin creates a topic"
+    );
+    assert!(wire_of(&broker, "neighbour").call(12, MetadataRequest::default().with_topics(None)).topics.is_empty());
+    assert_eq!(state(), before);
+}
+
+#[test]
+fn each_act_of_an_admin_is_logged_with_their_name_and_no_secret_or_erased_subject_is() {
+    let mut broker = guarded();
+    let erasure = json!({"subject": "someone-forgotten"}).to_string();
+    let is_act = |route: &&str| !route.starts_with("GET") && !route.ends_with("records") && !route.ends_with("offsets");
+    let acts = Vec::from_iter(weir_http::routes().into_iter().filter(is_act));
+    let count = |broker: &Broker| {
+        broker.log().lines().filter(|it| it.contains("asks to") && it.contains(r#"user="root""#)).count()
+    };
+    for (done, route) in (1..).zip(&acts) {
+        let body = if route.ends_with("erasures") {
+            &erasure
+        } else if route.starts_with("PUT /v1/pol") {
+            r#"{"key": "key"}"#
+        } else {
+            ""
+        };
+        broker.raw(&filled(route), &[], body.as_bytes());
+        crate::harness::eventually(route, || count(&broker) == done);
+    }
+    samples(&|| wire_of(&broker, "root"));
+    for act in [
+        r#"create topic "new2""#,
+        r#"alter topic "t" with ["segment.ms" = "100000"]"#,
+        "delete the records of t-0",
+        r#"delete topic "new6""#,
+        r#"delete the offsets of group "g""#,
+    ] {
+        broker.logs(act);
+    }
+
+    broker.login = Some(format!("Bearer {SECRET}:root"));
+    let refusal = broker.send("GET /v1/topics", "", b"").1.to_string();
+    broker.logs("refused a login as an unknown user");
+    for secret in ["sesame", "scram:", "someone-forgotten"] {
+        assert!(!broker.log().contains(secret) && !refusal.contains(secret), "{secret}");
+    }
+}
+
+#[test]
+fn a_reload_takes_rights_and_logins_from_connections_that_are_open() {
+    let mut broker = guarded();
+    let (mut writer, mut owner) = (wire_of(&broker, "writer"), wire_of(&broker, "owner"));
+    broker.login = bearer("reader");
+    let stream = broker.raw("GET /v1/topics/t/partitions/0/records", &[("accept", "text/event-stream")], b"");
+    broker.login = bearer("root");
+    assert_eq!(writer.produce("t", batch("a")).error_code, 0);
+
+    broker.reconfigure(
+        &settings().replace("read = ['t']", "").replace("write = ['t*']", "").replace("users.owner", "users.heir"),
+    );
+    assert_eq!(writer.produce("t", batch("b")).error_code, 29);
+    owner.send(12, &MetadataRequest::default());
+    assert!(owner.frame().is_none());
+    broker.produce_keys("t", "c");
+    let events = Vec::from_iter(BufReader::new(stream.into_body().into_reader()).lines().map(Result::unwrap)).concat();
+    assert!(events.contains("forbidden") && !events.contains(r#""key":"c""#), "{events}");
+}
