@@ -79,6 +79,25 @@ fn verify_changes_nothing_and_a_repair_gives_up_just_the_offsets_that_it_names()
 }
 
 #[test]
+fn verify_fails_on_whatever_would_keep_a_broker_from_serving() {
+    for (file, text, cause) in [
+        ("weir-metadata", None, "none of these folders has weir-metadata"),
+        ("weir-metadata", Some("{}"), "weir-metadata is damaged"),
+        ("t-0/partition.metadata", Some("version: 0\ntopic_id: other"), "t-0 is of another topic"),
+        ("t-0/00000000000000000000.log.swap", Some(""), "Kafka left unfinished"),
+        ("t-0/weir-synced", Some("?"), "damaged: data/t-0/weir-synced"),
+    ] {
+        let mut broker = Broker::with("[topics.t]");
+        broker.produce_keys("t", "a");
+        broker.stop(Signal::TERM);
+        let path = broker.path("data").join(file);
+        text.map_or_else(|| std::fs::remove_file(&path), |text| std::fs::write(&path, text)).unwrap();
+        let look = broker.weir("verify data", "");
+        assert!(!look.succeeded && look.out.contains(cause), "{}", look.out);
+    }
+}
+
+#[test]
 fn an_erasure_is_not_complete_while_bytes_that_were_set_aside_may_be_the_subjects() {
     let mut broker =
         Broker::with("policies.p.subject = 'key'\ntopics.t = { cleanup.policy = 'compact', weir.policy = 'p' }");
@@ -143,6 +162,7 @@ fn a_log_folder_that_is_broken_or_not_mounted_takes_only_its_own_partitions_with
         broker.refuses("POST /v1/topics/t/records", one_to_each(0..1), (503, "offline", cause));
         broker.refuses("DELETE /v1/topics/t", "", (500, "damaged", cause));
         assert_eq!(broker.produce("t", [json!({"value": 1})])["offsets"][0]["partition"], 1);
+        assert_eq!(broker.metric(&format!("weir_log_dir_offline{{dir={:?}}}", broker.path("b"))), Some(1.0));
         broker.create(new_topic, json!({}));
         assert!(broker.path(&format!("a/{new_topic}-0")).exists());
         broker.stop(Signal::TERM);

@@ -46,7 +46,7 @@ fn client(broker: &Broker, number: usize, is_over: impl Fn() -> bool, requests: 
         for _ in (0..rng.u8(10..200)).take_while(|_| !is_over()) {
             let (id, codec) = (rng.u16(..5000), rng.choice(Codec::ALL).unwrap());
             let value = json!({"id": id, "rev": now(), "text": "x".repeat(rng.usize(..400))});
-            match (&mut http, &mut wire, number / 4 % 2 == 0) {
+            match (&mut http, &mut wire, (number / 4).is_multiple_of(2)) {
                 (Some(http), _, true) => {
                     let body = json!({"records": [{"key": id, "value": value}]}).to_string();
                     call(http, &format!("POST /v1/topics/{topic}/records"), &body);

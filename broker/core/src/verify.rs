@@ -9,7 +9,7 @@ use weir_log::segment::FileName;
 use weir_log::{Audit, Clock, Folder, LogConfig, Loss, Repair, Size};
 
 use crate::metadata::{Catalog, LocalStore, MetadataStore};
-use crate::topic::is_of;
+use crate::topic::{is_of, owner};
 use crate::{Error, Result, groups, parse_folder_name};
 
 /// What a look at some data folders found.
@@ -33,12 +33,12 @@ pub struct Verified {
 }
 
 impl Verification {
-    /// Reads every record in `folders`: those of `log.dirs`, or partitions' own. With a clock, it
-    /// also repairs. This blocks on the disk.
-    pub async fn of(folders: &[Folder], repair: Option<Arc<dyn Clock>>) -> Result<Self> {
+    /// Reads every record in `folders`: those of `log.dirs`, or partitions' own. If they are all of a
+    /// broker's, one must have the metadata. With a clock, it also repairs. This blocks on the disk.
+    pub async fn of(folders: &[Folder], are_all: bool, repair: Option<Arc<dyn Clock>>) -> Result<Self> {
         let (mut found, mut partitions, mut stores, mut locks) = (Self::default(), Vec::new(), Vec::new(), Vec::new());
         for folder in folders {
-            let names = folder.list()?;
+            let Ok(names) = folder.list().inspect_err(|error| found.faults.push(error.to_string())) else { continue };
             if names.iter().any(|name| FileName::parse(name).is_some()) {
                 locks.push(lock(&folder.child(".."), repair.is_some())?);
                 partitions.push(folder.clone());
@@ -49,7 +49,19 @@ impl Verification {
             stores.extend(names.iter().any(|name| name == LocalStore::FILE).then_some(folder));
         }
         if partitions.is_empty() && stores.is_empty() {
-            return Err(Error::Inconsistent("no partition is there; give a folder of log.dirs, or --config".into()));
+            let cause = found.faults.pop().unwrap_or("no partition is there".into());
+            return Err(Error::Inconsistent(format!("{cause}; give a folder of log.dirs, or --config")));
+        }
+        if stores.is_empty()
+            && (are_all
+                || partitions
+                    .iter()
+                    .any(|it| is_of_groups(it) && !folders.iter().any(|given| given.path() == it.path())))
+        {
+            found.faults.push(format!(
+                "none of these folders has {}, without which the broker does not start",
+                LocalStore::FILE
+            ));
         }
         if let [first, second, ..] = stores[..] {
             let (first, second) = (first.path().display(), second.path().display());
@@ -91,6 +103,9 @@ impl Verification {
                     0 => self
                         .faults
                         .push(format!("{name} is in none of these folders; give all of log.dirs, or restore it")),
+                    1 if owner(&found[0])?.is_some_and(|id| id != record.id) => {
+                        self.faults.push(format!("{name} is of another topic of that name; restore the right one"));
+                    }
                     1 => {}
                     _ => self.faults.push(format!("{name} is in more than one folder; move the stale one away")),
                 }
@@ -125,8 +140,13 @@ fn verify(folder: &Folder, repair: Option<Arc<dyn Clock>>) -> Result<Verified> {
     let Some(clock) = repair.filter(|_| audit.needs_repair()) else { return Ok(Verified { audit, repaired: None }) };
     let repair = Repair::begin(folder.clone(), clock, LogConfig { min_free: Some(Size(0)), ..LogConfig::default() })?;
     // A lost commit may have been a rewind, and the one before it would have unread records deleted.
-    if let Some(last) = repair.losses.last().filter(|_| folder.path().ends_with(format!("{}-0", groups::TOPIC))) {
+    if let Some(last) = repair.losses.last().filter(|_| is_of_groups(folder)) {
         groups::note_repair(&repair.log, last.damage.offsets.end.min(repair.log.high_watermark()))?;
     }
     Ok(Verified { audit, repaired: Some(repair.finish()?) })
+}
+
+/// That partition lies beside the metadata.
+fn is_of_groups(folder: &Folder) -> bool {
+    folder.path().ends_with(format!("{}-0", groups::TOPIC))
 }

@@ -29,14 +29,18 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(self) -> Result<()> {
-        let paths = match self.folders.is_empty() {
+        let are_all = self.folders.is_empty();
+        let paths = match are_all {
             true => serve::read_or_default(self.config.as_deref())?.broker.dirs,
             false => self.folders,
         };
         let folder = |path: PathBuf| Folder::new(Arc::new(OsDisk), with_own_name(path));
         let (folders, clock) = (Vec::from_iter(paths.into_iter().map(folder)), Arc::new(SystemClock) as Arc<dyn Clock>);
-        let found =
-            tokio::runtime::Runtime::new()?.block_on(Verification::of(&folders, self.repair.then_some(clock)))?;
+        let found = tokio::runtime::Runtime::new()?.block_on(Verification::of(
+            &folders,
+            are_all,
+            self.repair.then_some(clock),
+        ))?;
 
         print(if self.json { format!("{:#}", as_json(&found)) } else { as_text(&found) })?;
         ensure!(found.faults.is_empty(), "some of this is beyond --repair; restore it from a backup");

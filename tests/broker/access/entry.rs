@@ -80,7 +80,7 @@ fn commands_log_in_over_tls_and_a_reload_renews_the_certificate_or_keeps_the_old
     assert_eq!(command(&broker, "consume t -e --user reader --ca cert.pem").ok(), "hello\n");
     command(&broker, "clean t --user reader --ca cert.pem").fails_with(r#"user reader needs admin on topic "t""#);
     command(&broker, "topic list --ca cert.pem").fails_with("--user and WEIR_SECRET");
-    command(&broker, "topic list --user root").fails_with("--ca for TLS");
+    command(&broker, "topic list --user root").fails_with("give --ca");
     command(&broker, &format!("topic list --url {}", broker.url.replace("https", "http"))).fails_with("--url");
     broker.logs("no TLS handshake");
 

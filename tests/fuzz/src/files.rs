@@ -13,8 +13,10 @@ use weir_log::{
 
 const RECORDS: i64 = 40;
 
+type Files = BTreeMap<String, Vec<u8>>;
+
 /// Each file, by name, and the offsets that cleaning left.
-static SOUND: LazyLock<(BTreeMap<String, Vec<u8>>, Vec<i64>)> = LazyLock::new(|| {
+static SOUND: LazyLock<(Files, Vec<i64>)> = LazyLock::new(|| {
     let log = open(&Folder::new(Arc::new(SimulatedDisk::new(0)), "/")).unwrap();
     for offset in 0..RECORDS {
         let (key, value, mut batch) =

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Caller, Need, Right};
-use crate::{Broker, GroupInfo, Result};
+use crate::{Broker, GroupInfo, MemberInfo, Result};
 
 impl Broker {
     /// The caller's groups, of those that are `wanted`, without the topics that they may not read.
@@ -13,7 +13,14 @@ impl Broker {
         let mut groups = self.groups(|name| wanted(name) && caller.may(Need::Group(name)));
         for group in groups.values_mut() {
             group.offsets.retain(|offset| may_read(&offset.topic));
-            group.members.iter_mut().for_each(|member| member.assignment.partitions.retain(|topic, _| may_read(topic)));
+            let is_hidden = |member: &MemberInfo| member.assignment.partitions.keys().any(|topic| !may_read(topic));
+            if group.members.iter().any(is_hidden) {
+                for MemberInfo { metadata, assignment, .. } in &mut group.members {
+                    assignment.partitions.retain(|topic, _| may_read(topic));
+                    // These name the same topics.
+                    (*metadata, assignment.bytes) = Default::default();
+                }
+            }
         }
         Ok(groups)
     }

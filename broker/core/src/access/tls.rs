@@ -32,7 +32,7 @@ impl TlsFiles {
         let config = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret));
-        let config = config.map_err(|error| format!("{certificate} and {key} are not a usable pair: {error}"))?;
+        let config = config.map_err(|error| format!("{certificate} and {key} are not a usable pair ({error}); give an X.509 version 3 certificate and its key"))?;
         self.loaded = Some(Arc::new(config));
         Ok(())
     }

@@ -249,6 +249,7 @@ fn log_config(all: &BTreeMap<&str, Value>, broker: &BrokerSettings, cleaning_dea
         file_delete_delay: all["file.delete.delay.ms"].time(),
         producer_expiry: broker.producer_expiry,
         min_free: broker.limits.min_free,
+        keeps_torn_batch: false,
     }
 }
 

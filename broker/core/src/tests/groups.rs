@@ -85,21 +85,31 @@ async fn a_new_group_gathers_members_for_the_initial_delay() {
 
 #[tokio::test]
 async fn damage_among_commits_moves_no_group_and_has_nothing_deleted_as_consumed() {
-    let machine = Machine::new();
     let file = "policies.p = { plugin = 'consumed', config.groups = ['g'] }\n\
                 topics.t = { cleanup.policy = 'delete', retention.ms = -1, weir.policy = 'p' }";
-    let broker = machine.open(file).await;
-    produce(&broker, "ab").await;
-    let read_all = [GroupOffset { topic: "t".into(), partition: 0, offset: Offset(2) }];
-    for group in ["g", "other"] {
-        broker.commit_offsets(group, &read_all).await.unwrap();
-    }
-    drop(broker);
-    machine.flip_last_byte("data/__weir_groups-0/00000000000000000000.log");
+    let (log, read_all) = (
+        "data/__weir_groups-0/00000000000000000000.log",
+        [GroupOffset { topic: "t".into(), partition: 0, offset: Offset(2) }],
+    );
+    for (is_torn, is_repaired) in [(false, false), (false, true), (true, false), (true, true)] {
+        let machine = Machine::new();
+        let broker = machine.open(file).await;
+        produce(&broker, "ab").await;
+        for group in ["g", "other"] {
+            broker.commit_offsets(group, &read_all).await.unwrap();
+        }
+        drop(broker);
+        machine.flip_last_byte(log);
+        let log = std::fs::File::options().write(true).open(machine.folder.path().join(log)).unwrap();
+        log.set_len(log.metadata().unwrap().len() - u64::from(is_torn)).unwrap();
+        let data = [Folder::new(Arc::new(machine.disk.clone()), machine.folder.path().join("data"))];
+        let found = Verification::of(&data, true, is_repaired.then(|| machine.clock.clone() as _)).await.unwrap();
+        assert_eq!(found.is_sound(), is_repaired);
 
-    let broker = machine.open(file).await;
-    assert_eq!(broker.group("g").unwrap().offsets, read_all);
-    assert_eq!(broker.clean("t").await.unwrap().totals.records_after, 2);
-    broker.commit_offsets("g", &read_all).await.unwrap();
-    assert_eq!(broker.clean("t").await.unwrap().totals.records_after, 0);
+        let broker = machine.open(file).await;
+        assert_eq!(broker.group("g").unwrap().offsets, read_all);
+        assert_eq!(broker.clean("t").await.unwrap().totals.records_after, 2);
+        broker.commit_offsets("g", &read_all).await.unwrap();
+        assert_eq!(broker.clean("t").await.unwrap().totals.records_after, 0);
+    }
 }

@@ -4,18 +4,15 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use weir_log::disk::{Lock, Space};
-use weir_log::segment::{FileKind, FileName};
-use weir_log::{Disk, Folder, Offset, Size};
+use weir_log::{Disk, Folder};
 
+use super::ownership::{check_partition_is_unused, claim, is_of, is_unused, owner, parse_folder_name};
 use crate::metadata::{Catalog, LocalStore, TopicId};
 use crate::{Error, Result, groups};
-
-/// Kafka's file that ties a partition's folder to its topic.
-const ID_FILE: &str = "partition.metadata";
-const ID_PREFIX: &str = "version: 0\ntopic_id: ";
 
 /// Where an import writes a partition until it is whole.
 const DRAFT: &str = "weir-importing";
@@ -32,6 +29,8 @@ pub struct DataFolders {
     placed: Mutex<BTreeMap<Name, usize>>,
     /// The same for those that have a second.
     twins: Mutex<BTreeMap<Name, usize>>,
+    /// If so, a root without partitions may be a mount point without its disk.
+    is_any_missing: AtomicBool,
     _locks: Vec<Lock>,
 }
 
@@ -54,13 +53,29 @@ impl DataFolders {
                 }
             }
         }
-        Ok(Self { roots, failed, placed: Mutex::new(placed), twins: Mutex::new(twins), _locks: locks })
+        Ok(Self {
+            roots,
+            failed,
+            placed: Mutex::new(placed),
+            twins: Mutex::new(twins),
+            is_any_missing: AtomicBool::new(false),
+            _locks: locks,
+        })
     }
 
     /// Each folder, and its room unless it cannot be used.
     pub fn spaces(&self) -> impl Iterator<Item = (&Path, Option<Space>)> {
         let failed = self.failed.iter().map(|(path, _)| (path.as_path(), None));
-        self.roots.iter().map(|root| (root.path(), root.space().ok())).chain(failed)
+        let (counts, is_any_missing) = (self.counts(&self.placed.lock()), self.is_any_missing.load(Ordering::Relaxed));
+        let space = move |root: &Folder, count: usize| root.space().ok().filter(|_| count > 0 || !is_any_missing);
+        self.roots.iter().zip(counts).map(move |(root, count)| (root.path(), space(root, count))).chain(failed)
+    }
+
+    /// How many partitions each root has.
+    fn counts(&self, placed: &BTreeMap<Name, usize>) -> Vec<usize> {
+        let mut counts = vec![0; self.roots.len()];
+        placed.values().for_each(|&root| counts[root] += 1);
+        counts
     }
 
     /// The root that has the metadata, or else the first.
@@ -75,7 +90,13 @@ impl DataFolders {
         }
         match (holders.as_slice(), self.all().into_iter().find(|(.., folder)| !is_unused(folder))) {
             ([holder], _) => Ok((*holder).clone()),
-            ([], None) => Ok(self.roots[0].clone()),
+            ([], None) => {
+                let path = self.roots[0].path().display();
+                tracing::warn!(
+                    "{path} has no {file}, so this is a new, empty broker; if it should not be, is its disk mounted?"
+                );
+                Ok(self.roots[0].clone())
+            }
             ([], Some((.., folder))) => Err(Error::Inconsistent(format!(
                 "{} holds a log, but no folder of log.dirs has {file}; restore that file, or list the folder that has it",
                 folder.path().display()
@@ -140,12 +161,13 @@ impl DataFolders {
     }
 
     fn missing(&self, topic: &str, index: u32) -> Error {
+        self.is_any_missing.store(true, Ordering::Relaxed);
         Error::Inconsistent(match self.failed.first() {
             Some((_, cause)) => {
                 format!("no usable folder of log.dirs has {topic}-{index} ({cause}); mend that, and restart")
             }
             None => format!(
-                "no folder of log.dirs has {topic}-{index}; restore it, or to go on without its records, create it empty; then restart"
+                "no folder of log.dirs has {topic}-{index}; mount its disk or restore it, or to go on without its records, create it empty; then restart"
             ),
         })
     }
@@ -166,8 +188,7 @@ impl DataFolders {
             )));
         }
         let mut placed = self.placed.lock();
-        let mut counts = vec![0; self.roots.len()];
-        placed.values().for_each(|&root| counts[root] += 1);
+        let counts = self.counts(&placed);
         // While partitions are missing, an empty root may be the mount point of their disk.
         let may_be_unmounted = counts.contains(&0) && (placed.len() as u64) < known.partition_count();
         let emptiest = (0..counts.len()).min_by_key(|&at| (may_be_unmounted && counts[at] == 0, counts[at]));
@@ -248,48 +269,4 @@ fn take_up(root: &Folder) -> weir_log::Result<(Lock, Vec<Name>)> {
     root.sync()?;
     let is_file = |name: &String| matches!(root.child(name).list(), Err(weir_log::Error::Io { cause, .. }) if cause.kind() == ErrorKind::NotADirectory);
     Ok((lock, root.list()?.iter().filter_map(|name| parse_folder_name(name).filter(|_| !is_file(name))).collect()))
-}
-
-/// The topic and the number of the partition whose folder has this name.
-pub fn parse_folder_name(name: &str) -> Option<(String, u32)> {
-    let (topic, digits) = name.rsplit_once('-')?;
-    let index: u32 = digits.parse().ok()?;
-    (index.to_string() == digits).then(|| (topic.into(), index))
-}
-
-fn owner(folder: &Folder) -> Result<Option<TopicId>> {
-    let text = folder.map(ID_FILE)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    Ok(text.and_then(|text| Some(TopicId(text.strip_prefix(ID_PREFIX)?.trim().into()))))
-}
-
-/// Whether a partition's folder says that it belongs to the topic.
-pub fn is_of(folder: &Folder, id: &TopicId) -> Result<bool> {
-    Ok(owner(folder)?.as_ref() == Some(id))
-}
-
-fn claim(folder: &Folder, id: &TopicId) -> Result<()> {
-    Ok(folder.replace(ID_FILE, format!("{ID_PREFIX}{id}").as_bytes())?)
-}
-
-/// Refuses to import over a partition that has ever had a record in `root`.
-pub fn check_partition_is_unused(root: &Folder, topic: &str, index: u32) -> Result<()> {
-    let folder = root.child(&format!("{topic}-{index}"));
-    if is_unused(&folder) {
-        return Ok(());
-    }
-    Err(Error::TopicExists(format!(
-        "{} already holds a log; leave that partition out of the import, or delete its topic first",
-        folder.path().display()
-    )))
-}
-
-/// Whether the folder is known never to have held a record.
-fn is_unused(folder: &Folder) -> bool {
-    let is_blank = |name: &String| match FileName::parse(name) {
-        Some(file) if file.kind == FileKind::Log => {
-            file.base == Offset(0) && matches!(folder.size_of(name), Ok(Some(Size(0))))
-        }
-        _ => true,
-    };
-    folder.list().map_or_else(|error| error.is_not_found(), |names| names.iter().all(is_blank))
 }

@@ -3,6 +3,7 @@
 mod batches;
 mod fetch;
 mod folders;
+mod ownership;
 mod partition;
 mod produce;
 
@@ -14,8 +15,9 @@ use weir_cleaner::{Fingerprint, Permit};
 
 pub use batches::Fetched;
 pub use fetch::{Page, Position, ReadLimits};
-pub use folders::parse_folder_name;
-pub(crate) use folders::{DataFolders, check_partition_is_unused, is_of};
+pub(crate) use folders::DataFolders;
+pub use ownership::parse_folder_name;
+pub(crate) use ownership::{check_partition_is_unused, is_of, owner};
 pub use partition::{Offline, Partition, SegmentState};
 pub use produce::{Prepared, Submitted};
 

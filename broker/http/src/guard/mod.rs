@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, RequestExt};
@@ -40,7 +40,17 @@ pub async fn by_rule(
 ) -> Response {
     let started = Instant::now();
     let response = match admit(rule, &visit, &mut request).await {
-        Ok(()) => next.run(request).await,
+        Ok(()) => {
+            let response = next.run(request).await;
+            if response.status() == StatusCode::FORBIDDEN {
+                visit.gate.note_refusal(
+                    "rights",
+                    visit.peer,
+                    format_args!("{route} names a topic that it has no right on"),
+                );
+            }
+            response
+        }
         Err(failure) => failure.into_response(),
     };
     visit.gate.broker().metrics().count_request(crate::PROTOCOL, route, started.elapsed());

@@ -49,7 +49,7 @@ pub async fn list(call: &Call, request: ListGroupsRequest) -> ListGroupsResponse
 
 pub async fn describe(call: &Call, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let names: BTreeSet<&str> = request.groups.iter().map(|name| name.as_str()).collect();
-    let mut groups = call.broker().groups(|name| names.contains(name));
+    let mut groups = call.broker().groups_of(&call.caller, |name| names.contains(name)).unwrap_or_default();
     let describe = |&name: &&str| {
         let described = DescribedGroup::default().with_group_id(text(name));
         if let refused @ Err(_) = call.check_group(name) {
@@ -93,7 +93,8 @@ pub async fn delete(call: &Call, request: DeleteGroupsRequest) -> DeleteGroupsRe
 }
 
 async fn delete_one(call: &Call, name: &str) -> weir_core::Result<()> {
-    call.broker().check_may_delete_group(&call.caller, name)?;
+    let allowed = call.broker().check_may_delete_group(&call.caller, name);
+    allowed.inspect_err(|refusal| call.server.gate.note_refusal("rights", call.peer, refusal))?;
     call.caller.audit(format_args!("delete group {}", quoted(name)));
     call.broker().delete_group(name).await
 }

@@ -101,6 +101,11 @@ impl<'a> Batch<'a> {
         Ok(batch)
     }
 
+    /// How long the batch at the start of `bytes` says that it is, however little of it is there.
+    pub(crate) fn claimed_len(bytes: &[u8]) -> Option<usize> {
+        Some(u32::from_be_bytes(*bytes.get(at::LENGTH..)?.first_chunk()?) as usize + at::LEADER_EPOCH)
+    }
+
     /// The batches that lie back to back in `bytes`, going by their headers alone.
     pub fn frames(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || Self::frame(bytes).ok().inspect(|batch| bytes = &bytes[batch.bytes.len()..]))

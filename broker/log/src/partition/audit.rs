@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::epochs;
 use super::sync::Mark;
 use super::tail::Tail;
-use crate::batch::Flaw;
+use super::{epochs, swap};
 use crate::disk::Document;
 use crate::segment::{FileKind, FileName, SegmentBytes, Stage, Summary};
 use crate::{Batch, Damage, Error, Folder, Offset, Result, Size};
@@ -56,6 +55,10 @@ impl Audit {
             bases.insert(file.base);
             swaps.insert(file.base, summary);
         }
+        let is_foreign = |file: &&FileName| file.stage == Stage::Swap && file.kind != FileKind::Summary;
+        if let Some(file) = files.iter().find(is_foreign) {
+            return Err(swap::left_by_kafka(folder, &file.kind.staged(file.base, file.stage)));
+        }
         let mark = Mark::read(folder)?;
         bases.extend(mark.map(|mark| mark.base_offset).filter(|base| Some(base) > bases.last()));
 
@@ -68,6 +71,10 @@ impl Audit {
                 }
                 _ => audit.read_segment(folder, base, next_base, mark)?,
             }
+        }
+        // A crash may leave the mark unwritten, but only in a log that has never been opened.
+        if audit.size > Size(0) {
+            audit.unless_bad(Mark::FILE, Mark::load(folder, Mark::FILE))?;
         }
         audit.unless_bad(epochs::FILE, epochs::read(folder))?;
         Ok(audit)
@@ -90,13 +97,8 @@ impl Audit {
             }
             (None, Some(_)) => self.read(&SegmentBytes::open_unsummarised(folder, base, next)?, usize::MAX),
             (None, None) => {
-                let Tail { file, trusted, torn_though_synced, .. } = Tail::find(folder, base, mark)?;
+                let Tail { file, trusted, .. } = Tail::find(folder, base, mark, true)?;
                 self.read(&file, trusted);
-                if let Some(offsets) = torn_though_synced {
-                    let (path, bytes) = (file.path().to_owned(), trusted..file.bytes().len());
-                    self.findings.pop();
-                    self.findings.push(Finding::Damaged(Damage { path, bytes, offsets, flaw: Flaw::Incomplete }));
-                }
             }
         }
         Ok(())

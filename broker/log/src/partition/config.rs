@@ -40,6 +40,8 @@ pub struct LogConfig {
     pub producer_expiry: Duration,
     /// The broker's `log.min.free.bytes`; by default it goes by the disk's size.
     pub min_free: Option<Size>,
+    /// Whether a last batch that the disk tore after syncing it is kept as damage, rather than cut off.
+    pub keeps_torn_batch: bool,
 }
 
 impl Default for LogConfig {
@@ -57,6 +59,7 @@ impl Default for LogConfig {
             file_delete_delay: Duration::from_secs(60),
             producer_expiry: Duration::from_hours(24),
             min_free: None,
+            keeps_torn_batch: false,
         }
     }
 }

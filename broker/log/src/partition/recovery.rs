@@ -24,7 +24,7 @@ use super::{Log, LogConfig, start, swap};
 use crate::disk::{Access, Document};
 use crate::producers::Producers;
 use crate::segment::{FileKind, FileName, SegmentBytes, Stage, Summary, Tracker};
-use crate::{Batch, Clock, Damage, Error, Folder, Offset, Result, Segment, Size, Timestamp};
+use crate::{Batch, Clock, Damage, Folder, Offset, Result, Segment, Size, Timestamp};
 
 impl Log {
     /// Opens the log in `folder`, which must exist, and repairs what a crash left undone.
@@ -107,8 +107,7 @@ impl Recovery<'_> {
             .collect();
         for (name, file) in files() {
             if file.stage == Stage::Swap {
-                let cause = "it is from a swap that Kafka left unfinished, and only Kafka can finish";
-                return Err(Error::BadFile { path: self.folder.path().join(name), cause: cause.into() });
+                return Err(swap::left_by_kafka(self.folder, name));
             }
             if file.stage != Stage::Live || !bases.contains(&file.base) {
                 self.folder.remove(name)?;
@@ -177,7 +176,8 @@ impl Recovery<'_> {
         }
         self.folder.remove(&summary_name)?;
 
-        let Tail { file, mark, trusted, torn_though_synced } = Tail::find(self.folder, base, self.mark)?;
+        let Tail { file, mark, trusted, torn_though_synced } =
+            Tail::find(self.folder, base, self.mark, self.config.keeps_torn_batch)?;
         if let Some(lost) = torn_though_synced {
             let (path, first, last) = (file.path().display(), lost.start, lost.end + -1);
             tracing::error!("the disk tore a write to {path} that it had synced: offsets {first} to {last} are lost");

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::audit::decoded;
 use super::epochs::{self, LeaderEpochs};
 use super::{Audit, Finding, Log, LogConfig};
+use crate::batch::Flaw;
 use crate::segment::{FileKind, FileName, SegmentBytes, Stage};
 use crate::{Clock, Damage, Folder, LeaderEpoch, Offset, Result};
 
@@ -43,7 +44,7 @@ impl Repair {
                 Finding::Unfinished(_) => {}
             }
         }
-        Ok(Self { log: Log::open(folder, clock, config)?, losses })
+        Ok(Self { log: Log::open(folder, clock, LogConfig { keeps_torn_batch: true, ..config })?, losses })
     }
 
     /// Rewrites each damaged segment without its damage. A crash leaves it old or new.
@@ -58,6 +59,9 @@ impl Repair {
             }
             let file = log.map(segment)?;
             let damage: Vec<Damage> = decoded(&file).filter_map(Result::err).collect();
+            // A file that is longer than its summary says would lose its end unseen.
+            let (bytes, offsets) = (segment.size.as_usize()..usize::MAX, segment.offsets());
+            set_aside(log.folder(), &Damage { path: file.path().into(), bytes, offsets, flaw: Flaw::Digest })?;
             let mut rewrite = log.rewrite(segment.base_offset, log.high_watermark())?;
             rewrite.salvage(segment, &file, &damage)?;
             log.swap(vec![rewrite.finish()?])?;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::{Log, Staged};
 use crate::disk::Document;
 use crate::segment::{FileKind, FileName, Stage, Summary};
-use crate::{Folder, Offset, Result, Segment, Timestamp};
+use crate::{Error, Folder, Offset, Result, Segment, Timestamp};
 
 /// The files that are Kafka's, and that are renamed `.deleted` before they go.
 const KAFKA_FILES: [FileKind; 3] = [FileKind::Index, FileKind::TimeIndex, FileKind::Log];
@@ -134,6 +134,11 @@ fn promote(folder: &Folder, base: Offset) -> Result<()> {
         folder.rename_if_found(&kind.staged(base, Stage::Cleaned), &kind.name(base))?;
     }
     Ok(())
+}
+
+pub fn left_by_kafka(folder: &Folder, name: &str) -> Error {
+    let cause = "it is from a swap that Kafka left unfinished; start Kafka on that folder, and stop it cleanly".into();
+    Error::Foreign { path: folder.path().join(name), cause }
 }
 
 /// Finishes the swaps that were committed before a crash.

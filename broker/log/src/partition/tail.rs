@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::sync::Mark;
 use crate::batch::Flaw;
 use crate::segment::{FileKind, SegmentBytes};
-use crate::{Folder, Offset, Result, Segment, Size};
+use crate::{Batch, Damage, Folder, Offset, Result, Segment, Size};
 
 pub struct Tail {
     pub file: SegmentBytes,
@@ -19,7 +19,7 @@ pub struct Tail {
 
 impl Tail {
     /// Looks at the segment at `base`, and changes nothing.
-    pub fn find(folder: &Folder, base: Offset, mark: Option<Mark>) -> Result<Self> {
+    pub fn find(folder: &Folder, base: Offset, mark: Option<Mark>, keeps_torn_batch: bool) -> Result<Self> {
         // A mark for an earlier segment means that none of this one was synced.
         let nothing = Mark { base_offset: base, next_offset: base, size: Size(0), opened_at: None };
         let mark = mark.map(|mark| if mark.base_offset == base { mark } else { nothing });
@@ -33,15 +33,23 @@ impl Tail {
             // With nothing to go by, bad bytes are damage if a sound batch follows them.
             None => (bad_end().map_or(size.as_usize(), |torn| torn.bytes.start), None),
             Some(mark) if mark.size <= size => (mark.size.as_usize(), None),
-            Some(Mark { next_offset, size, .. }) => match bad_end().filter(|bad| bad.flaw == Flaw::Incomplete) {
-                Some(torn) => (torn.bytes.start, Some(torn.offsets.start..next_offset)),
-                None => {
-                    file = SegmentBytes::open(folder, &Segment { next_offset, size, ..Segment::empty(base) })?;
-                    file = file.without_digest();
-                    (usize::MAX, None)
+            Some(Mark { next_offset, size, .. }) => {
+                match bad_end().filter(|bad| !keeps_torn_batch && is_last_batch(&file, bad, size)) {
+                    Some(torn) => (torn.bytes.start, Some(torn.offsets.start..next_offset)),
+                    None => {
+                        file = SegmentBytes::open(folder, &Segment { next_offset, size, ..Segment::empty(base) })?;
+                        file = file.without_digest();
+                        (usize::MAX, None)
+                    }
                 }
-            },
+            }
         };
         Ok(Self { file, mark: mark.unwrap_or(nothing), trusted, torn_though_synced })
     }
+}
+
+/// Whether `bad` is the start of the very batch that ended at `synced`. To lose more is not a torn write.
+fn is_last_batch(file: &SegmentBytes, bad: &Damage, synced: Size) -> bool {
+    let claimed = Batch::claimed_len(&file.bytes()[bad.bytes.start..]);
+    bad.flaw == Flaw::Incomplete && claimed.is_some_and(|len| bad.bytes.start + len == synced.as_usize())
 }

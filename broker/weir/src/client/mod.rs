@@ -135,8 +135,11 @@ impl Client {
         let request = Request::builder().method(method).uri(format!("{url}/v1{path}"));
         let request = self.authorization.iter().fold(request, |request, it| request.header(AUTHORIZATION, it));
         let request = request.body(body).with_context(|| format!("{url} is not a URL; check --url or WEIR_URL"))?;
-        let unreachable = |error: ureq::Error| {
-            anyhow!("no answer from {url} ({error}); start a broker, or check --url or WEIR_URL, and --ca for TLS")
+        let unreachable = |error: ureq::Error| match error.to_string() {
+            cause if cause.contains("certificate") => anyhow!(
+                "cannot trust {url} ({cause}); give --ca the broker's authority, and see that its own certificate has CA:FALSE and names that host"
+            ),
+            cause => anyhow!("no answer from {url} ({cause}); start a broker, or check --url or WEIR_URL"),
         };
         let mut response = self.agent.run(request).map_err(unreachable)?;
         let body = response.body_mut().with_config().read_to_vec().map_err(unreachable)?;

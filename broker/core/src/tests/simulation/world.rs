@@ -10,6 +10,7 @@ use weir_log::{Clock, Folder, ManualClock, Offset, Size, Timestamp};
 
 use super::ledger::{RETENTION, Register, TOMBSTONE_RETENTION, TopicLedger};
 use super::steps::Producer;
+use crate::metadata::LocalStore;
 use crate::settings::ConfigFile;
 use crate::*;
 
@@ -158,7 +159,7 @@ impl World {
     pub async fn verify(&self, repair: bool) -> Result<Verification> {
         let roots =
             Vec::from_iter(["/a", "/b"].map(|root| self.folder(root)).into_iter().filter(|it| it.list().is_ok()));
-        Verification::of(&roots, repair.then(|| self.clock.clone() as Arc<dyn Clock>)).await
+        Verification::of(&roots, false, repair.then(|| self.clock.clone() as Arc<dyn Clock>)).await
     }
 
     /// Recovery is as open to faults as anything else.
@@ -189,7 +190,9 @@ impl World {
 
     /// What must hold of the disk even before recovery.
     async fn check_files(&mut self) {
-        if let Ok(found) = self.verify(false).await {
+        // The first start may not have got as far as the metadata.
+        if ["/a", "/b"].iter().any(|root| self.folder(root).size_of(LocalStore::FILE).unwrap().is_some()) {
+            let found = self.verify(false).await.unwrap();
             assert!(found.is_sound(), "{found:#?}");
         }
         let is_erased = |offset: &Offset, key: u8| {

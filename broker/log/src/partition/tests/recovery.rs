@@ -79,7 +79,8 @@ fn a_short_or_missing_closed_segment_is_damage_and_not_a_gap() {
 fn synced_offsets_are_not_used_again_whatever_becomes_of_the_active_segment() {
     let missing = |rig: &Rig| std::fs::remove_file(rig.path(9, FileKind::Log)).unwrap();
     let short = |rig: &Rig| rig.edit(9, FileKind::Log, |bytes| bytes.truncate(BATCH));
-    for (harm, lost) in [(&missing as &dyn Fn(&Rig), 9), (&short, 10)] {
+    let cut_far_back = |rig: &Rig| rig.edit(9, FileKind::Log, |bytes| bytes.truncate(2 * BATCH - 7));
+    for (harm, lost) in [(&missing as &dyn Fn(&Rig), 9), (&short, 10), (&cut_far_back, 10)] {
         let mut rig = Rig::with(12);
         harm(&rig);
         for _ in 0..2 {
@@ -109,6 +110,18 @@ fn a_segment_that_was_closed_over_damage_is_counted_again_once_restored() {
         counts.push((rig.log.segments()[0].records, rig.log.recheck_damage().is_ok()));
     }
     assert_eq!(counts, [(2, false), (3, true)]);
+}
+
+#[test]
+fn a_repair_keeps_every_byte_of_a_file_that_is_not_the_one_its_summary_describes() {
+    let rig = Rig::with(10);
+    let before = std::fs::read(rig.path(0, FileKind::Log)).unwrap();
+    rig.rewrite(0, &[0, 1]).unwrap();
+    rig.edit(0, FileKind::Log, |bytes| bytes.clone_from(&before));
+    let folder = rig.log.folder().clone();
+    Repair::begin(folder.clone(), rig.clock.clone(), rig.log.config()).and_then(Repair::finish).unwrap();
+    let kept = folder.list().unwrap().into_iter().filter(|name| name.ends_with(".damaged"));
+    assert_eq!(kept.map(|name| folder.size_of(&name).unwrap().unwrap()).sum::<Size>(), Size::of(&before));
 }
 
 #[test]

@@ -1,0 +1,55 @@
+//! Whose a partition's folder is, and whether it has ever been used.
+
+use weir_log::segment::{FileKind, FileName};
+use weir_log::{Folder, Offset, Size};
+
+use crate::metadata::TopicId;
+use crate::{Error, Result};
+
+/// Kafka's file that ties a partition's folder to its topic.
+const ID_FILE: &str = "partition.metadata";
+const ID_PREFIX: &str = "version: 0\ntopic_id: ";
+
+/// The topic and the number of the partition whose folder has this name.
+pub fn parse_folder_name(name: &str) -> Option<(String, u32)> {
+    let (topic, digits) = name.rsplit_once('-')?;
+    let index: u32 = digits.parse().ok()?;
+    (index.to_string() == digits).then(|| (topic.into(), index))
+}
+
+pub fn owner(folder: &Folder) -> Result<Option<TopicId>> {
+    let text = folder.map(ID_FILE)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    Ok(text.and_then(|text| Some(TopicId(text.strip_prefix(ID_PREFIX)?.trim().into()))))
+}
+
+/// Whether a partition's folder says that it belongs to the topic.
+pub fn is_of(folder: &Folder, id: &TopicId) -> Result<bool> {
+    Ok(owner(folder)?.as_ref() == Some(id))
+}
+
+pub fn claim(folder: &Folder, id: &TopicId) -> Result<()> {
+    Ok(folder.replace(ID_FILE, format!("{ID_PREFIX}{id}").as_bytes())?)
+}
+
+/// Refuses to import over a partition that has ever had a record in `root`.
+pub fn check_partition_is_unused(root: &Folder, topic: &str, index: u32) -> Result<()> {
+    let folder = root.child(&format!("{topic}-{index}"));
+    if is_unused(&folder) {
+        return Ok(());
+    }
+    Err(Error::TopicExists(format!(
+        "{} already holds a log; leave that partition out of the import, or delete its topic first",
+        folder.path().display()
+    )))
+}
+
+/// Whether the folder is known never to have held a record.
+pub fn is_unused(folder: &Folder) -> bool {
+    let is_blank = |name: &String| match FileName::parse(name) {
+        Some(file) if file.kind == FileKind::Log => {
+            file.base == Offset(0) && matches!(folder.size_of(name), Ok(Some(Size(0))))
+        }
+        _ => true,
+    };
+    folder.list().map_or_else(|error| error.is_not_found(), |names| names.iter().all(is_blank))
+}
