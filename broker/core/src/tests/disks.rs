@@ -133,6 +133,49 @@ async fn a_restart_in_the_middle_of_a_swap_reads_no_closed_segment() {
 }
 
 #[tokio::test]
+async fn a_topic_deleted_before_its_disk_was_out_of_use_is_removed_when_the_disk_returns() {
+    let rig = Rig { settings: "log.dirs = ['a', 'b']".into(), ..Rig::new("") };
+    let old = Folder::new(Arc::new(rig.disk.clone()), "/b/t-0");
+    let broker = rig.open().await;
+    let topic = broker.create_topic("t", TopicChange::default()).await.unwrap();
+    produce(&broker, "old").await;
+    rig.trap(Fault::Crash, Some("/b/t-0/0"), 0);
+    let _ = broker.delete_topic(topic).await;
+    drop(broker);
+
+    rig.disk.restart();
+    rig.trap(Fault::Error, Some("/b"), 0);
+    let broker = rig.open().await;
+    broker.create_topic("t", TopicChange::default()).await.unwrap();
+    produce(&broker, "n").await;
+    drop(broker);
+    assert!(old.size_of("00000000000000000000.log").unwrap() > Some(Size(0)));
+
+    let broker = rig.open().await;
+    assert_eq!((offsets(&broker), old.list().ok()), (vec![0], None));
+}
+
+#[tokio::test]
+async fn a_new_topic_takes_nothing_from_a_folder_that_was_left_half_removed() {
+    let rig = Rig { settings: String::new(), ..Rig::new("") };
+    let (broker, folder) = (rig.open().await, Folder::new(Arc::new(rig.disk.clone()), "/data/t-0"));
+    broker.create_topic("t", TopicChange::default()).await.unwrap();
+    produce(&broker, "old").await;
+    broker.close().await.unwrap();
+    let mark = folder.map("weir-synced").unwrap().unwrap();
+    drop(broker);
+
+    let broker = rig.open().await;
+    broker.delete_topic(broker.topic("t").unwrap()).await.unwrap();
+    drop(broker);
+    folder.create().and_then(|()| folder.write("weir-synced", &mark)).unwrap();
+    let broker = rig.open().await;
+    broker.create_topic("t", TopicChange::default()).await.unwrap();
+    produce(&broker, "n").await;
+    assert_eq!(offsets(&broker), [0]);
+}
+
+#[tokio::test]
 async fn large_compressed_batches_are_cleaned_after_the_limits_are_lowered() {
     let machine = Machine::new();
     let broker = machine.open("topics.t = { cleanup.policy = 'compact', compression.type = 'zstd' }").await;

@@ -1,6 +1,6 @@
 //! The folders of `log.dirs`, and which of them holds each partition.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,18 +17,16 @@ use crate::{Error, Result, groups};
 /// Where an import writes a partition until it is whole.
 const DRAFT: &str = "weir-importing";
 
-/// A topic, and the number of one of its partitions.
-type Name = (String, u32);
+/// A partition's folder: its topic, its number, and the index of its root.
+type Place = (String, u32, usize);
 
 /// The data folders that can be used, locked against other brokers.
 pub struct DataFolders {
     roots: Vec<Folder>,
     /// Those that cannot, and why.
     failed: Vec<(PathBuf, String)>,
-    /// For each partition that has a folder, the index of its root.
-    placed: Mutex<BTreeMap<Name, usize>>,
-    /// The same for those that have a second.
-    twins: Mutex<BTreeMap<Name, usize>>,
+    /// A name may be there twice: a root that was out of use can come back with one that has been used again since.
+    placed: Mutex<BTreeSet<Place>>,
     /// If so, a root without partitions may be a mount point without its disk.
     is_any_missing: AtomicBool,
     _locks: Vec<Lock>,
@@ -37,12 +35,11 @@ pub struct DataFolders {
 impl DataFolders {
     pub fn open(disk: &Arc<dyn Disk>, paths: &[PathBuf]) -> Result<Self> {
         let (mut roots, mut failed, mut locks) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut placed, mut twins) = (BTreeMap::new(), BTreeMap::new());
+        let mut placed = BTreeSet::new();
         for root in paths.iter().map(|path| Folder::new(disk.clone(), path)) {
             match take_up(&root) {
                 Ok((lock, names)) => {
-                    twins
-                        .extend(names.into_iter().filter_map(|it| Some((it.clone(), placed.insert(it, roots.len())?))));
+                    placed.extend(names.into_iter().map(|(topic, index)| (topic, index, roots.len())));
                     locks.push(lock);
                     roots.push(root);
                 }
@@ -53,14 +50,7 @@ impl DataFolders {
                 }
             }
         }
-        Ok(Self {
-            roots,
-            failed,
-            placed: Mutex::new(placed),
-            twins: Mutex::new(twins),
-            is_any_missing: AtomicBool::new(false),
-            _locks: locks,
-        })
+        Ok(Self { roots, failed, placed: Mutex::new(placed), is_any_missing: AtomicBool::new(false), _locks: locks })
     }
 
     /// Each folder, and its room unless it cannot be used.
@@ -72,9 +62,9 @@ impl DataFolders {
     }
 
     /// How many partitions each root has.
-    fn counts(&self, placed: &BTreeMap<Name, usize>) -> Vec<usize> {
+    fn counts(&self, placed: &BTreeSet<Place>) -> Vec<usize> {
         let mut counts = vec![0; self.roots.len()];
-        placed.values().for_each(|&root| counts[root] += 1);
+        placed.iter().for_each(|&(.., root)| counts[root] += 1);
         counts
     }
 
@@ -88,7 +78,8 @@ impl DataFolders {
         if let ([], [(_, cause), ..]) = (holders.as_slice(), self.failed.as_slice()) {
             return Err(Error::Inconsistent(format!("{cause}; no other folder of log.dirs has {file}")));
         }
-        match (holders.as_slice(), self.all().into_iter().find(|(.., folder)| !is_unused(folder))) {
+        let mut partitions = self.all().into_iter().map(|(topic, index, root)| self.child(root, &topic, index));
+        match (holders.as_slice(), partitions.find(|folder| !is_unused(folder))) {
             ([holder], _) => Ok((*holder).clone()),
             ([], None) => {
                 let path = self.roots[0].path().display();
@@ -97,7 +88,7 @@ impl DataFolders {
                 );
                 Ok(self.roots[0].clone())
             }
-            ([], Some((.., folder))) => Err(Error::Inconsistent(format!(
+            ([], Some(folder)) => Err(Error::Inconsistent(format!(
                 "{} holds a log, but no folder of log.dirs has {file}; restore that file, or list the folder that has it",
                 folder.path().display()
             ))),
@@ -111,8 +102,7 @@ impl DataFolders {
 
     /// The folder of a partition that the metadata says exists.
     pub fn find(&self, topic: &str, index: u32, id: &TopicId) -> Result<Folder> {
-        self.choose_between_twins(topic, index, id)?;
-        let folder = self.get(topic, index).ok_or_else(|| self.missing(topic, index))?;
+        let folder = self.child(self.root_of(topic, index, id)?, topic, index);
         match owner(&folder)? {
             // It may be what a failed creation left, while the real one is out of reach.
             None if !self.is_whole() && is_unused(&folder) => return Err(self.missing(topic, index)),
@@ -128,31 +118,25 @@ impl DataFolders {
         Ok(folder)
     }
 
-    /// A root that was out of use may come back with a folder whose name has been used again since.
-    fn choose_between_twins(&self, topic: &str, index: u32, id: &TopicId) -> Result<()> {
-        let name = (topic.to_owned(), index);
-        let (mut placed, mut twins) = (self.placed.lock(), self.twins.lock());
-        let (Some(this), Some(&other)) = (placed.get_mut(&name), twins.get(&name)) else { return Ok(()) };
-        let [first, second] = [*this, other].map(|root| self.child(root, topic, index));
-        let stale = match (is_of(&first, id)?, is_of(&second, id)?) {
-            (true, false) => second,
-            (false, true) => {
-                *this = other;
-                first
-            }
-            _ => {
+    fn root_of(&self, topic: &str, index: u32, id: &TopicId) -> Result<usize> {
+        match self.candidates(topic, index, id)?[..] {
+            [] => Err(self.missing(topic, index)),
+            [root] => Ok(root),
+            [first, second, ..] => {
+                let [first, second] = [first, second].map(|root| self.child(root, topic, index));
                 let (first, second) = (first.path().display(), second.path().display());
-                return Err(Error::Inconsistent(format!(
-                    "there are both {first} and {second}; move the stale one away"
-                )));
+                Err(Error::Inconsistent(format!("there are both {first} and {second}; move the stale one away")))
             }
-        };
-        twins.remove(&name);
-        if is_unused(&stale) {
-            return Ok(stale.destroy()?);
         }
-        tracing::warn!("{} is of an earlier topic of that name, and is left alone", stale.path().display());
-        Ok(())
+    }
+
+    /// The roots that may have the partition: those that say so, or else all that have its name.
+    fn candidates(&self, topic: &str, index: u32, id: &TopicId) -> Result<Vec<usize>> {
+        let (named, mut owned) = (self.roots_with(topic, index), Vec::new());
+        for &root in named.iter().filter(|_| named.len() > 1) {
+            owned.extend(is_of(&self.child(root, topic, index), id)?.then_some(root));
+        }
+        Ok(if owned.is_empty() { named } else { owned })
     }
 
     /// Whether every folder of `log.dirs` is in use.
@@ -175,17 +159,20 @@ impl DataFolders {
     /// Refuses to let go of a topic whose records may yet turn up.
     pub fn check_has_all(&self, topic: &str, partitions: u32) -> Result<()> {
         (0..partitions)
-            .find(|&index| self.get(topic, index).is_none())
+            .find(|&index| self.roots_with(topic, index).is_empty())
             .map_or(Ok(()), |it| Err(self.missing(topic, it)))
     }
 
     /// Makes a partition's folder in the root that has the fewest. `known` has the partitions that exist.
     pub fn create(&self, topic: &str, index: u32, id: &TopicId, known: &Catalog) -> Result<()> {
-        if let Some(stray) = self.get(topic, index).filter(|folder| !is_unused(folder)) {
-            return Err(Error::TopicExists(format!(
-                "{} holds the log of another topic; move it away",
-                stray.path().display()
-            )));
+        for root in self.roots_with(topic, index) {
+            let stray = self.child(root, topic, index);
+            if !is_unused(&stray) {
+                let path = stray.path().display();
+                return Err(Error::TopicExists(format!("{path} holds the log of another topic; move it away")));
+            }
+            // Even without records it may say where another log started, or who wrote to it.
+            self.destroy(root, topic, index)?;
         }
         let mut placed = self.placed.lock();
         let counts = self.counts(&placed);
@@ -193,8 +180,8 @@ impl DataFolders {
         let may_be_unmounted = counts.contains(&0) && (placed.len() as u64) < known.partition_count();
         let emptiest = (0..counts.len()).min_by_key(|&at| (may_be_unmounted && counts[at] == 0, counts[at]));
         // Groups go beside the metadata, so that the broker depends on only one root.
-        let root =
-            *placed.entry((topic.into(), index)).or_insert(emptiest.filter(|_| topic != groups::TOPIC).unwrap_or(0));
+        let root = emptiest.filter(|_| topic != groups::TOPIC).unwrap_or(0);
+        placed.insert((topic.into(), index, root));
         let folder = self.child(root, topic, index);
         folder.create()?;
         claim(&folder, id)
@@ -209,7 +196,7 @@ impl DataFolders {
         write: impl FnOnce(&Folder) -> weir_log::Result<()>,
     ) -> Result<()> {
         let (old, name) = (self.find(topic, index, id)?, format!("{topic}-{index}"));
-        let root = &self.roots[self.placed.lock()[&(topic.into(), index)]];
+        let root = &self.roots[self.root_of(topic, index, id)?];
         check_partition_is_unused(root, topic, index)?;
         let draft = root.child(DRAFT);
         draft.create()?;
@@ -225,20 +212,20 @@ impl DataFolders {
     /// creation failed. Returns the other folders that no topic has, which are left alone.
     pub fn sweep(&self, catalog: &Catalog) -> Result<Vec<Folder>> {
         let mut strays = Vec::new();
-        for (topic, index, folder) in self.all() {
-            if catalog.topics.get(&topic).is_some_and(|record| index < record.partitions) {
+        for (topic, index, root) in self.all() {
+            if let Some(record) = catalog.topics.get(&topic).filter(|record| index < record.partitions)
+                && self.candidates(&topic, index, &record.id)?.contains(&root)
+            {
                 continue;
             }
+            let folder = self.child(root, &topic, index);
             // A removal that was cut short may have taken the file with the id.
             let owner = owner(&folder)?;
             let is_its = |(id, (name, partitions)): (&String, &(String, u32))| {
                 *name == topic && index < *partitions && owner.as_ref().is_none_or(|owner| owner.0 == *id)
             };
             if catalog.deleted.iter().any(is_its) || owner.is_some() && is_unused(&folder) {
-                folder.destroy()?;
-                let (name, mut placed) = ((topic, index), self.placed.lock());
-                self.roots[placed[&name]].sync()?;
-                placed.remove(&name);
+                self.destroy(root, &topic, index)?;
             } else {
                 strays.push(folder);
             }
@@ -246,13 +233,20 @@ impl DataFolders {
         Ok(strays)
     }
 
-    fn all(&self) -> Vec<(String, u32, Folder)> {
-        let placed = self.placed.lock();
-        placed.iter().map(|((topic, index), &root)| (topic.clone(), *index, self.child(root, topic, *index))).collect()
+    fn destroy(&self, root: usize, topic: &str, index: u32) -> Result<()> {
+        self.child(root, topic, index).destroy()?;
+        self.roots[root].sync()?;
+        self.placed.lock().remove(&(topic.into(), index, root));
+        Ok(())
     }
 
-    fn get(&self, topic: &str, index: u32) -> Option<Folder> {
-        self.placed.lock().get(&(topic.into(), index)).map(|&root| self.child(root, topic, index))
+    fn all(&self) -> BTreeSet<Place> {
+        self.placed.lock().clone()
+    }
+
+    fn roots_with(&self, topic: &str, index: u32) -> Vec<usize> {
+        let [first, last] = [0, usize::MAX].map(|root| (topic.to_owned(), index, root));
+        self.placed.lock().range(first..=last).map(|&(.., root)| root).collect()
     }
 
     fn child(&self, root: usize, topic: &str, index: u32) -> Folder {
@@ -261,7 +255,7 @@ impl DataFolders {
 }
 
 /// Locks a root, and finds its partitions.
-fn take_up(root: &Folder) -> weir_log::Result<(Lock, Vec<Name>)> {
+fn take_up(root: &Folder) -> weir_log::Result<(Lock, Vec<(String, u32)>)> {
     root.create()?;
     let lock = root.lock()?;
     root.child(DRAFT).destroy()?;

@@ -49,7 +49,7 @@ pub fn is_unused(folder: &Folder) -> bool {
         Some(file) if file.kind == FileKind::Log => {
             file.base == Offset(0) && matches!(folder.size_of(name), Ok(Some(Size(0))))
         }
-        _ => true,
+        file => file.is_none_or(|file| file.kind != FileKind::Summary),
     };
     folder.list().map_or_else(|error| error.is_not_found(), |names| names.iter().all(is_blank))
 }

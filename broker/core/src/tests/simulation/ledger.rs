@@ -17,6 +17,13 @@ pub struct Sent {
     pub at: Timestamp,
 }
 
+impl Sent {
+    /// How its value starts. No flipped bit makes another record's.
+    pub fn mark(&self) -> String {
+        format!("<{0} {0}>", self.number)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub record: Sent,

@@ -30,7 +30,11 @@ fn run(seed: u64, disk: &SimulatedDisk) -> Option<Tally> {
 
 #[test]
 fn no_fault_loses_a_live_record_brings_back_a_removed_one_or_reuses_an_offset() {
-    let one = |seed| run(seed, &SimulatedDisk::new(seed)).map_or((Tally::new(), vec![seed]), |it| (it, Vec::new()));
+    let failure = |seed| {
+        eprintln!("that was seed {seed}");
+        (Tally::new(), vec![seed])
+    };
+    let one = |seed| run(seed, &SimulatedDisk::new(seed)).map_or_else(|| failure(seed), |it| (it, Vec::new()));
     let sum = |(mut all, failed): (Tally, Vec<u64>), (more, also): (Tally, Vec<u64>)| {
         more.into_iter().for_each(|(what, count)| *all.entry(what).or_default() += count);
         (all, [failed, also].concat())

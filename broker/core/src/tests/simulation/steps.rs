@@ -152,7 +152,7 @@ impl World {
         for number in first..self.producer.records_made {
             let sent =
                 Sent { number, key: self.rng.u8(..4), is_tombstone: self.rng.u8(..4) == 0, at: self.clock.now() };
-            let (key, value) = (sent.key.to_string(), format!("<{number}>{}", "-".repeat(self.rng.usize(..200))));
+            let (key, value) = (sent.key.to_string(), sent.mark() + &"-".repeat(self.rng.usize(..200)));
             let headers = [
                 Header { key: b"number", value: Some(&number.to_be_bytes()) },
                 Header { key: b"versioned", value: Some(b"") },
@@ -235,7 +235,8 @@ impl World {
         let logs = Vec::from_iter(folder.list().unwrap().into_iter().filter(is_log));
         let Some(name) = self.rng.choice(&logs).filter(|_| !self.topic.partitions.is_empty()) else { return };
         let bytes = folder.map(name).unwrap().unwrap();
-        let batch = self.rng.choice(Vec::from_iter(Batch::frames(&bytes))).unwrap();
+        // A power cut may have brought back the start of a write that failed.
+        let Some(batch) = self.rng.choice(Vec::from_iter(Batch::frames(&bytes))) else { return };
         let at = batch.bytes().as_ptr().addr() - bytes.as_ptr().addr() + self.rng.usize(17..batch.bytes().len());
         let file = folder.open(name, Access::Write).unwrap();
         file.write_at(&[bytes[at] ^ 1 << self.rng.u8(..8)], Size(at as u64)).and(file.sync()).unwrap();
@@ -258,7 +259,7 @@ impl World {
                 break;
             }
         }
-        let is_kept = |name: &String| name.ends_with(".damaged") && folder.size_of(name).unwrap() == Some(batch.size());
+        let is_kept = |name: &String| name.ends_with(".damaged") && folder.size_of(name).unwrap() >= Some(batch.size());
         assert!(folder.list().unwrap().iter().any(is_kept), "the damaged bytes were not set aside");
         self.count("repairs");
         self.producer.start_over();

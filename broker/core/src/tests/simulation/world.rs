@@ -203,7 +203,7 @@ impl World {
         };
         let entries = self.topic.partitions.values().flat_map(|partition| &partition.entries);
         let erased = entries.filter(|(offset, entry)| is_erased(offset, entry.record.key));
-        let marks: Vec<String> = erased.map(|(_, entry)| format!("<{}>", entry.record.number)).collect();
+        let marks: Vec<String> = erased.map(|(_, entry)| entry.record.mark()).collect();
         for folder in ["/a/t-0", "/b/t-0"].map(|path| self.folder(path)).iter().filter(|_| !marks.is_empty()) {
             for name in folder.list().unwrap_or_default() {
                 let text = String::from_utf8_lossy(&folder.map(&name).unwrap().unwrap()).into_owned();
