@@ -168,3 +168,17 @@ fn a_dry_run_can_try_another_policy_but_not_a_path() {
     broker.refuses("POST /v1/topics/t/clean?dry_run=true", "", (400, "invalid_request", "dry_run"));
     assert_eq!((broker.offsets("t").len(), broker.segments("t").len()), (4, 1));
 }
+
+#[test]
+fn a_throttled_pass_waits_until_a_reload_lifts_the_limit() {
+    let topic = format!("{MANUAL}topics.t.cleanup.policy = 'compact'");
+    let broker = Broker::with(&format!("log.cleaner.io.max.bytes.per.second = 1\n{topic}"));
+    broker.produce_keys("t", &"a".repeat(1000));
+    std::thread::scope(|scope| {
+        let pass = scope.spawn(|| broker.clean("t"));
+        eventually("it has read the batch", || broker.state("t")["progress"]["done"].as_u64() > Some(0));
+        (0..20).for_each(|_| assert_eq!(broker.state("t")["records"], 1000));
+        broker.reconfigure(&topic);
+        assert_eq!(pass.join().unwrap()["records_after"], 1);
+    });
+}

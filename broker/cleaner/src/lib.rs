@@ -19,6 +19,7 @@ mod plan;
 mod policy;
 mod report;
 mod sealed;
+mod throttle;
 mod trace;
 
 pub use config::{CleanerConfig, Retention};
@@ -30,6 +31,7 @@ pub use pass::{Backlog, Cleaner, Fate, Finding, Job, Moment, past_retention};
 pub use permit::Permit;
 pub use policy::{Facts, Failure, Fingerprint, Judge, OnError, PartitionName, Policy, SegmentView, Verdict};
 pub use report::{Reason, Removal, Removed, Report};
+pub use throttle::Throttle;
 pub use trace::{Progress, Trace};
 
 #[cfg(test)]

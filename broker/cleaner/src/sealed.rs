@@ -4,7 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use weir_log::disk::File;
-use weir_log::{Result, Size};
+use weir_log::{Result, Size, crc};
 
 use crate::Fingerprint;
 
@@ -28,7 +28,7 @@ impl Seal {
     pub fn open<'a>(&self, file: &'a [u8]) -> Option<&'a [u8]> {
         let (sealed, crc) = file.split_last_chunk()?;
         let body = sealed.strip_suffix(bytemuck::bytes_of(self))?;
-        (crc32c::crc32c(sealed) == u32::from_le_bytes(*crc)).then_some(body)
+        (crc::of(sealed) == u32::from_le_bytes(*crc)).then_some(body)
     }
 }
 
@@ -64,7 +64,7 @@ impl SealedWriter {
 
     pub fn seal(mut self, seal: Seal) -> Result<File> {
         self.write(&[seal])?;
-        let crc = crc32c::crc32c_append(self.crc, &self.pending);
+        let crc = crc::extended(self.crc, &self.pending);
         self.pending.extend(crc.to_le_bytes());
         self.flush()?;
         Ok(self.file)
@@ -78,7 +78,7 @@ impl SealedWriter {
     fn put(&mut self, bytes: &[u8]) -> Result<()> {
         self.file.write_at(bytes, self.written)?;
         self.written += Size::of(bytes);
-        self.crc = crc32c::crc32c_append(self.crc, bytes);
+        self.crc = crc::extended(self.crc, bytes);
         Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! The requests that weir serves. One table both dispatches and advertises them.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -7,13 +9,15 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{self, ApiKey, ApiVersionsRequest, ApiVersionsResponse, ProduceRequest};
 use kafka_protocol::protocol::{Decodable, Message, VersionRange};
+use weir_log::Size;
 
 use crate::call::Call;
-use crate::wire::{self, Hangup, Header};
+use crate::records::lane::Lane;
+use crate::wire::{self, Frame, Hangup, Header};
 use crate::{cluster, groups, records, topics};
 
 /// The frame that answers a request, which is empty if it gets no answer.
-pub type Reply = BoxFuture<'static, Result<Vec<u8>, Hangup>>;
+pub type Reply = BoxFuture<'static, Result<Frame, Hangup>>;
 
 macro_rules! served {
     ($($key:ident($request:ident) => $answer:path,)*) => {
@@ -23,6 +27,7 @@ macro_rules! served {
             (ApiKey::SaslAuthenticate, "SaslAuthenticate", messages::SaslAuthenticateRequest::VERSIONS),
             // Older librdkafka compresses only for a broker that lists version 0, and then sends a later one.
             (ApiKey::Produce, "Produce", VersionRange { min: 0, ..ProduceRequest::VERSIONS }),
+            (ApiKey::Fetch, "Fetch", messages::FetchRequest::VERSIONS),
             $((ApiKey::$key, stringify!($key), messages::$request::VERSIONS),)*
         ];
 
@@ -44,7 +49,6 @@ served! {
     DescribeLogDirs(DescribeLogDirsRequest) => cluster::log_dirs,
     FindCoordinator(FindCoordinatorRequest) => cluster::find_coordinator,
     InitProducerId(InitProducerIdRequest) => records::produce::init_producer_id,
-    Fetch(FetchRequest) => records::fetch::fetch,
     ListOffsets(ListOffsetsRequest) => records::offsets::list,
     OffsetForLeaderEpoch(OffsetForLeaderEpochRequest) => records::offsets::for_leader_epoch,
     DeleteRecords(DeleteRecordsRequest) => records::offsets::delete_before,
@@ -66,13 +70,19 @@ served! {
     IncrementalAlterConfigs(IncrementalAlterConfigsRequest) => topics::configs::alter,
 }
 
-/// Decodes a request. Of the work, only a Produce's append is done before the reply is awaited.
-pub async fn start(call: Call, body: Bytes) -> Result<Reply, Hangup> {
-    if call.header.key != ApiKey::Produce {
-        return dispatch(call, body);
+/// Decodes a request. Only a Produce is begun before its reply is awaited.
+pub async fn start(call: Call, body: Bytes, lane: &Arc<Lane>) -> Result<Reply, Hangup> {
+    match call.header.key {
+        ApiKey::Produce => {
+            let (size, request) = (Size::of(&body), decode(&call.header, body)?);
+            Ok(lane.send(call, request, size).await)
+        }
+        ApiKey::Fetch => {
+            let request = decode(&call.header, body)?;
+            Ok(async move { call.header.answer_fetch(records::fetch::fetch(&call, request).await) }.boxed())
+        }
+        _ => dispatch(call, body),
     }
-    let request = decode(&call.header, body)?;
-    Ok(records::produce::append(call, request).await)
 }
 
 pub fn decode<T: Message + Decodable>(header: &Header, mut body: Bytes) -> Result<T, Hangup> {
@@ -87,7 +97,7 @@ pub fn name(key: ApiKey) -> &'static str {
 }
 
 /// Answers ApiVersions.
-pub fn versions(mut header: Header, body: Bytes) -> Result<Vec<u8>, Hangup> {
+pub fn versions(mut header: Header, body: Bytes) -> Result<Frame, Hangup> {
     // Every client can read version 0, and asks again in one that is listed there.
     if header.version > ApiVersionsRequest::VERSIONS.max {
         header.version = 0;

@@ -1,7 +1,7 @@
 //! One client's requests, answered in order.
 //!
-//! A Produce is appended as it is read, and committed when its turn to be answered comes. So those
-//! that arrive during one sync share the next. Any other request has the connection to itself.
+//! A Produce goes down the [`Lane`] while the next is read, so those that arrive during one sync
+//! share the next. Any other request has the connection to itself.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::ready;
 use kafka_protocol::messages::ApiKey;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use weir_log::Size;
@@ -21,7 +21,8 @@ use crate::Server;
 use crate::api::{self, Reply};
 use crate::call::Call;
 use crate::login::Login;
-use crate::wire::{self, Hangup, Header};
+use crate::records::lane::Lane;
+use crate::wire::{self, Frame, Hangup, Header};
 
 /// How many Produce requests may wait for their answers before the client is made to wait too.
 const IN_FLIGHT: usize = 64;
@@ -43,6 +44,7 @@ struct Reader {
     local: SocketAddr,
     peer: SocketAddr,
     login: Login,
+    lane: Arc<Lane>,
 }
 
 impl Server {
@@ -53,7 +55,8 @@ impl Server {
             return;
         }
         let ((input, output), (turns, queue)) = (tokio::io::split(stream), mpsc::channel(IN_FLIGHT));
-        let reader = Reader { login: Login::new(self.gate.broker(), peer), server: self.clone(), local, peer };
+        let login = Login::new(self.gate.broker(), peer);
+        let reader = Reader { server: self.clone(), local, peer, login, lane: Lane::new() };
         let (read, written) = tokio::join!(reader.run(input, turns), self.write(output, queue));
         match written.and(read) {
             Ok(()) | Err(Hangup::Closed(_)) => {}
@@ -65,25 +68,42 @@ impl Server {
     }
 
     async fn write(&self, mut output: impl AsyncWrite + Unpin, mut queue: mpsc::Receiver<Turn>) -> Result<(), Hangup> {
-        let mut result = Ok(());
+        let (mut result, mut unready) = (Ok(()), None);
         // What was appended has to be committed even if nobody is left to hear of it.
-        while let Some(turn) = queue.recv().await {
-            let frame = turn.reply.await;
-            self.gate.broker().metrics().count_request(crate::PROTOCOL, api::name(turn.key), turn.started.elapsed());
-            result = match (result, frame) {
-                (Ok(()), Ok(frame)) => {
-                    turn.share.settle(Size::of(&frame));
-                    let (limit, send) = (self.gate.limits().transfer, async {
-                        output.write_all(&frame).await.and(output.flush().await)
-                    });
-                    timeout(limit, send).await.map_or_else(|_| Err(Hangup::too_slow(limit)), |sent| Ok(sent?))
-                }
-                (Err(hangup), _) | (_, Err(hangup)) => Err(hangup),
-            };
-            if result.is_err() {
-                queue.close();
+        while let Some(mut first) = if unready.is_some() { unready.take() } else { queue.recv().await } {
+            let mut answered = vec![((&mut first.reply).await, first)];
+            // Requests that shared a sync are answered in one packet.
+            while let Ok(mut next) = queue.try_recv() {
+                let Some(frame) = (next.key == ApiKey::Produce).then(|| (&mut next.reply).now_or_never()).flatten()
+                else {
+                    unready = Some(next);
+                    break;
+                };
+                answered.push((frame, next));
             }
+            let (frames, turns): (Vec<_>, Vec<Turn>) = answered.into_iter().inspect(|it| self.note(it)).unzip();
+            if result.is_ok() {
+                result = self.send(&mut output, frames).await.inspect_err(|_| queue.close());
+            }
+            drop(turns);
         }
+        result
+    }
+
+    fn note(&self, (frame, turn): &(Result<Frame, Hangup>, Turn)) {
+        self.gate.broker().metrics().count_request(crate::PROTOCOL, api::name(turn.key), turn.started.elapsed());
+        turn.share.settle(frame.iter().flatten().map(|piece| Size::of(piece)).sum());
+    }
+
+    /// Sends the frames up to the first that is a reason to hang up.
+    async fn send(
+        &self,
+        output: &mut (impl AsyncWrite + Unpin),
+        frames: Vec<Result<Frame, Hangup>>,
+    ) -> Result<(), Hangup> {
+        let (mut pieces, limit) = (Frame::new(), self.gate.limits().transfer);
+        let result = frames.into_iter().try_for_each(|frame| frame.map(|frame| pieces.extend(frame)));
+        timeout(limit, wire::send(output, &pieces)).await.map_err(|_| Hangup::too_slow(limit))??;
         result
     }
 }
@@ -119,7 +139,7 @@ impl Reader {
             let token =
                 login.exchange(broker, &frame).await.map_err(|fault| Hangup::Refused("login", fault.message))?;
             let framed = [&(token.len() as u32).to_be_bytes()[..], &token].concat();
-            return Ok((ApiKey::SaslAuthenticate, ready(Ok(framed)).boxed()));
+            return Ok((ApiKey::SaslAuthenticate, ready(Ok(vec![framed.into()])).boxed()));
         }
         let header = Header::decode(&mut frame)?;
         let (key, share) = (header.key, share.clone());
@@ -130,7 +150,7 @@ impl Reader {
             _ => {
                 let (caller, server) = (login.caller(broker, &header)?, self.server.clone());
                 let call = Call { server, caller, local: self.local, peer: self.peer, header, share };
-                return Ok((key, api::start(call, frame).await?));
+                return Ok((key, api::start(call, frame, &self.lane).await?));
             }
         };
         Ok((key, ready(answer).boxed()))

@@ -6,6 +6,7 @@
 
 pub mod batch;
 mod clock;
+pub mod crc;
 pub mod disk;
 mod error;
 pub mod partition;

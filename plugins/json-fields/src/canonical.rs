@@ -33,7 +33,7 @@ fn at_depth(json: &str, depth: usize) -> Result<Cow<'_, str>> {
             let items: Vec<&RawValue> = serde_json::from_str(json)?;
             format!("[{}]", items.into_iter().map(inner).collect::<Result<Vec<_>>>()?.join(",")).into()
         }
-        Some(b'"') if json.contains('\\') => serde_json::to_string(&unquote(json)?)?.into(),
+        Some(b'"') if has_escape(json) => serde_json::to_string(&unquote(json)?)?.into(),
         Some(b'-' | b'0'..=b'9') => number(json)?,
         _ => json.into(),
     })
@@ -42,9 +42,14 @@ fn at_depth(json: &str, depth: usize) -> Result<Cow<'_, str>> {
 /// The text of a JSON string.
 pub fn unquote(json: &str) -> Result<Cow<'_, str>> {
     match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(plain) if !plain.contains('\\') => Ok(plain.into()),
+        Some(plain) if !has_escape(plain) => Ok(plain.into()),
         _ => Ok(serde_json::from_str::<String>(json)?.into()),
     }
+}
+
+#[inline]
+fn has_escape(json: &str) -> bool {
+    json.bytes().fold(false, |found, byte| found | (byte == b'\\'))
 }
 
 /// A JSON number in plain decimals: 4.20e1 is 42.

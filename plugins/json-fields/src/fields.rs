@@ -28,6 +28,12 @@ impl<'a> Picked<'a> {
 #[derive(Default)]
 pub struct Fields {
     children: Vec<Vec<Step>>,
+    /// The [`initial`] of each step's name, which rules most other names out at once.
+    initials: u32,
+}
+
+fn initial(name: &[u8]) -> u32 {
+    1 << (name.first().map_or(0, |&byte| usize::from(byte) + name.len()) % 32)
 }
 
 struct Step {
@@ -57,6 +63,7 @@ impl Fields {
                 }
                 None => {
                     let child = self.children.len();
+                    self.initials |= initial(name.as_bytes());
                     self.children[node].push(Step { index: name.parse().ok(), name, node: child });
                     self.children.push(Vec::new());
                     child
@@ -74,6 +81,19 @@ impl Fields {
         }
         for (node, steps) in self.children.iter().enumerate().filter(|(_, steps)| !steps.is_empty()) {
             if let Some(container) = picked.0[node].filter(|json| json.starts_with(['{', '['])) {
+                let note = |name: &[u8], json: &'a str| {
+                    if self.initials & initial(name) != 0
+                        && let Some(step) = steps.iter().find(|step| {
+                            step.name.len() == name.len() && step.name.bytes().zip(name).all(|(a, &b)| a == b)
+                        })
+                    {
+                        picked.0[step.node] = Some(json);
+                    }
+                };
+                // What the scan declines is a list, unusual or wrong. The parser finds all that it did again.
+                if weir_json_scan::members(container, note).is_some() {
+                    continue;
+                }
                 let mut parser = serde_json::Deserializer::from_str(container);
                 parser.deserialize_any(Picker { steps, picked })?;
                 parser.end()?;

@@ -1,91 +1,82 @@
-//! Times one cleaning pass in weir and in Apache Kafka, on the same files, in alternating runs.
+//! Gives weir and Apache Kafka the same work in alternating runs, checks the results, and compares
+//! what each took. `docs/performance.md` has the method.
 
-mod kafka;
-mod process;
-mod weir;
+mod brokers;
+mod report;
+mod trials;
 mod workload;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use clap::Parser;
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
 
-use kafka::Kafka;
-use workload::Churn;
+use report::Report;
 
-/// Times the cleaning of a log in which a few keys are updated over and over.
+/// Compares weir with Apache Kafka, and prints a table.
 #[derive(Parser)]
 struct Options {
     /// The weir binary
-    #[arg(long, default_value = "target/release/weir")]
+    #[arg(long)]
     weir: PathBuf,
-    /// The folder of Kafka's jars, from `tests/peers/get java` [default: leave Kafka out]
+    /// The built plugin of tests/bench/key-suffix
+    #[arg(long)]
+    plugin: PathBuf,
+    /// The folder from `tests/peers/get java` [default: only the trials that need neither it nor kcat]
     #[arg(long)]
     kafka: Option<PathBuf>,
-    /// How many records to write; a tenth as many keys are drawn from
-    #[arg(long, default_value_t = 4_000_000, value_parser = clap::value_parser!(u32).range(10..))]
+    /// How many records a cleaning workload has; all other sizes follow from it
+    #[arg(long, default_value_t = 4_000_000, value_parser = clap::value_parser!(u32).range(2000..=100_000_000))]
     records: u32,
-    /// How many runs to time, after one that warms Kafka's JVM
+    /// How many runs to time, after one that warms both brokers
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
+    /// Run only these trials
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Trial>,
+    /// Draw the ratios in this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
     /// Where the logs go
     #[arg(long, default_value = "target")]
     scratch: PathBuf,
 }
 
-/// What one pass took.
-#[derive(Clone, Copy)]
-struct Cost {
-    wall: Duration,
-    cpu: Duration,
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Trial {
+    Cleaning,
+    Traffic,
+    Latency,
+    Starting,
+    Growth,
 }
 
 fn main() -> Result<()> {
-    let options = Options::parse();
-    let scratch = tempfile::tempdir_in(std::path::absolute(&options.scratch)?)?;
-    let churn = Churn::write(&scratch.path().join("churn"), options.records)?;
-    println!("churn: {} records, {} bytes, {} survivors", options.records, churn.size, churn.survivors.len());
-    let mut kafka = options
-        .kafka
-        .map(|jars| Kafka::start(&jars, &scratch.path().join("kafka"), &churn, options.runs + 1))
-        .transpose()?;
+    let (mut options, mut report) = (Options::parse(), Report::default());
+    // The brokers run in folders of their own.
+    for path in [&mut options.weir, &mut options.plugin, &mut options.scratch].into_iter().chain(&mut options.kafka) {
+        *path = std::path::absolute(&path)?;
+    }
+    let is_wanted = |trial: &&Trial| options.only.is_empty() || options.only.contains(trial);
+    let result =
+        Trial::value_variants().iter().filter(is_wanted).try_for_each(|trial| trial.run(&options, &mut report));
+    // What was measured before a failure took long enough to be worth showing.
+    println!("{report}");
+    result.and_then(|()| options.chart.map_or(Ok(()), |path| report.draw(&path)))
+}
 
-    let mut rows: [(&str, Vec<Cost>); 3] =
-        ["Apache Kafka", "weir, built-in", "weir, json-fields"].map(|name| (name, Vec::new()));
-    for run in 0..=options.runs {
-        let costs = [
-            kafka.as_mut().map(|kafka| kafka.clean(run, &churn)).transpose()?,
-            Some(weir::clean(&options.weir, scratch.path(), &churn, None)?),
-            Some(weir::clean(&options.weir, scratch.path(), &churn, Some(workload::JSON_FIELDS))?),
-        ];
-        for ((_, row), cost) in rows.iter_mut().zip(costs).filter(|_| run > 0) {
-            row.extend(cost);
+impl Trial {
+    fn run(self, options: &Options, report: &mut Report) -> Result<()> {
+        eprintln!("{self:?}");
+        let scratch = tempfile::tempdir_in(&options.scratch)?;
+        match (self, &options.kafka) {
+            (Self::Cleaning, _) => trials::cleaning::run(options, scratch.path(), report)?,
+            (Self::Growth, _) => trials::growth::run(options, scratch.path(), report)?,
+            (_, None) => eprintln!("skipped, for it needs --kafka"),
+            (Self::Traffic, Some(jars)) => trials::traffic::run(options, jars, scratch.path(), report)?,
+            (Self::Latency, Some(jars)) => trials::latency::run(options, jars, scratch.path(), report)?,
+            (Self::Starting, Some(jars)) => trials::starting::run(options, jars, scratch.path(), report)?,
         }
+        Ok(())
     }
-
-    println!("every pass left exactly the newest record of each key\n");
-    println!("| Cleaner | Median | Range | CPU | Speed against Kafka |\n|---|---|---|---|---|");
-    let kafka_wall = sorted(&rows[0].1, |cost| cost.wall).map(|walls| median(&walls));
-    for (name, costs) in &rows {
-        let (Some(walls), Some(cpus)) = (sorted(costs, |cost| cost.wall), sorted(costs, |cost| cost.cpu)) else {
-            continue;
-        };
-        let (wall, least, most) = (median(&walls), walls[0], walls[walls.len() - 1]);
-        ensure!(wall > 0.0, "{name} took no measurable time; use more --records");
-        let ratio = kafka_wall.map_or("Kafka was left out".into(), |kafka| format!("{:.1}×", kafka / wall));
-        println!("| {name} | {wall:.2} s | {least:.2} to {most:.2} s | {:.2} s | {ratio} |", median(&cpus));
-    }
-    Ok(())
-}
-
-/// Seconds, in order; `None` if there are none.
-fn sorted(costs: &[Cost], part: fn(&Cost) -> Duration) -> Option<Vec<f64>> {
-    let mut seconds: Vec<f64> = costs.iter().map(|cost| part(cost).as_secs_f64()).collect();
-    seconds.sort_by(f64::total_cmp);
-    (!seconds.is_empty()).then_some(seconds)
-}
-
-fn median(sorted: &[f64]) -> f64 {
-    (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
 }

@@ -1,11 +1,12 @@
-//! The churn workload: one partition, written once and linked into each broker's folder.
+//! Logs of orders: each is written once, and linked into the brokers' folders.
 
-use std::collections::HashMap;
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use fastrand::Rng;
 use weir_log::segment::{FileKind, FileName, SegmentBytes, Stage};
 use weir_log::{
     BatchBuilder, Clock, Codec, Folder, LeaderEpoch, Log, LogConfig, NewRecord, Offset, OsDisk, Size, SystemClock,
@@ -14,50 +15,81 @@ use weir_log::{
 pub const SEGMENT_SIZE: Size = Size::mib(64);
 const BATCH_SIZE: Size = Size::kib(16);
 
-/// Reads three fields, and has the same survivors as Kafka's rule.
-pub const JSON_FIELDS: &str =
-    r#"{ key = "/id", version = "/version", tombstone = { field = "/status", equals = "deleted" } }"#;
+/// Both read three fields, and leave the same survivors as Kafka's rule.
+pub const JSON_FIELDS: &str = r#"{ plugin = 'json-fields', config = { key = '/id', version = '/version', tombstone = { field = '/status', equals = 'deleted' } } }"#;
+pub const SCRIPT: &str = r#"{ key = 'value.id', version = 'value.version', tombstone = "value.status == 'deleted'" }"#;
 
-pub struct Churn {
-    folder: PathBuf,
-    pub size: Size,
-    /// The offset of each key's last record, in order.
-    pub survivors: Vec<Offset>,
+/// Which key each record has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Keys {
+    /// One of a tenth as many, at random.
+    Churn,
+    Distinct,
+    One,
+    /// Distinct, and then in a segment of their own, updates to the newest hundredth.
+    FollowUp,
 }
 
-impl Churn {
-    pub fn write(path: &Path, records: u32) -> Result<Self> {
-        let folder = Folder::new(Arc::new(OsDisk), path);
-        folder.create()?;
-        let log =
-            Log::open(folder, Arc::new(SystemClock), LogConfig { segment_size: SEGMENT_SIZE, ..LogConfig::default() })?;
-        let (mut rng, mut newest) = (fastrand::Rng::with_seed(1), HashMap::new());
-        for first in (0..records).step_by(100_000) {
-            let (mut batches, timestamp) = (BatchBuilder::new(Codec::None, BATCH_SIZE), SystemClock.now());
-            for offset in first..records.min(first + 100_000) {
-                let id = rng.u32(..records / 10);
-                let (key, value) = (format!("order-{id:09}"), order(id, offset, &mut rng));
-                batches.push(NewRecord {
-                    timestamp,
-                    key: Some(key.as_bytes()),
-                    value: Some(value.as_bytes()),
-                    headers: &[],
-                });
-                newest.insert(id, Offset(offset.into()));
+pub struct Workload {
+    folder: PathBuf,
+    records: u32,
+    /// The offset of each key's last record, in order.
+    survivors: Vec<Offset>,
+}
+
+impl Workload {
+    pub fn write(scratch: &Path, keys: Keys, records: u32, codec: Codec) -> Result<Self> {
+        let folder = tempfile::tempdir_in(scratch)?.keep();
+        let config = LogConfig { segment_size: SEGMENT_SIZE, ..LogConfig::default() };
+        let log = Log::open(Folder::new(Arc::new(OsDisk), &folder), Arc::new(SystemClock), config)?;
+        let (mut rng, mut newest) = (Rng::with_seed(1), vec![None; records as usize]);
+        for stretch in [0..records].into_iter().chain((keys == Keys::FollowUp).then(|| updates(records))) {
+            for first in stretch.clone().step_by(100_000) {
+                let (mut batches, timestamp) = (BatchBuilder::new(codec, BATCH_SIZE), SystemClock.now());
+                for offset in first..stretch.end.min(first + 100_000) {
+                    let id = match keys {
+                        Keys::Churn => rng.u32(..records / 10),
+                        Keys::One => 0,
+                        _ if offset < records => offset,
+                        _ => offset - records / 100,
+                    };
+                    let (key, value) = order(id, offset);
+                    batches.push(NewRecord {
+                        timestamp,
+                        key: Some(key.as_bytes()),
+                        value: Some(value.as_bytes()),
+                        headers: &[],
+                    });
+                    newest[id as usize] = Some(Offset(offset.into()));
+                }
+                log.append(&mut batches.finish(), LeaderEpoch(0))?;
             }
-            log.append(&mut batches.finish(), LeaderEpoch(0))?;
+            log.roll()?;
         }
-        log.roll()?;
         log.close()?;
-        let mut survivors: Vec<Offset> = newest.into_values().collect();
+        let mut survivors: Vec<Offset> = newest.into_iter().flatten().collect();
         survivors.sort_unstable();
-        Ok(Self { folder: path.into(), size: log.segments().iter().map(|segment| segment.size).sum(), survivors })
+        Ok(Self { folder, records, survivors })
     }
 
-    /// Puts the segments into a stopped broker's empty partition. The `.log` files, which neither
-    /// broker edits, are linked, so both read the same pages of cache.
-    pub fn install(&self, partition: &Path, kinds: &[FileKind]) -> Result<()> {
-        for (file, from) in segment_files(&self.folder)?.into_iter().filter(|(file, _)| kinds.contains(&file.kind)) {
+    /// A follow-up's updates, as the body of a request.
+    pub fn updates(&self) -> String {
+        body(updates(self.records).map(|offset| order(offset - self.records / 100, offset)))
+    }
+
+    /// Puts every segment into a stopped Kafka's empty partition.
+    pub fn install_for_kafka(&self, partition: &Path) -> Result<()> {
+        self.install(partition, |file| file.kind != FileKind::Summary)
+    }
+
+    /// Puts all but a follow-up's updates into a stopped weir's empty partition.
+    pub fn install_for_weir(&self, partition: &Path) -> Result<()> {
+        self.install(partition, |file| file.base < Offset(self.records.into()))
+    }
+
+    /// The `.log` files, which neither broker edits, are linked, so both read the same pages of cache.
+    fn install(&self, partition: &Path, is_wanted: impl Fn(&FileName) -> bool) -> Result<()> {
+        for (file, from) in segment_files(&self.folder)?.into_iter().filter(|(file, _)| is_wanted(file)) {
             let to = partition.join(file.kind.name(file.base));
             if to.exists() {
                 fs::remove_file(&to)?;
@@ -73,9 +105,10 @@ impl Churn {
 
     /// Fails unless `partition` holds the survivors and nothing else.
     pub fn verify(&self, partition: &Path) -> Result<()> {
-        let (mut offsets, mut buffer) = (Vec::new(), Vec::new());
+        let (mut offsets, mut buffer, folder) = (Vec::new(), Vec::new(), Folder::new(Arc::new(OsDisk), partition));
         for (file, path) in segment_files(partition)?.into_iter().filter(|(file, _)| file.kind == FileKind::Log) {
-            for batch in SegmentBytes::unsummarised(Arc::new(fs::read(&path)?), path, file.base, None).scan() {
+            let bytes = folder.open(&file.kind.name(file.base), weir_log::disk::Access::Read)?.map()?;
+            for batch in SegmentBytes::unsummarised(bytes, path, file.base, None).scan() {
                 for record in batch?.records(&mut buffer)? {
                     offsets.push(record?.offset);
                 }
@@ -91,15 +124,33 @@ impl Churn {
     }
 }
 
-/// Ten fields, one of them a nested list.
-fn order(id: u32, version: u32, rng: &mut fastrand::Rng) -> String {
+impl Drop for Workload {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+}
+
+fn updates(records: u32) -> Range<u32> {
+    records..records + records / 100
+}
+
+/// A key of 15 bytes, and a value of ten fields, one of them a nested list.
+pub fn order(id: u32, version: u32) -> (String, String) {
+    let (key, mut rng) = (format!("order-{id:09}"), Rng::with_seed(version.into()));
     let status = ["created", "packed", "shipped", "paid"][rng.usize(..4)];
     let (customer, total, sku, quantity) =
         (rng.u32(..1_000_000), rng.u32(100..100_000), rng.u32(..99_999), rng.u8(1..9));
-    format!(
-        r#"{{"id":"order-{id:09}","version":{version},"status":"{status}","customer":"c-{customer:06}","region":"eu-west","currency":"EUR","total":{total},"updated_at":{},"items":[{{"sku":"s-{sku:05}","qty":{quantity}}},{{"sku":"s-00001","qty":1}}],"gift":false}}"#,
+    let value = format!(
+        r#"{{"id":"{key}","version":{version},"status":"{status}","customer":"c-{customer:06}","region":"eu-west","currency":"EUR","total":{total},"updated_at":{},"items":[{{"sku":"s-{sku:05}","qty":{quantity}}},{{"sku":"s-00001","qty":1}}],"gift":false}}"#,
         1_700_000_000_000 + u64::from(version)
-    )
+    );
+    (key, value)
+}
+
+/// Orders as the body of a request to produce.
+pub fn body(orders: impl Iterator<Item = (String, String)>) -> String {
+    let records = Vec::from_iter(orders.map(|(key, value)| format!(r#"{{"key":"{key}","value":{value}}}"#)));
+    format!(r#"{{"records":[{}]}}"#, records.join(","))
 }
 
 fn segment_files(folder: &Path) -> Result<Vec<(FileName, PathBuf)>> {

@@ -66,6 +66,7 @@ fn clean(log: &Log) -> weir_cleaner::Result<()> {
         permit: &permit,
         orders: &orders,
         trace: &trace,
+        throttle: &Default::default(),
     };
     Cleaner::open(log)?.clean(&job)?;
     let (started_at, finished_at) = Default::default();

@@ -27,6 +27,7 @@ pub fn judge_rest(job: &Job<'_>, file: &SegmentBytes, from: Coverage, out: &mut 
         let batch = batch?;
         digest = digest.with(&batch);
         job.trace.advance(batch.size());
+        job.pay_for(batch.size());
         let damaged = |flaw| file.damage_in(&batch, flaw);
         match (&mut hearing, batch.plain_records()) {
             (None, _) => {

@@ -2,26 +2,25 @@
 
 use rayon::prelude::*;
 use weir_log::partition::Staged;
-use weir_log::{Log, Offset, Segment, Size};
+use weir_log::{Offset, Segment, Size};
 
 use super::groups::{Choice, Work};
-use crate::{Permit, Result, Trace};
+use crate::{Job, Result};
 
 /// Groups are committed this many at a time: they share syncs, and an interruption costs little.
 const GROUPS_PER_COMMIT: usize = 64;
 
 /// `committed` is told each set of old segments that went, and the new one if any.
 pub fn apply<Offsets: Iterator<Item = Offset>>(
-    log: &Log,
-    permit: &Permit,
-    trace: &Trace,
+    job: &Job<'_>,
     choice: &Choice,
     end: Offset,
     removals: impl Fn(&Segment) -> Offsets + Sync,
     mut committed: impl FnMut(&[Segment], Option<&Segment>),
 ) -> Result<()> {
+    let Job { log, permit, .. } = *job;
     let stage = |groups: &[Vec<Work>]| -> Result<Vec<Staged>> {
-        let staged = groups.par_iter().with_max_len(1).map(|group| rewrite(log, permit, trace, group, end, &removals));
+        let staged = groups.par_iter().with_max_len(1).map(|group| rewrite(job, group, end, &removals));
         Ok(staged.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     };
     let free = log.folder().space()?.free;
@@ -61,20 +60,18 @@ fn waves(mut groups: &[Vec<Work>], free: Size) -> impl Iterator<Item = &[Vec<Wor
 
 /// Rewrites a group as one segment, or as several if its survivors are larger than was guessed.
 fn rewrite<Offsets: Iterator<Item = Offset>>(
-    log: &Log,
-    permit: &Permit,
-    trace: &Trace,
+    job: &Job<'_>,
     mut group: &[Work],
     end: Offset,
     removals: impl Fn(&Segment) -> Offsets,
 ) -> Result<Vec<Staged>> {
-    let mut staged = Vec::new();
+    let (Job { log, permit, trace, .. }, mut staged) = (*job, Vec::new());
     while let Some(first) = group.first() {
         let mut rewrite = log.rewrite(first.segment.base_offset, end)?;
         let mut added = 0;
         for Work { segment, .. } in group {
             permit.check()?;
-            if !rewrite.add(segment, removals(segment))? {
+            if !rewrite.add(segment, removals(segment), |size| job.pay_for(size))? {
                 break;
             }
             trace.advance(segment.size);

@@ -9,6 +9,7 @@ use crate::Job;
 
 /// A group reads at most about this much, so that a long log makes work for several threads.
 const GROUP_INPUT: Size = Size::mib(256);
+const GROUP_RECORDS: u64 = 1_000_000;
 
 /// A segment this small is always worth copying for the sake of one file fewer.
 const SMALL: Size = Size::mib(1);
@@ -105,11 +106,13 @@ impl<'a> Merger<'a> {
     /// How many of `segments`, which is not empty, go together.
     fn group_len(&self, segments: &[Work]) -> usize {
         let first = &segments[0];
-        let (mut input, mut output) = (first.segment.size, first.size_left);
+        let (mut input, mut records, mut output) = (first.segment.size, first.segment.records, first.size_left);
         let joins = |next: &&Work| {
             let has_room = output == Size(0) || output + next.size_left <= self.segment_size;
-            let joins = has_room && input < GROUP_INPUT && self.may_merge(&first.segment, &next.segment);
-            (input, output) = (input + next.segment.size, output + next.size_left);
+            let is_light = input < GROUP_INPUT && records < GROUP_RECORDS;
+            let joins = has_room && is_light && self.may_merge(&first.segment, &next.segment);
+            (input, records, output) =
+                (input + next.segment.size, records + next.segment.records, output + next.size_left);
             joins
         };
         1 + segments[1..].iter().take_while(joins).count()

@@ -19,7 +19,7 @@ pub use backlog::Backlog;
 pub use inspect::{Fate, Finding, Moment};
 pub use retention::past_retention;
 
-use crate::{CleanerConfig, Fingerprint, Orders, PartitionName, Permit, Policy, Report, Result, Seed, Trace};
+use crate::{CleanerConfig, Fingerprint, Orders, PartitionName, Permit, Policy, Report, Result, Seed, Throttle, Trace};
 
 const MEMO_FILE: &str = "weir-cleaner";
 
@@ -44,6 +44,8 @@ pub struct Job<'a> {
     pub orders: &'a Orders,
     /// Takes the pass's account of itself.
     pub trace: &'a Trace,
+    /// Holds the pass to a rate.
+    pub throttle: &'a Throttle,
 }
 
 /// What must outlast the cache of facts, apart from the tombstone clocks.
@@ -235,6 +237,11 @@ impl Cleaner {
 }
 
 impl Job<'_> {
+    /// Notes bytes of log that have been read or written, and waits if they came too fast.
+    pub(crate) fn pay_for(&self, size: Size) {
+        self.throttle.pay(size, self.permit);
+    }
+
     /// Without compaction or a policy, whole segments go unread.
     fn needs_facts(&self) -> bool {
         self.config.compact || self.policy.is_some()

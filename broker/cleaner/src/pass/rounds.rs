@@ -185,7 +185,7 @@ impl Rounds<'_> {
 
         let removals = |segment: &Segment| plan.removals(segment.offsets()).map(|removal| removal.offset);
         job.trace.expect(choice.groups.iter().flatten().map(|work| work.segment.size).sum());
-        apply::apply(job.log, job.permit, job.trace, &choice, self.survey.end(), removals, |old, new| {
+        apply::apply(job, &choice, self.survey.end(), removals, |old, new| {
             let mut removals = job.trace.removals.lock();
             for segment in old {
                 plan.confirm(segment.offsets(), |removal| {

@@ -1,16 +1,23 @@
 //! Brings together the rows of each key or subject from all runs, without copying them.
+//!
+//! Runs are sorted by hash, so each narrow *band* of hashes is a short stretch of every run. One
+//! band at a time goes through a table that fits the cache, and a row costs the same however many
+//! runs there are.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
+use std::ops::Range;
 
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
 use rayon::prelude::*;
 
 use super::marks::{Mark, Marks};
 use crate::facts::Hashed;
 
-/// Below this many rows, a second thread costs more than it saves.
-const ROWS_PER_SLICE: usize = 1 << 16;
+/// A band has about this many rows, and this many more for each run that it has to visit.
+const ROWS_PER_BAND: (usize, usize) = (2048, 32);
+
+/// With fewer bands than this to a slice, another thread costs more than it saves.
+const BANDS_PER_SLICE: usize = 32;
 
 /// Some sorted rows of one run, and the number of that run's first record.
 #[derive(Clone, Copy)]
@@ -53,40 +60,103 @@ pub fn for_each_group<'a, Row: Hashed, State: Default + Send>(
     visit: impl Fn(&mut State, Group<'_, 'a, Row>) + Sync,
 ) -> Vec<State> {
     let rows: usize = runs.iter().map(|run| run.rows.len()).sum();
-    let slices = (rows / ROWS_PER_SLICE).clamp(1, 4 * rayon::current_num_threads()) as u128;
-    let slice_of = |row: &Row| ((row.hash() >> 64) * slices) >> 64;
+    let bands = 1 + rows / (ROWS_PER_BAND.0 + ROWS_PER_BAND.1 * runs.len());
+    let slices = (bands / BANDS_PER_SLICE).clamp(1, 4 * rayon::current_num_threads());
+    let band_of = |row: &Row| (((row.hash() >> 64) * bands as u128) >> 64) as usize;
 
-    (0..slices as usize)
-        .into_par_iter()
-        .map(|slice| {
-            let within = |run: &Rows<'a, Row>| {
-                let bound = |slice: usize| run.rows.partition_point(|row| slice_of(row) < slice as u128);
-                Rows { first: run.first, rows: &run.rows[bound(slice)..bound(slice + 1)] }
-            };
-            let mut state = State::default();
-            merge(runs.iter().map(within).collect(), |group| visit(&mut state, group));
-            state
-        })
-        .collect()
+    let walk = |slice: Range<usize>| {
+        let from_start = |&Rows { first, rows }: &Rows<'a, Row>| Rows {
+            first,
+            rows: &rows[rows.partition_point(|row| band_of(row) < slice.start)..],
+        };
+        let mut runs = Vec::from_iter(runs.iter().map(from_start));
+        let (mut state, mut table) = (State::default(), Table::default());
+        for band in slice {
+            // Last run first, since each piece goes to the front of its chain.
+            for Rows { first, rows } in runs.iter_mut().rev() {
+                while let Some(hash) = rows.first().filter(|row| band_of(row) <= band).map(Row::hash) {
+                    let (piece, rest) = rows.split_at(rows.iter().take_while(|row| row.hash() == hash).count());
+                    table.add(Rows { first: *first, rows: piece });
+                    *rows = rest;
+                }
+            }
+            table.drain(|group| visit(&mut state, group));
+        }
+        state
+    };
+    (0..slices).into_par_iter().map(|slice| walk(slice * bands / slices..(slice + 1) * bands / slices)).collect()
 }
 
-fn merge<'a, Row: Hashed>(mut runs: Vec<Rows<'a, Row>>, mut visit: impl FnMut(Group<'_, 'a, Row>)) {
-    let heads = runs.iter().enumerate().filter_map(|(at, run)| Some(Reverse((run.rows.first()?.hash(), at))));
-    let mut heads: BinaryHeap<Reverse<(u128, usize)>> = heads.collect();
-    let mut group = Vec::new();
+/// One band's *pieces*, each the rows of one hash in one run, chained by hash.
+struct Table<'a, Row> {
+    /// The first piece of each chain.
+    heads: HashTable<u32>,
+    /// Each with the next of its chain.
+    pieces: Vec<(Rows<'a, Row>, Option<u32>)>,
+}
 
-    while let Some(&Reverse((hash, _))) = heads.peek() {
-        group.clear();
-        while let Some(mut head) = heads.peek_mut().filter(|head| head.0.0 == hash) {
-            let run = &mut runs[head.0.1];
-            let (rows, rest) = run.rows.split_at(run.rows.iter().take_while(|row| row.hash() == hash).count());
-            group.push(Rows { first: run.first, rows });
-            run.rows = rest;
-            match rest.first() {
-                Some(next) => head.0.0 = next.hash(),
-                None => drop(PeekMut::pop(head)),
+impl<Row> Default for Table<'_, Row> {
+    fn default() -> Self {
+        Self { heads: HashTable::new(), pieces: Vec::new() }
+    }
+}
+
+impl<'a, Row: Hashed> Table<'a, Row> {
+    #[inline]
+    fn add(&mut self, piece: Rows<'a, Row>) {
+        let (hash, at) = (piece.rows[0].hash(), self.pieces.len() as u32);
+        let hash_at = |&at: &u32| self.pieces[at as usize].0.rows[0].hash();
+        let next = match self.heads.entry(hash as u64, |head| hash_at(head) == hash, |head| hash_at(head) as u64) {
+            Entry::Occupied(mut head) => Some(std::mem::replace(head.get_mut(), at)),
+            Entry::Vacant(head) => {
+                head.insert(at);
+                None
             }
+        };
+        self.pieces.push((piece, next));
+    }
+
+    fn drain(&mut self, mut visit: impl FnMut(Group<'_, 'a, Row>)) {
+        let mut group = Vec::new();
+        for head in self.heads.drain() {
+            let piece = |at: u32| &self.pieces[at as usize];
+            group.clear();
+            group.extend(std::iter::successors(Some(piece(head)), |(_, next)| next.map(piece)).map(|&(rows, _)| rows));
+            visit(Group(&group));
         }
-        visit(Group(&group));
+        self.pieces.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::facts::SubjectRow;
+
+    #[test]
+    fn across_many_bands_each_hash_is_one_group_in_offset_order() {
+        let (mut rng, mut expected) = (fastrand::Rng::with_seed(1), BTreeMap::<u128, Vec<usize>>::new());
+        let mut hashes = Vec::from_iter((0..90_000).map(|_| rng.u128(..)));
+        // The very first and last, one that is hot, and two that a table takes for the same.
+        hashes.extend([0, u128::MAX, 7, 7 + (1 << 64)].into_iter().flat_map(|hash| [hash; 3000]));
+        let mut runs = Vec::new();
+        for first in (0..300_000).step_by(20_000) {
+            let row = |index| SubjectRow { hash: *rng.choice(&hashes).unwrap(), index, erases: 0 };
+            let mut rows = Vec::from_iter((0..20_000).map(row));
+            rows.iter().for_each(|row| expected.entry(row.hash).or_default().push(first + row.index as usize));
+            rows.sort_by_key(Hashed::hash);
+            runs.push((first, rows));
+        }
+        let runs = Vec::from_iter(runs.iter().map(|(first, rows)| Rows { first: *first, rows }));
+        let slices = for_each_group(&runs, |found: &mut Vec<(u128, Vec<usize>)>, Group(pieces)| {
+            let numbers = pieces.iter().flat_map(|it| it.rows.iter().map(|row| it.first + row.index as usize));
+            found.push((pieces[0].rows[0].hash, numbers.collect()));
+        });
+        assert!(slices.len() > 1);
+        let mut found = slices.concat();
+        found.sort();
+        assert!(found == Vec::from_iter(expected));
     }
 }

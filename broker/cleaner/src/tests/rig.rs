@@ -215,6 +215,7 @@ impl Rig {
         let job = Job {
             orders: &self.orders,
             trace: &self.trace,
+            throttle: &crate::Throttle::default(),
             log: &self.log,
             partition: PartitionName { topic: "test", index: 0 },
             config: &self.config,

@@ -130,6 +130,7 @@ impl Broker {
                     permit: &rules.permit,
                     orders: &rules.orders.for_partition(partition.index()).0,
                     trace,
+                    throttle: &broker.registry.throttle,
                 };
                 work(&mut cleaner, &job)
             });

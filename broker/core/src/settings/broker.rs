@@ -22,6 +22,7 @@ pub(super) const ADVERTISE_KAFKA: &str = "advertise.kafka";
 pub(super) const LOG_DIRS: &str = "log.dirs";
 const ALLOW_ANONYMOUS: &str = "allow.anonymous";
 const ALLOWED_HOSTS: &str = "http.allowed.hosts";
+const CLEANER_RATE: &str = "log.cleaner.io.max.bytes.per.second";
 const TLS_CERTIFICATE: &str = "tls.certificate";
 const TLS_KEY: &str = "tls.key";
 
@@ -31,7 +32,7 @@ const SWITCH: Kind = Kind::Choice(&["true", "false"]);
 
 /// The broker's own settings, with the defaults that are constant. Those that give topics their
 /// defaults are in [`SETTINGS`].
-const OWN: [(&str, Kind, Option<&str>); 15] = [
+const OWN: [(&str, Kind, Option<&str>); 16] = [
     (ALLOW_ANONYMOUS, SWITCH, Some("false")),
     ("auto.create.topics.enable", SWITCH, Some("true")),
     ("group.initial.rebalance.delay.ms", Kind::millis(0), Some("0")),
@@ -40,6 +41,7 @@ const OWN: [(&str, Kind, Option<&str>); 15] = [
     ("log.cleaner.backoff.ms", Kind::millis(0), Some("15s")),
     ("log.cleaner.dedupe.buffer.size", Kind::Bytes { min: 64 << 10, max: i64::MAX }, Some("128MiB")),
     ("log.cleaner.enable", SWITCH, Some("true")),
+    (CLEANER_RATE, Kind::Bytes { min: UNLIMITED, max: i64::MAX }, Some("-1")),
     ("log.cleaner.threads", Kind::Count { min: 1, max: 256 }, None),
     ("log.retention.check.interval.ms", Kind::millis(1), Some("5m")),
     ("log.retention.hours", Kind::Time { min: UNLIMITED, unit: HOUR }, None),
@@ -108,6 +110,8 @@ pub struct BrokerSettings {
     /// How long the scheduler waits between looks at each partition.
     pub(crate) cleaner_interval: Duration,
     pub(crate) cleaner_memory: Size,
+    /// In a second.
+    pub(crate) cleaner_rate: Option<Size>,
     pub(crate) session_timeouts: RangeInclusive<Duration>,
     pub(crate) rebalance_delay: Duration,
     pub(crate) producer_expiry: Duration,
@@ -225,7 +229,11 @@ impl<'a> BrokerSettingsBuilder<'a> {
             items.iter().try_for_each(|host| name::check("host", host)).map_err(bad)?;
             self.allowed_hosts = items.iter().map(|host| host.to_ascii_lowercase()).collect();
         } else if let Some((name, kind, _)) = own().find(|(known, ..)| *known == name) {
-            self.own.insert(name, kind.parse(name, &text)?);
+            if self.own.entry(name).insert_entry(kind.parse(name, &text)?).get().limit() == Some(0)
+                && name == CLEANER_RATE
+            {
+                return Err(format!("{name} is 0, which would stop all cleaning; -1 is no limit"));
+            }
         } else if let Some(setting) = SETTINGS.iter().find(|setting| setting.broker_name == Some(name)) {
             self.topic_defaults.0.insert(setting.name, setting.kind.parse(name, &text)?);
         } else {
@@ -290,6 +298,7 @@ impl<'a> BrokerSettingsBuilder<'a> {
                 .min(time("log.retention.check.interval.ms"))
                 .max(Duration::from_millis(10)),
             cleaner_memory: all["log.cleaner.dedupe.buffer.size"].size(),
+            cleaner_rate: all[CLEANER_RATE].limit().map(Size),
             session_timeouts: time("group.min.session.timeout.ms")..=time("group.max.session.timeout.ms"),
             rebalance_delay: time("group.initial.rebalance.delay.ms"),
             producer_expiry: time("producer.id.expiration.ms"),

@@ -114,8 +114,8 @@ impl Partition {
         segments.into_iter().map(state).collect()
     }
 
-    /// Commits the records below `end`, and wakes their readers.
-    pub(super) fn commit(&self, end: Offset) -> Result<()> {
+    /// Commits the records below `end`, and wakes their readers. This blocks on the disk.
+    pub fn commit(&self, end: Offset) -> Result<()> {
         self.log.commit(end)?;
         self.committed.send_modify(|_| ());
         Ok(())

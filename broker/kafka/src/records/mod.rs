@@ -1,6 +1,7 @@
 //! Writing batches, reading them, and finding offsets.
 
 pub mod fetch;
+pub mod lane;
 pub mod offsets;
 pub mod produce;
 

@@ -1,46 +1,65 @@
 //! Produce, in two steps: the append, and the commit that several requests may share.
 
-use futures_util::FutureExt;
+use std::sync::Arc;
+
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse};
 use weir_core::access::{Need, Right};
-use weir_core::blocking;
 use weir_log::{Appended, Timestamp};
 
 use super::check_has_no_zstd;
-use crate::api::Reply;
 use crate::call::{Call, NONE, Place};
 use crate::fault::{Fault, Outcome, Result};
-use crate::wire::{Hangup, text};
+use crate::wire::{Frame, Hangup, Header, text};
 
 const FIRST_WITH_ZSTD: i16 = 7;
 
 /// A topic's part of the response, and what became of the batch for each of its partitions.
-type Written = (TopicProduceResponse, Vec<(i32, Result<(Place, Appended)>)>);
+type TopicPart = (TopicProduceResponse, Vec<(i32, Result<(Place, Appended)>)>);
 
-/// Appends the request's batches, and returns the reply that commits them.
-pub async fn append(call: Call, request: ProduceRequest) -> Reply {
-    let (acks, server) = (request.acks, call.server.clone());
-    let _turn = server.appending.acquire().await;
-    let (written, call) = blocking(move || (append_all(&call, request), call)).await;
-    async move {
-        let response = ProduceResponse::default().with_responses(join_all(written.into_iter().map(commit_topic)).await);
-        if acks != 0 {
-            return call.header.answer(&response);
+/// A request whose batches have been appended, and may not be committed yet.
+pub struct Written {
+    header: Header,
+    acks: i16,
+    topics: Vec<TopicPart>,
+}
+
+impl Written {
+    /// This blocks on the disk.
+    pub fn append(call: Call, request: ProduceRequest) -> Self {
+        Self { acks: request.acks, topics: append_all(&call, request), header: call.header }
+    }
+
+    /// Commits requests on this thread, if one sync does for all. A failure shows when they are answered.
+    pub fn commit_if_one_partition<'a>(requests: impl Iterator<Item = &'a Self> + Clone) {
+        let parts = requests.flat_map(|request| &request.topics).flat_map(|(_, partitions)| partitions);
+        let mut appends = parts.filter_map(|(_, appended)| appended.as_ref().ok());
+        if let Some((Place { partition, .. }, last)) = appends.clone().max_by_key(|(_, appended)| appended.offsets.end)
+            && appends.all(|(other, _)| Arc::ptr_eq(&other.partition, partition))
+        {
+            let _ = partition.commit(last.offsets.end);
+        }
+    }
+
+    /// Commits what is not committed yet, and then answers.
+    pub async fn answer(self) -> Result<Frame, Hangup> {
+        let response =
+            ProduceResponse::default().with_responses(join_all(self.topics.into_iter().map(commit_topic)).await);
+        if self.acks != 0 {
+            return self.header.answer(&response);
         }
         let mut partitions = response.responses.iter().flat_map(|topic| &topic.partition_responses);
         match partitions.find_map(|partition| partition.error_message.as_ref()) {
             Some(cause) => Err(Hangup::Unheard(cause.to_string())),
-            None => Ok(Vec::new()),
+            None => Ok(Frame::new()),
         }
     }
-    .boxed()
 }
 
-fn append_all(call: &Call, request: ProduceRequest) -> Vec<Written> {
+fn append_all(call: &Call, request: ProduceRequest) -> Vec<TopicPart> {
     let allowed = match request.acks {
         _ if request.transactional_id.is_some() => Err(Fault::no_transactions()),
         -1..=1 => Ok(()),
@@ -66,7 +85,7 @@ fn append_all(call: &Call, request: ProduceRequest) -> Vec<Written> {
 }
 
 /// All partitions sync at once, so that the file system can make one commit of them.
-async fn commit_topic((response, partitions): Written) -> TopicProduceResponse {
+async fn commit_topic((response, partitions): TopicPart) -> TopicProduceResponse {
     response.with_partition_responses(join_all(partitions.into_iter().map(commit_partition)).await)
 }
 

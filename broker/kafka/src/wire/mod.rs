@@ -1,12 +1,13 @@
 //! Frames, and the headers in them.
 
 mod guard;
+mod reply;
 
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes};
-use kafka_protocol::messages::{ApiKey, RequestHeader, ResponseHeader};
-use kafka_protocol::protocol::{Encodable, StrBytes};
+use bytes::{Buf, Bytes};
+use kafka_protocol::messages::{ApiKey, RequestHeader};
+use kafka_protocol::protocol::StrBytes;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::timeout;
 use weir_core::settings::Limits;
@@ -14,6 +15,7 @@ use weir_log::Size;
 use weir_net::Share;
 
 pub use guard::decode;
+pub use reply::{Frame, send};
 
 /// The largest frame that a client may send before it has logged in.
 const MAX_LOGIN_FRAME: Size = Size::kib(64);
@@ -103,20 +105,6 @@ impl Header {
         let key = ApiKey::try_from(key).map_err(|()| Hangup::Unserved(format!("a request with key {key}")))?;
         let RequestHeader { correlation_id, client_id, .. } = decode(frame, key.request_header_version(version))?;
         Ok(Self { key, version, client_id: client_id.as_deref().unwrap_or_default().into(), correlation_id })
-    }
-
-    /// The frame that answers this request.
-    pub fn answer(&self, response: &impl Encodable) -> Result<Vec<u8>, Hangup> {
-        let header = ResponseHeader::default().with_correlation_id(self.correlation_id);
-        let header_version = self.key.response_header_version(self.version);
-        let frame = header.compute_size(header_version).and_then(|header_len| {
-            let len = header_len + response.compute_size(self.version)?;
-            let mut frame = Vec::with_capacity(size_of::<i32>() + len);
-            frame.put_i32(len.try_into()?);
-            header.encode(&mut frame, header_version)?;
-            response.encode(&mut frame, self.version).map(|()| frame)
-        });
-        frame.map_err(|error| Hangup::Unanswerable(error.to_string()))
     }
 }
 

@@ -9,7 +9,7 @@ pub use builder::{BatchBuilder, NewRecord, gap};
 pub use codec::{Codec, MAX_DECOMPRESSED};
 pub use record::{Header, Headers, Record, Records};
 
-use crate::{LeaderEpoch, Offset, Size, Timestamp};
+use crate::{LeaderEpoch, Offset, Size, Timestamp, crc};
 
 /// The length of a batch without records.
 pub const HEADER_LEN: usize = 61;
@@ -246,7 +246,7 @@ impl<'a> Batch<'a> {
 }
 
 fn checksum(batch: &[u8]) -> u32 {
-    crc32c::crc32c(&batch[at::ATTRIBUTES..])
+    crc::of(&batch[at::ATTRIBUTES..])
 }
 
 /// Corrects the largest timestamp in the header of one whole `batch`. Some producers leave it out.

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Folder;
-use crate::{Error, Result};
+use crate::{Error, Result, crc};
 
 #[derive(Serialize)]
 struct Versioned<'a, T> {
@@ -29,7 +29,7 @@ pub trait Document: Serialize + DeserializeOwned {
     fn encode(&self) -> Vec<u8> {
         let json = serde_json::to_string(&Versioned { version: Self::VERSION, body: self })
             .expect("documents are structs with text for map keys");
-        format!("{json}\n{:08x}\n", crc32c::crc32c(json.as_bytes())).into_bytes()
+        format!("{json}\n{:08x}\n", crc::of(json.as_bytes())).into_bytes()
     }
 
     /// Reads the bytes of the file at `path`. Anything after the second line is ignored.
@@ -37,7 +37,7 @@ pub trait Document: Serialize + DeserializeOwned {
         let bad = |cause: String| Error::BadFile { path: path.to_owned(), cause };
         let mut lines = bytes.split(|&byte| byte == b'\n');
         let json = lines.next().unwrap_or_default();
-        if lines.next() != Some(format!("{:08x}", crc32c::crc32c(json)).as_bytes()) {
+        if lines.next() != Some(format!("{:08x}", crc::of(json)).as_bytes()) {
             return Err(bad("its checksum does not match".into()));
         }
         let Version { version } = serde_json::from_slice(json).map_err(|error| bad(error.to_string()))?;

@@ -8,7 +8,7 @@ use super::epochs::{self, LeaderEpochs};
 use super::{Audit, Finding, Log, LogConfig};
 use crate::batch::Flaw;
 use crate::segment::{FileKind, FileName, SegmentBytes, Stage};
-use crate::{Clock, Damage, Folder, LeaderEpoch, Offset, Result};
+use crate::{Clock, Damage, Folder, LeaderEpoch, Offset, Result, crc};
 
 const SET_ASIDE: &str = ".damaged";
 
@@ -83,7 +83,7 @@ fn set_aside(folder: &Folder, damage: &Damage) -> Result<Option<String>> {
     let Some(file) = folder.map(&source)?.filter(|file| damage.bytes.start < file.len()) else { return Ok(None) };
     let bytes = &file[damage.bytes.start..damage.bytes.end.min(file.len())];
     // With the checksum in its name, a later repair of the same offsets overwrites nothing.
-    let name = format!("{}.{:08x}{SET_ASIDE}", FileKind::Log.name(damage.offsets.start), crc32c::crc32c(bytes));
+    let name = format!("{}.{:08x}{SET_ASIDE}", FileKind::Log.name(damage.offsets.start), crc::of(bytes));
     folder.replace(&name, bytes).map(|()| Some(name))
 }
 

@@ -46,10 +46,16 @@ impl Log {
     /// How large `source` would be after a rewrite.
     pub fn size_without(&self, source: &Segment, removals: impl Iterator<Item = Offset>, end: Offset) -> Result<Size> {
         let mut size = Size(0);
-        self.sieve(source, removals.peekable(), end, |batch| {
-            size += batch.size();
-            Ok(())
-        })?;
+        self.sieve(
+            source,
+            removals.peekable(),
+            end,
+            |_| (),
+            |batch| {
+                size += batch.size();
+                Ok(())
+            },
+        )?;
         Ok(size)
     }
 
@@ -59,12 +65,14 @@ impl Log {
         source: &Segment,
         mut removals: Peekable<impl Iterator<Item = Offset>>,
         end: Offset,
+        note_read: impl Fn(Size),
         mut emit: impl FnMut(&Batch<'_>) -> Result<()>,
     ) -> Result<()> {
         let file = self.map(source)?;
         let (mut buffer, mut rebuilt) = (Vec::new(), Vec::new());
         for batch in file.scan() {
             let mut batch = batch.map_err(|damage| self.found(damage))?;
+            note_read(batch.size());
             while removals.next_if(|&offset| offset < batch.base_offset()).is_some() {}
             if removals.peek().is_some_and(|&offset| offset < batch.next_offset()) {
                 rebuilt.clear();
@@ -87,14 +95,21 @@ impl Log {
 }
 
 impl Rewrite<'_> {
-    /// Appends `source`, the segment after the last one added, without `removals`.
+    /// Appends `source`, the segment after the last one added, without `removals`. `pace` is told
+    /// the size of each batch that is read or written.
     ///
     /// Returns false, having added nothing, if it does not fit beside what is there.
-    pub fn add(&mut self, source: &Segment, removals: impl Iterator<Item = Offset>) -> Result<bool> {
+    pub fn add(
+        &mut self,
+        source: &Segment,
+        removals: impl Iterator<Item = Offset>,
+        pace: impl Fn(Size),
+    ) -> Result<bool> {
         let alone = self.staged.sources.is_empty();
         let mut tracker = self.tracker.clone();
         let (mut pending, mut written) = (Vec::new(), tracker.segment.size);
-        self.log.sieve(source, removals.peekable(), self.end, |batch| {
+        self.log.sieve(source, removals.peekable(), self.end, &pace, |batch| {
+            pace(batch.size());
             tracker.add(batch, self.config.index_interval);
             pending.extend_from_slice(batch.bytes());
             if Size::of(&pending) >= WRITE_SIZE {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Producer, Producers, Written, advance};
-use crate::{Folder, Offset, Result, Timestamp};
+use crate::{Folder, Offset, Result, Timestamp, crc};
 
 const SUFFIX: &str = ".snapshot";
 const VERSION: [u8; 2] = 1i16.to_be_bytes();
@@ -38,7 +38,7 @@ pub fn write(folder: &Folder, producers: &Producers) -> Result<()> {
         entries.extend([0xff; 12]);
     }
     let body = [&((entries.len() / ENTRY_LEN) as u32).to_be_bytes()[..], &entries].concat();
-    let file = [&VERSION[..], &crc32c::crc32c(&body).to_be_bytes(), &body].concat();
+    let file = [&VERSION[..], &crc::of(&body).to_be_bytes(), &body].concat();
     folder.write(&name(producers.next_offset), &file).map(drop)
 }
 
@@ -52,7 +52,7 @@ pub fn read_newest(folder: &Folder, now: Timestamp) -> Result<Option<Producers>>
 }
 
 fn decode(mut file: &[u8], now: Timestamp) -> Option<BTreeMap<i64, Producer>> {
-    if take(&mut file)? != VERSION || u32::from_be_bytes(take(&mut file)?) != crc32c::crc32c(file) {
+    if take(&mut file)? != VERSION || u32::from_be_bytes(take(&mut file)?) != crc::of(file) {
         return None;
     }
     let count = u32::from_be_bytes(take(&mut file)?);

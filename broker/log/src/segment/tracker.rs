@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::index::{OffsetEntry, TimeEntry};
 use super::{FileKind, Segment, Stage};
 use crate::disk::{Access, Document};
-use crate::{Batch, Folder, Offset, Result, Size, Timestamp};
+use crate::{Batch, Folder, Offset, Result, Size, Timestamp, crc};
 
 /// The `.summary` file, which marks a segment as closed.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ impl Document for Summary {
 impl Summary {
     pub fn indexes_are_intact(&self, folder: &Folder) -> Result<bool> {
         let crc = |kind: FileKind| -> Result<Option<u32>> {
-            Ok(folder.map(&kind.name(self.segment.base_offset))?.map(|index| crc32c::crc32c(&index)))
+            Ok(folder.map(&kind.name(self.segment.base_offset))?.map(|index| crc::of(&index)))
         };
         Ok(crc(FileKind::Index)? == Some(self.index_crc) && crc(FileKind::TimeIndex)? == Some(self.time_index_crc))
     }
@@ -59,7 +59,7 @@ impl GrowingIndex {
         };
         folder.open(name, access)?.write_at(&self.unwritten, self.written.unwrap_or_default())?;
         self.written = Some(self.size());
-        self.crc = crc32c::crc32c_append(self.crc, &std::mem::take(&mut self.unwritten));
+        self.crc = crc::extended(self.crc, &std::mem::take(&mut self.unwritten));
         Ok(())
     }
 }

@@ -9,6 +9,7 @@ use regex::{Regex, RegexBuilder};
 
 use super::functions::{self, METER};
 use super::json::Wanted;
+use super::plain::Plain;
 use crate::printable;
 
 const MAX_LENGTH: usize = 4096;
@@ -56,7 +57,8 @@ impl Compiler {
         Self { env: Arc::new(env), patterns: Vec::new(), reads: Reads::default() }
     }
 
-    pub fn compile(&mut self, source: &str, is_for_segments: bool) -> Result<IdedExpr, String> {
+    /// The expression, and its plain form if it has one.
+    pub fn compile(&mut self, source: &str, is_for_segments: bool) -> Result<(IdedExpr, Option<Plain>), String> {
         if source.len() > MAX_LENGTH {
             return Err(format!("it is longer than {MAX_LENGTH} bytes; write a plugin"));
         }
@@ -72,14 +74,15 @@ impl Compiler {
         })
     }
 
-    fn parse(&mut self, source: &str, variables: &'static [&'static str]) -> Result<IdedExpr, String> {
+    fn parse(&mut self, source: &str, variables: &'static [&'static str]) -> Result<(IdedExpr, Option<Plain>), String> {
         let (mut expression, info) = self.env.parser().parse_with_source_info(source).map_err(|errors| {
             let first = errors.errors.first().map(|error| (error.pos, printable(error.msg.as_bytes())));
             let ((line, column), cause) = first.unwrap_or_default();
             format!("{}: {cause}", place(source, line.unsigned_abs(), column.unsigned_abs()))
         })?;
+        let plain = Plain::of(&expression);
         Walk { compiler: self, info: &info, source, variables, locals: Vec::new(), depth: 0 }.visit(&mut expression)?;
-        Ok(expression)
+        Ok((expression, plain))
     }
 }
 

@@ -11,7 +11,7 @@ use cel::objects::OptionalValue;
 use cel::{Context, ExecutionError, IdedExpr, Value};
 use chrono::DateTime;
 use weir_cleaner::{Facts, Failure, Judge, PartitionName, SegmentView, Verdict};
-use weir_log::{Record, Timestamp};
+use weir_log::{Record, Size, Timestamp};
 
 use super::meter::Meter;
 use super::{Compiled, DELETE_SEGMENT, functions, json, results};
@@ -21,8 +21,8 @@ pub struct ScriptJudge {
     script: Arc<Compiled>,
     root: Context<'static, 'static>,
     meter: Arc<Meter>,
-    /// The last call's answers, which its verdicts borrow.
-    answers: Vec<Result<Answer, String>>,
+    /// The interpreter's answers in the last call, by their records' places. Its verdicts borrow them.
+    answers: Vec<(usize, Result<Answer, String>)>,
 }
 
 struct Answer {
@@ -54,6 +54,12 @@ impl ScriptJudge {
     fn scope(&self) -> Scope<'_> {
         self.meter.reset(self.script.limits.memory);
         Scope { context: self.root.new_inner_scope(), meter: &self.meter, unreadable: Vec::new() }
+    }
+
+    /// A record that is large enough to come near the policy's `memory` has to be metered.
+    fn plain_facts<'a>(&self, record: &Record<'a>) -> Option<Facts<'a>> {
+        let is_small = Size(32 * record.size().0) + Size::mib(1) <= self.script.limits.memory;
+        self.script.plain.as_ref().filter(|_| is_small)?.facts(record)
     }
 
     fn answer(&self, record: &Record<'_>) -> Result<Answer, String> {
@@ -133,20 +139,29 @@ impl Judge for ScriptJudge {
     fn describe<'a>(&'a mut self, records: &[Record<'a>]) -> Result<Vec<Verdict<'a>>, Failure> {
         let (started, timeout) = (Instant::now(), self.script.limits.timeout);
         self.answers.clear();
-        for record in records {
+        let mut verdicts: Vec<Verdict<'a>> = Vec::with_capacity(records.len());
+        for (place, record) in records.iter().enumerate() {
+            let plain = self.plain_facts(record);
+            verdicts.push(Ok(plain.unwrap_or(Facts::of(record))));
+            if plain.is_some() {
+                continue;
+            }
             let answer = contained(|| self.answer(record))?;
-            self.answers.push(answer);
+            self.answers.push((place, answer));
             if started.elapsed() > timeout {
                 return Err(Failure::Timeout(format!(
                     "the script timed out after {timeout:?}; raise the policy's `timeout`"
                 )));
             }
         }
-        let verdict = |(answer, record): (&'a Result<Answer, String>, &Record<'a>)| {
+        let verdict = |answer: &'a Result<Answer, String>, record: &Record<'a>| {
             let Answer { facts, key, subject } = answer.as_ref().map_err(|cause| printable(cause.as_bytes()))?;
             Ok(Facts { key: key.as_ref().map_or(record.key, Option::as_deref), subject: subject.as_deref(), ..*facts })
         };
-        Ok(self.answers.iter().zip(records).map(verdict).collect())
+        for (place, answer) in &self.answers {
+            verdicts[*place] = verdict(answer, &records[*place]);
+        }
+        Ok(verdicts)
     }
 
     fn delete_segment(&mut self, view: &SegmentView<'_>) -> Result<Result<bool, String>, Failure> {

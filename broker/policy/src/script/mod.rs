@@ -8,6 +8,7 @@ mod functions;
 mod json;
 mod judge;
 mod meter;
+mod plain;
 mod results;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ use weir_cleaner::{Fingerprint, Judge, OnError, PartitionName, Policy};
 
 use crate::{Limits, hash};
 use compile::{Compiler, Reads};
+use plain::PlainScript;
 
 /// The names that a script may give an expression.
 pub const EXPRESSIONS: [&str; 9] = [
@@ -52,6 +54,8 @@ struct Compiled {
     env: Arc<Env>,
     /// In the order of [`EXPRESSIONS`].
     expressions: [Option<IdedExpr>; 9],
+    /// Set if every record expression has a plain form.
+    plain: Option<PlainScript>,
     patterns: Arc<[Regex]>,
     reads: Reads,
     limits: Limits,
@@ -64,10 +68,15 @@ impl Script {
     pub fn compile(sources: &BTreeMap<String, String>, limits: Limits, on_error: OnError) -> Result<Self, ScriptFault> {
         let mut compiler = Compiler::new();
         let mut expressions: [Option<IdedExpr>; 9] = Default::default();
-        for (name, slot) in EXPRESSIONS.into_iter().zip(&mut expressions) {
-            let compiled = sources.get(name).map(|source| compiler.compile(source, name == DELETE_SEGMENT));
-            *slot = compiled.transpose().map_err(|cause| ScriptFault { name: name.into(), cause })?;
+        let mut plain_forms = Vec::new();
+        for (place, name) in EXPRESSIONS.into_iter().enumerate() {
+            let Some(source) = sources.get(name) else { continue };
+            let compiled = compiler.compile(source, name == DELETE_SEGMENT);
+            let (expression, plain) = compiled.map_err(|cause| ScriptFault { name: name.into(), cause })?;
+            expressions[place] = Some(expression);
+            plain_forms.extend((name != DELETE_SEGMENT).then_some(plain.map(|plain| (place, plain))));
         }
+        let plain = Option::<Vec<_>>::from_iter(plain_forms).filter(|all| !all.is_empty()).map(PlainScript);
         let mut parts: Vec<&[u8]> =
             sources.iter().flat_map(|(name, source)| [name.as_bytes(), source.as_bytes()]).collect();
         let on_failure = limits.on_failure(on_error);
@@ -76,6 +85,7 @@ impl Script {
         Ok(Self(Arc::new(Compiled {
             env,
             expressions,
+            plain,
             patterns: patterns.into(),
             reads,
             limits,

@@ -190,3 +190,81 @@ fn delete_segment_sees_the_clock_the_segment_and_the_groups() {
     assert_eq!(decide(&[("key", "key")]), Ok(true));
     assert!(decide(&[("delete_segment", "groups['c'] > 0")]).unwrap_err().contains("no field `c`"));
 }
+
+#[test]
+fn a_plain_script_gives_the_interpreters_verdict_on_every_record() {
+    let plain = [
+        ("key", "value == null ? key : value.id"),
+        ("version", "value.meta.rev"),
+        ("tombstone", "value == null || value.status == 'gone'"),
+        ("keep_versions", "value.keep"),
+        ("subject", "value.who"),
+        ("erases_subject", "value.erase"),
+    ];
+    let wrapped = plain.map(|(name, source)| (name, format!("[{source}][0]")));
+    let [plain, interpreted] =
+        [compile(&plain), compile(&wrapped.each_ref().map(|(name, it)| (*name, it.as_str())))].map(Result::unwrap);
+    assert!(interpreted.0.plain.is_none());
+
+    let odd = [
+        r#""gone""#,
+        r#""g\u006fne""#,
+        r#""\ud800""#,
+        r#""""#,
+        r#""true""#,
+        r#""7""#,
+        "7",
+        "-0",
+        "-7",
+        "7.0",
+        "7e0",
+        "0.5",
+        "9223372036854775808",
+        "null",
+        "true",
+        "[1]",
+        r#"{"rev":1}"#,
+        r#"{"rev":"\ud800","rev":2}"#,
+        "07",
+        "{",
+    ];
+    let usual = [
+        ("id", "17"),
+        ("meta", r#"{"rev":3}"#),
+        ("status", r#""new""#),
+        ("keep", "2"),
+        ("who", r#""é""#),
+        ("erase", "false"),
+    ];
+    let (mut rng, mut builder) = (fastrand::Rng::with_seed(8), BatchBuilder::new(Codec::None, Size::mib(8)));
+    for _ in 0..20_000 {
+        let mut fields = Vec::from(usual);
+        for _ in 0..rng.u8(..3) {
+            let (at, name) = (rng.usize(..fields.len()), rng.choice(usual).unwrap().0);
+            match rng.u8(..6) {
+                0 => drop(fields.remove(at)),
+                1 => fields.insert(at, (name, rng.choice(odd).unwrap())),
+                _ => fields[at].1 = rng.choice(odd).unwrap(),
+            }
+        }
+        let value = format!(
+            "{{{}}}",
+            Vec::from_iter(fields.iter().map(|(name, json)| format!(r#""{name}":{json}"#))).join(",")
+        );
+        builder.push(NewRecord {
+            key: Some(b"own"),
+            value: Some(value.as_bytes()).filter(|_| rng.u8(..) > 0),
+            ..NewRecord::default()
+        });
+    }
+    let batch = builder.finish();
+    let records = Vec::from_iter(Batch::parse(&batch).unwrap().plain_records().unwrap().map(Result::unwrap));
+    let (mut quick, mut slow) = (plain.judge(PARTITION).unwrap(), interpreted.judge(PARTITION).unwrap());
+    for ((quick, slow), record) in
+        quick.describe(&records).unwrap().into_iter().zip(slow.describe(&records).unwrap()).zip(&records)
+    {
+        assert_eq!(quick.ok(), slow.ok(), "{:?}", record.value.map(String::from_utf8_lossy));
+    }
+    let answered = records.iter().filter_map(|record| plain.0.plain.as_ref()?.facts(record)).count();
+    assert!((5000..15_000).contains(&answered), "{answered}");
+}

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::RwLock;
+use weir_cleaner::Throttle;
 use weir_log::{Clock, Folder};
 
 pub use topics::rules_of;
@@ -22,6 +23,7 @@ use crate::{Metrics, Offline, Partition, Result, Topic, blocking};
 pub struct Registry {
     pub folders: DataFolders,
     pub loader: Arc<Loader>,
+    pub throttle: Throttle,
     clock: Arc<dyn Clock>,
     metrics: Arc<Metrics>,
     /// A deleted topic's folders could not be removed.
@@ -60,7 +62,16 @@ impl Registry {
     ) -> Self {
         let (policies, names, uploads, blobs) = Default::default();
         let current = RwLock::new(Arc::new(Loaded { settings: Arc::new(settings), policies, names, uploads, blobs }));
-        Self { folders, loader, clock, metrics, has_litter: AtomicBool::new(false), current, topics: RwLock::default() }
+        Self {
+            folders,
+            loader,
+            clock,
+            metrics,
+            throttle: Throttle::default(),
+            has_litter: AtomicBool::new(false),
+            current,
+            topics: RwLock::default(),
+        }
     }
 
     pub fn loaded(&self) -> Arc<Loaded> {
@@ -156,6 +167,7 @@ impl Registry {
     }
 
     fn publish(&self, Staged { catalog, loaded, topics }: Staged) -> Catalog {
+        self.throttle.set(loaded.settings.cleaner_rate);
         *self.current.write() = Arc::new(loaded);
         let is_gone =
             |name: &String, topic: &mut Arc<Topic>| catalog.topics.get(name).is_none_or(|record| record.id != topic.id);

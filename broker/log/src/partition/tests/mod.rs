@@ -86,7 +86,7 @@ impl Rig {
         let segments = self.log.segments();
         let mut rewrite = self.log.rewrite(segments[first].base_offset, self.log.high_watermark())?;
         for segment in &segments[first..segments.len() - 1] {
-            assert!(rewrite.add(segment, removals.iter().copied().map(Offset))?);
+            assert!(rewrite.add(segment, removals.iter().copied().map(Offset), drop)?);
         }
         self.log.swap(vec![rewrite.finish()?])
     }

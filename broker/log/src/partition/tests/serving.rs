@@ -166,7 +166,7 @@ fn a_sparse_log_may_span_more_than_two_to_the_31_offsets() {
     assert_eq!(rig.read_from(1).unwrap(), [1, far]);
 
     let (segments, mut rewrite) = (rig.log.segments(), rig.log.rewrite(Offset(0), Offset(far + 1)).unwrap());
-    let added = [0, 1].map(|at| rewrite.add(&segments[at], std::iter::empty()).unwrap());
+    let added = [0, 1].map(|at| rewrite.add(&segments[at], std::iter::empty(), drop).unwrap());
     assert_eq!(added, [true, false]);
 }
 

@@ -1,0 +1,106 @@
+//! One pass over the same files. Kafka stays up and warm; weir starts afresh, without cached facts.
+
+use std::path::Path;
+
+use anyhow::Result;
+use weir_log::Codec;
+
+use crate::Options;
+use crate::brokers::{Cost, Kafka, Process, Weir, call, clients};
+use crate::report::{Against, Report, Unit};
+use crate::workload::{JSON_FIELDS, Keys, SCRIPT, Workload};
+
+pub fn run(options: &Options, scratch: &Path, report: &mut Report) -> Result<()> {
+    let write = |keys: Keys, codec: Codec| Workload::write(scratch, keys, options.records, codec);
+    let (churn, lz4, follow_up) =
+        (write(Keys::Churn, Codec::None)?, write(Keys::Churn, Codec::Lz4)?, write(Keys::FollowUp, Codec::None)?);
+    let workloads = [("churn", &churn), ("lz4", &lz4), ("follow", &follow_up)];
+    let kafka = options.kafka.as_ref().map(|jars| prepare(options, jars, scratch, &workloads)).transpose()?;
+    let by_kafka = |(name, workload): (&str, &Workload), run: u32| {
+        let clean = |(kafka, broker): &(Kafka, Process)| {
+            let cost = kafka.clean(broker, &format!("{name}{run}"))?;
+            let partition = kafka.partition(&format!("{name}{run}"));
+            workload.verify(&partition).map(|()| cost)
+        };
+        kafka.as_ref().map(clean).transpose()
+    };
+    let key_suffix = format!("{{ plugin = {:?} }}", options.plugin);
+
+    report.repeat(options.runs, |run, report| {
+        let mut add = |work: &str, unit: Unit, part: fn(Cost) -> f64, ours: Cost, theirs: Option<Cost>, goal: f64| {
+            report.add(work, unit, part(ours), Against::Kafka(theirs.map(part)), goal);
+        };
+        let (theirs, ours) = (by_kafka(workloads[0], run)?, first_pass(options, scratch, &churn, None)?);
+        add("Churn, built-in", Unit::Seconds, |it| it.seconds, ours, theirs, 5.0);
+        add("Churn, built-in: CPU", Unit::Seconds, |it| it.cpu, ours, theirs, 3.0);
+        for (what, policy, goal) in [
+            ("a plugin that takes part of the key", &*key_suffix, 4.0),
+            ("`json-fields`", JSON_FIELDS, 2.0),
+            ("a script", SCRIPT, 1.5),
+        ] {
+            let ours = first_pass(options, scratch, &churn, Some(policy))?;
+            add(&format!("Churn, {what}"), Unit::Seconds, |it| it.seconds, ours, theirs, goal);
+        }
+        let (theirs, ours) = (by_kafka(workloads[1], run)?, first_pass(options, scratch, &lz4, None)?);
+        add("Churn, built-in, lz4", Unit::Seconds, |it| it.seconds, ours, theirs, 3.0);
+
+        let theirs = by_kafka(workloads[2], run)?;
+        for (what, policy) in [("built-in", None), ("`json-fields`", Some(JSON_FIELDS))] {
+            let ours = second_pass(options, scratch, &follow_up, policy)?;
+            add(&format!("Follow-up, {what}"), Unit::Seconds, |it| it.seconds, ours, theirs, 20.0);
+            add(&format!("Follow-up, {what}: written"), Unit::Megabytes, |it| it.megabytes_written, ours, theirs, 10.0);
+        }
+        Ok(())
+    })
+}
+
+/// Starts Kafka with a copy of each workload for each run, all under `delete` until their turn.
+fn prepare(
+    options: &Options,
+    jars: &Path,
+    scratch: &Path,
+    workloads: &[(&str, &Workload)],
+) -> Result<(Kafka, Process)> {
+    let kafka = Kafka::new(jars, scratch)?;
+    let topics =
+        || workloads.iter().flat_map(|&(name, it)| (0..=options.runs).map(move |run| (format!("{name}{run}"), it)));
+    let broker = kafka.start()?;
+    for (topic, _) in topics() {
+        // To name a topic is to create it, and quicker than starting a JVM.
+        while !kafka.partition(&topic).join("partition.metadata").exists() {
+            clients::output(&mut clients::kcat(
+                &kafka.address,
+                &format!("-L -X allow.auto.create.topics=true -t {topic}"),
+            ))?;
+        }
+    }
+    broker.stop()?;
+    topics().try_for_each(|(topic, workload)| workload.install_for_kafka(&kafka.partition(&topic)))?;
+
+    // A first pass over distinct keys changes nothing but this file.
+    let cleaned = String::from_iter((0..=options.runs).map(|run| format!("follow{run} 0 {}\n", options.records)));
+    std::fs::write(kafka.folder.join("data/cleaner-offset-checkpoint"), format!("0\n{}\n{cleaned}", options.runs + 1))?;
+    kafka.start().map(|broker| (kafka, broker))
+}
+
+fn holding(options: &Options, scratch: &Path, workload: &Workload, policy: Option<&str>) -> Result<(Weir, Process)> {
+    let mut weir = Weir::for_cleaning(&options.weir, scratch, &["t".into()], policy)?;
+    workload.install_for_weir(&weir.partition("t"))?;
+    weir.start().map(|broker| (weir, broker))
+}
+
+pub fn first_pass(options: &Options, scratch: &Path, workload: &Workload, policy: Option<&str>) -> Result<Cost> {
+    let (weir, broker) = holding(options, scratch, workload, policy)?;
+    let cost = weir.clean(&broker, "t")?;
+    broker.stop().and_then(|()| workload.verify(&weir.partition("t"))).map(|()| cost)
+}
+
+fn second_pass(options: &Options, scratch: &Path, workload: &Workload, policy: Option<&str>) -> Result<Cost> {
+    let (weir, broker) = holding(options, scratch, workload, policy)?;
+    weir.clean(&broker, "t")?;
+    call(&format!("{}/v1/topics/t/records", weir.url), Some(&workload.updates()))?;
+    // What the first pass left unsynced would have been written long before.
+    rustix::fs::sync();
+    let cost = weir.clean(&broker, "t")?;
+    broker.stop().and_then(|()| workload.verify(&weir.partition("t"))).map(|()| cost)
+}
