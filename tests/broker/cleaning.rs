@@ -182,3 +182,15 @@ fn a_throttled_pass_waits_until_a_reload_lifts_the_limit() {
         assert_eq!(pass.join().unwrap()["records_after"], 1);
     });
 }
+
+#[test]
+fn plain_retention_goes_on_while_throttled_passes_have_every_thread() {
+    let cleaner = "log.cleaner = { threads = 1, backoff.ms = 10, io.max.bytes.per.second = 1 }";
+    let topics = "topics.t = { cleanup.policy = 'compact', segment.ms = 1 }\ntopics.aged.retention.ms = 1";
+    let broker = Broker::with(&format!("{cleaner}\n{topics}"));
+    broker.produce_keys("t", &"a".repeat(1000));
+    eventually("a pass is stuck", || broker.state("t")["progress"]["done"].as_u64() > Some(0));
+    broker.produce_keys("aged", "a");
+    eventually("retention has acted", || broker.state("aged")["records"] == 0);
+    assert_eq!(broker.state("t")["records"], 1000);
+}

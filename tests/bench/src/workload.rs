@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use weir_log::segment::{FileKind, FileName, SegmentBytes, Stage};
 use weir_log::{
@@ -43,7 +43,7 @@ impl Workload {
         let config = LogConfig { segment_size: SEGMENT_SIZE, ..LogConfig::default() };
         let log = Log::open(Folder::new(Arc::new(OsDisk), &folder), Arc::new(SystemClock), config)?;
         let (mut rng, mut newest) = (Rng::with_seed(1), vec![None; records as usize]);
-        for stretch in [0..records].into_iter().chain((keys == Keys::FollowUp).then(|| updates(records))) {
+        for stretch in std::iter::once(0..records).chain((keys == Keys::FollowUp).then(|| updates(records))) {
             for first in stretch.clone().step_by(100_000) {
                 let (mut batches, timestamp) = (BatchBuilder::new(codec, BATCH_SIZE), SystemClock.now());
                 for offset in first..stretch.end.min(first + 100_000) {
@@ -72,6 +72,10 @@ impl Workload {
         Ok(Self { folder, records, survivors })
     }
 
+    pub fn last_offset(&self) -> Offset {
+        self.survivors.last().copied().unwrap_or_default()
+    }
+
     /// A follow-up's updates, as the body of a request.
     pub fn updates(&self) -> String {
         body(updates(self.records).map(|offset| order(offset - self.records / 100, offset)))
@@ -85,6 +89,19 @@ impl Workload {
     /// Puts all but a follow-up's updates into a stopped weir's empty partition.
     pub fn install_for_weir(&self, partition: &Path) -> Result<()> {
         self.install(partition, |file| file.base < Offset(self.records.into()))
+    }
+
+    /// The same with its last segment still active, which a start has to read.
+    pub fn install_unfinished(&self, partition: &Path) -> Result<()> {
+        self.install_for_weir(partition)?;
+        let (last, summary) = segment_files(partition)?
+            .into_iter()
+            .rfind(|(file, _)| file.kind == FileKind::Summary)
+            .context("no segment")?;
+        let name = FileKind::Log.name(last.base);
+        // This one is written to, so it cannot be a link.
+        [summary, partition.join(&name)].iter().try_for_each(fs::remove_file)?;
+        Ok(fs::copy(self.folder.join(&name), partition.join(&name)).map(drop)?)
     }
 
     /// The `.log` files, which neither broker edits, are linked, so both read the same pages of cache.

@@ -46,6 +46,8 @@ pub struct Broker {
     pub(crate) registry: Arc<Registry>,
     pub(crate) groups: Groups,
     pub(crate) pool: Pool,
+    /// For passes that read no log.
+    pub(crate) retention_pool: Pool,
     pub(crate) seed: Seed,
     pub(crate) metrics: Arc<Metrics>,
     /// The one turn to hash a secret.
@@ -88,6 +90,7 @@ impl Broker {
             registry,
             groups: blocking(move || Groups::load(groups_topic, now)).await,
             pool: Pool::new(threads)?,
+            retention_pool: Pool::new(1)?,
             seed: catalog.seed,
             metrics,
             hashing: Arc::new(Semaphore::new(1)),

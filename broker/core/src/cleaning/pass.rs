@@ -45,6 +45,11 @@ impl Pass {
         Self { topic: topic.clone(), partition: partition.clone(), rules, occasion, trace: Arc::default() }
     }
 
+    /// Plain retention, which must not wait behind long passes while the disk fills.
+    fn reads_no_log(&self) -> bool {
+        self.occasion == Occasion::Background && self.rules.policy.is_none() && !self.rules.settings.cleaner.compact
+    }
+
     fn start(&self) {
         self.partition.activity.lock().is_running = true;
     }
@@ -106,7 +111,7 @@ impl Broker {
     ) -> Result<T, Error> {
         let (broker, pass, partition) = (self.clone(), pass.clone(), pass.partition.clone());
         // In this order only a running pass holds the cleaner, and closing never waits on a queue.
-        let turn = self.pool.turn().await;
+        let turn = if pass.reads_no_log() { &self.retention_pool } else { &self.pool }.turn().await;
         let mut cleaner = partition.cleaner.clone().lock_owned().await;
         let result = turn.run(move || {
             let Pass { topic, partition, rules, trace, .. } = &pass;

@@ -23,7 +23,7 @@ impl Rig {
     }
 
     fn trap(&self, fault: Fault, cue: Option<&'static str>, after: u32) {
-        self.disk.set_trap(Some(Trap { fault, cue, after }));
+        self.disk.set_trap(Some(Trap { fault, cue, after, counts_syncs: false }));
     }
 }
 
@@ -173,6 +173,22 @@ async fn a_new_topic_takes_nothing_from_a_folder_that_was_left_half_removed() {
     broker.create_topic("t", TopicChange::default()).await.unwrap();
     produce(&broker, "n").await;
     assert_eq!(offsets(&broker), [0]);
+}
+
+#[tokio::test]
+async fn folders_that_only_have_a_partitions_name_outlast_its_creation_and_its_deletion() {
+    let rig = Rig { settings: "log.dirs = ['a', 'b']".into(), ..Rig::new("") };
+    rig.open().await.create_topic("t", TopicChange::default()).await.unwrap();
+    let strays = [("/a/t-0", "00000000000000000000.log"), ("/a/u-0", "notes.txt")];
+    let strays = strays.map(|(path, file)| (Folder::new(Arc::new(rig.disk.clone()), path), file));
+    for (folder, file) in &strays {
+        folder.create().and_then(|()| folder.write(file, b"someone's")).unwrap();
+    }
+    let broker = rig.open().await;
+    broker.delete_topic(broker.topic("t").unwrap()).await.unwrap();
+    let refusal = broker.create_topic("u", TopicChange::default()).await.map(drop).unwrap_err();
+    assert_eq!(refusal.to_string(), "/a/u-0 holds files that are not this topic's; move it away");
+    assert!(strays.iter().all(|(folder, file)| folder.list().unwrap() == [*file]));
 }
 
 #[tokio::test]

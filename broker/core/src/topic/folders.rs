@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 use weir_log::disk::{Lock, Space};
 use weir_log::{Disk, Folder};
 
-use super::ownership::{check_partition_is_unused, claim, is_of, is_unused, owner, parse_folder_name};
+use super::ownership::{
+    check_partition_is_unused, claim, destroy, is_blank, is_of, is_unused, owner, parse_folder_name,
+};
 use crate::metadata::{Catalog, LocalStore, TopicId};
 use crate::{Error, Result, groups};
 
@@ -167,11 +169,11 @@ impl DataFolders {
     pub fn create(&self, topic: &str, index: u32, id: &TopicId, known: &Catalog) -> Result<()> {
         for root in self.roots_with(topic, index) {
             let stray = self.child(root, topic, index);
-            if !is_unused(&stray) {
-                let path = stray.path().display();
-                return Err(Error::TopicExists(format!("{path} holds the log of another topic; move it away")));
+            if !is_blank(&stray)? {
+                let what =
+                    if is_unused(&stray) { "files that are not this topic's" } else { "the log of another topic" };
+                return Err(Error::TopicExists(format!("{} holds {what}; move it away", stray.path().display())));
             }
-            // Even without records it may say where another log started, or who wrote to it.
             self.destroy(root, topic, index)?;
         }
         let mut placed = self.placed.lock();
@@ -219,12 +221,12 @@ impl DataFolders {
                 continue;
             }
             let folder = self.child(root, &topic, index);
-            // A removal that was cut short may have taken the file with the id.
             let owner = owner(&folder)?;
-            let is_its = |(id, (name, partitions)): (&String, &(String, u32))| {
-                *name == topic && index < *partitions && owner.as_ref().is_none_or(|owner| owner.0 == *id)
-            };
-            if catalog.deleted.iter().any(is_its) || owner.is_some() && is_unused(&folder) {
+            let deleted = owner.as_ref().and_then(|owner| catalog.deleted.get(&owner.0));
+            let was_deleted = deleted.is_some_and(|(name, partitions)| *name == topic && index < *partitions);
+            // A removal that was cut short may have left an empty folder.
+            let is_ours = owner.is_some() || catalog.deleted.values().any(|(name, _)| *name == topic);
+            if was_deleted || is_ours && is_blank(&folder)? {
                 self.destroy(root, &topic, index)?;
             } else {
                 strays.push(folder);
@@ -234,7 +236,7 @@ impl DataFolders {
     }
 
     fn destroy(&self, root: usize, topic: &str, index: u32) -> Result<()> {
-        self.child(root, topic, index).destroy()?;
+        destroy(&self.child(root, topic, index))?;
         self.roots[root].sync()?;
         self.placed.lock().remove(&(topic.into(), index, root));
         Ok(())

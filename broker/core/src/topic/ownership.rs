@@ -45,11 +45,32 @@ pub fn check_partition_is_unused(root: &Folder, topic: &str, index: u32) -> Resu
 
 /// Whether the folder is known never to have held a record.
 pub fn is_unused(folder: &Folder) -> bool {
-    let is_blank = |name: &String| match FileName::parse(name) {
+    let is_empty = |name: &String| match FileName::parse(name) {
         Some(file) if file.kind == FileKind::Log => {
             file.base == Offset(0) && matches!(folder.size_of(name), Ok(Some(Size(0))))
         }
         file => file.is_none_or(|file| file.kind != FileKind::Summary),
     };
-    folder.list().map_or_else(|error| error.is_not_found(), |names| names.iter().all(is_blank))
+    folder.list().map_or_else(|error| error.is_not_found(), |names| names.iter().all(is_empty))
+}
+
+/// Whether it holds nothing but what a creation leaves that got no further.
+pub fn is_blank(folder: &Folder) -> Result<bool> {
+    let is_expected = |name: &String| match FileName::parse(name) {
+        Some(file) => file.base == Offset(0),
+        None => [ID_FILE, "weir-synced"].contains(&name.trim_end_matches(".tmp")),
+    };
+    let names = folder.list().or_else(|error| if error.is_not_found() { Ok(Vec::new()) } else { Err(error) })?;
+    Ok(names.iter().all(is_expected) && is_unused(folder))
+}
+
+/// Removes the folder, and last of all what says whose it is. So a log that has no owner is never ours to remove.
+pub fn destroy(folder: &Folder) -> Result<()> {
+    if owner(folder)?.is_some() {
+        for name in folder.list()?.iter().filter(|name| *name != ID_FILE) {
+            folder.remove(name).or_else(|error| folder.child(name).destroy().or(Err(error)))?;
+        }
+        folder.sync()?;
+    }
+    Ok(folder.destroy()?)
 }

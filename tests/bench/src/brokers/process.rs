@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
 const PATIENCE: Duration = Duration::from_mins(10);
@@ -85,7 +85,10 @@ impl Process {
 
     pub fn stop(mut self) -> Result<()> {
         kill_process(Pid::from_child(&self.child), Signal::TERM)?;
-        Ok(self.child.wait().map(drop)?)
+        let status = self.child.wait()?;
+        // A JVM exits with 128 and the signal's number.
+        ensure!(matches!(status.code(), Some(0 | 143)), "the broker ended with {status}");
+        Ok(())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use weir_log::Codec;
 
 use crate::Options;
@@ -91,8 +91,7 @@ fn holding(options: &Options, scratch: &Path, workload: &Workload, policy: Optio
 
 pub fn first_pass(options: &Options, scratch: &Path, workload: &Workload, policy: Option<&str>) -> Result<Cost> {
     let (weir, broker) = holding(options, scratch, workload, policy)?;
-    let cost = weir.clean(&broker, "t")?;
-    broker.stop().and_then(|()| workload.verify(&weir.partition("t"))).map(|()| cost)
+    timed_pass(&weir, broker, workload, policy)
 }
 
 fn second_pass(options: &Options, scratch: &Path, workload: &Workload, policy: Option<&str>) -> Result<Cost> {
@@ -101,6 +100,16 @@ fn second_pass(options: &Options, scratch: &Path, workload: &Workload, policy: O
     call(&format!("{}/v1/topics/t/records", weir.url), Some(&workload.updates()))?;
     // What the first pass left unsynced would have been written long before.
     rustix::fs::sync();
+    timed_pass(&weir, broker, workload, policy)
+}
+
+fn timed_pass(weir: &Weir, broker: Process, workload: &Workload, policy: Option<&str>) -> Result<Cost> {
     let cost = weir.clean(&broker, "t")?;
+    // The policies leave the same records as Kafka's rule, so only the facts show that one was used.
+    if policy.is_some() {
+        let url = format!("{}/v1/topics/t/partitions/0/explain?offset={}", weir.url, workload.last_offset());
+        let facts = String::from_utf8(call(&url, None)?)?;
+        ensure!(!facts.contains(r#""version":null"#) || !facts.contains(r#""key":"order-"#), "no policy in: {facts}");
+    }
     broker.stop().and_then(|()| workload.verify(&weir.partition("t"))).map(|()| cost)
 }

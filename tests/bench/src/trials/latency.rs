@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use weir_log::Codec;
 
 use crate::Options;
@@ -13,7 +13,10 @@ use crate::report::{Against, Report, Unit};
 use crate::workload::{Keys, Workload};
 
 /// Copies of churn for each run: enough to keep the cleaner busy for as long as it lasts.
-const PASSES: usize = 10;
+const PASSES: usize = 16;
+
+/// With fewer records than this, a client takes longer to end than the passes do.
+const MEANINGFUL: u32 = 1_000_000;
 
 pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) -> Result<()> {
     let (kafka, churn) =
@@ -43,8 +46,11 @@ pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) 
         let during = std::thread::scope(|scope| {
             let passes = scope.spawn(|| topics.iter().take_while(|_| !is_over.load(Relaxed)).try_for_each(clean));
             let during = p99(client);
+            let outlasted = !passes.is_finished() || options.records < MEANINGFUL;
             is_over.store(true, Relaxed);
-            passes.join().ok().context("the passes panicked")?.and(during)
+            passes.join().ok().context("the passes panicked")??;
+            ensure!(outlasted, "the passes ended before the records did");
+            during
         })?;
         report.add(
             "p99 end to end, during passes",

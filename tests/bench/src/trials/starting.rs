@@ -28,7 +28,7 @@ pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) 
         Vec::from_iter((0..10).map(|it| format!("t{it}"))),
     );
     let mut full = Weir::for_cleaning(&options.weir, scratch, &topics, None)?;
-    topics.iter().try_for_each(|topic| churn.install_for_weir(&full.partition(topic)))?;
+    topics.iter().try_for_each(|topic| churn.install_unfinished(&full.partition(topic)))?;
 
     report.repeat(options.runs, |_, report| {
         let (theirs, broker) = time(&mut || Ok((kafka.start()?, kafka.address.clone())))?;

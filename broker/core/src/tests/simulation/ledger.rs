@@ -86,6 +86,12 @@ impl Register {
 }
 
 impl TopicLedger {
+    /// Completed erasures and started clocks, which a crash must not take back.
+    pub fn milestones(&self) -> usize {
+        let clocks = self.partitions.values().flat_map(|it| it.entries.values()).filter(|entry| entry.due.is_some());
+        self.erasures.values().filter(|(.., is_complete)| *is_complete).count() + clocks.count()
+    }
+
     pub fn place(&mut self, partition: u32, offset: Offset, number: u32) {
         let ledger = self.partitions.entry(partition).or_default();
         if let Some(entry) = ledger.entries.get(&offset) {

@@ -7,7 +7,7 @@ mod ledger;
 mod steps;
 mod world;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -86,15 +86,16 @@ fn taking_out_any_one_sync_makes_some_seed_fail() {
     syncs_in_the_source(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../broker"), &mut written);
     assert_eq!(BTreeSet::from_iter(calls.iter().map(|call| (call.file().to_owned(), call.line()))), written);
 
-    let caught_by = |call: SyncCall| {
-        let fails_without = |&seed: &u64| {
+    let is_caught = |call: &SyncCall| {
+        let passes = |seed: u64, is_omitted: bool| {
             let disk = SimulatedDisk::new(seed);
-            disk.omit(call);
-            run(seed, &disk).is_none() && run(seed, &SimulatedDisk::new(seed)).is_some()
+            (seed / 6).is_multiple_of(2).then(|| disk.stalk(call));
+            is_omitted.then(|| disk.omit(call));
+            run(seed, &disk).is_some()
         };
-        (call.to_string(), seeds(20_000).find(fails_without))
+        let caught_by = seeds(10_000).par_bridge().find_any(|&seed| !passes(seed, true) && passes(seed, false));
+        println!("without {call}, a seed that fails is {caught_by:?}");
+        caught_by.is_some()
     };
-    let caught: BTreeMap<String, Option<u64>> = calls.into_par_iter().map(caught_by).collect();
-    caught.iter().for_each(|(call, seed)| println!("without {call}, the first seed to fail is {seed:?}"));
-    assert!(caught.values().all(Option::is_some));
+    assert_eq!(Vec::from_iter(calls.into_iter().filter(|call| !is_caught(call))), [] as [SyncCall; 0]);
 }

@@ -33,7 +33,9 @@ impl World {
     pub async fn step(&mut self, broker: &Arc<Broker>) -> (&'static str, Result<()>) {
         let Ok(topic) = broker.topic("t") else { return ("create", self.create(broker).await) };
         let (scripted, key) = (self.kind == Kind::Scripted, self.rng.u8(..4));
-        match self.rng.u8(..40) {
+        let choices = if self.lull > 0 { 12 } else { 40 };
+        self.lull = self.lull.saturating_sub(1);
+        match self.rng.u8(..choices) {
             0..6 => ("clean", self.clean(broker, &topic, true).await),
             6..12 => ("tick", self.clean(broker, &topic, false).await),
             12 => ("delete", self.delete(broker, topic).await),
@@ -64,6 +66,7 @@ impl World {
         let config = self.config().into_iter().map(|(name, value)| (name, Some(value))).collect();
         let created = broker.create_topic("t", TopicChange { partitions, config, ..TopicChange::default() }).await;
         self.exists.note(Some(1), created.is_ok());
+        self.is_swept = false;
         self.producer.start_over();
         created.map(drop)
     }
@@ -71,6 +74,8 @@ impl World {
     async fn delete(&mut self, broker: &Arc<Broker>, topic: Arc<Topic>) -> Result<()> {
         let deleted = broker.delete_topic(topic).await;
         self.exists.note(None, deleted.is_ok());
+        self.disk.set_trap(None);
+        self.is_swept = deleted.is_ok() && self.disk.struck().is_none() && !self.is_hurt && !self.has_folders();
         deleted.or_else(unless_held)
     }
 
@@ -100,8 +105,15 @@ impl World {
 
     async fn erase(&mut self, broker: &Arc<Broker>, topic: &Topic, key: u8) -> Result<()> {
         let end = topic.partition(0)?.high_watermark();
+        // A subject whose records are only in `.deleted` files is the hardest to get right.
+        let entries = || self.topic.partitions.values().flat_map(|partition| partition.entries.values());
+        let is_out_of_the_log = |key: &u8| entries().filter(|it| it.record.key == *key).map(|it| it.is_gone).min();
+        let key = (0..4).find(|key| is_out_of_the_log(key) == Some(true)).unwrap_or(key);
         self.topic.erased_to.insert(key, end);
         self.topic.erasures.insert(broker.erase("t", &key.to_string()).await?.id, (key, end, false));
+        if self.rng.bool() {
+            broker.tick().await;
+        }
         Ok(())
     }
 

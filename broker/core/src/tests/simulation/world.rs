@@ -47,6 +47,12 @@ pub struct World {
     pub tally: Tally,
     /// A fault has stopped a partition, or kept one from opening.
     pub is_hurt: bool,
+    /// A deletion went well, and nobody has tried to create the topic since.
+    pub is_swept: bool,
+    /// The last crash left the power on, so what was not durable then may not be now.
+    was_killed: bool,
+    /// For this many steps only the cleaner works, so that no write covers up what it forgot.
+    pub lull: u8,
 }
 
 fn file(policies: &str) -> ConfigFile {
@@ -62,9 +68,22 @@ fn file(policies: &str) -> ConfigFile {
 impl World {
     pub fn new(seed: u64, disk: SimulatedDisk) -> Self {
         let kinds = [Kind::Compacted, Kind::Lazy, Kind::Imported, Kind::Aged, Kind::Scripted, Kind::Scripted];
-        let (exists, topic, producer, tally, is_hurt) = Default::default();
+        let (exists, topic, producer, tally, is_hurt, is_swept, was_killed, lull) = Default::default();
         let (rng, clock) = (Rng::with_seed(!seed), Arc::new(ManualClock::new(Timestamp(1_700_000_000_000))));
-        Self { rng, disk, clock, kind: kinds[seed as usize % kinds.len()], exists, topic, producer, tally, is_hurt }
+        Self {
+            rng,
+            disk,
+            clock,
+            kind: kinds[seed as usize % kinds.len()],
+            exists,
+            topic,
+            producer,
+            tally,
+            is_hurt,
+            is_swept,
+            was_killed,
+            lull,
+        }
     }
 
     pub fn file(&self) -> ConfigFile {
@@ -79,6 +98,10 @@ impl World {
         Folder::new(Arc::new(self.disk.clone()), path.as_ref())
     }
 
+    pub fn has_folders(&self) -> bool {
+        ["/a/t-0", "/a/t-1", "/b/t-0", "/b/t-1"].iter().any(|path| self.folder(path).list().is_ok())
+    }
+
     pub fn count(&mut self, what: impl Into<String>) {
         *self.tally.entry(what.into()).or_default() += 1;
     }
@@ -89,11 +112,14 @@ impl World {
         }
         let mut broker = self.start().await;
         for _ in 0..STEPS {
+            let milestones = self.topic.milestones();
             self.maybe_set_trap(0.3);
             let (name, result) = self.step(&broker).await;
             let fault = self.judge(name, &result);
             self.observe(&broker, false).await;
-            if fault == Some(Fault::Crash) || self.rng.f32() < if fault.is_some() || self.is_hurt { 0.4 } else { 0.1 } {
+            let is_milestone = self.topic.milestones() > milestones;
+            let is_tempting = fault.is_some() || self.is_hurt || self.was_killed || is_milestone;
+            if fault == Some(Fault::Crash) || self.rng.f32() < if is_tempting { 0.4 } else { 0.1 } {
                 let was_stopped = fault.is_none() && self.rng.u8(..4) == 0 && self.stop(&broker).await;
                 drop(broker);
                 self.crash();
@@ -101,6 +127,7 @@ impl World {
                     self.rot_and_repair().await;
                 }
                 broker = self.start().await;
+                self.lull = if is_milestone { 3 } else { 0 };
             }
         }
         drop(broker);
@@ -113,7 +140,9 @@ impl World {
         let fault = self.rng.choice([Fault::Crash, Fault::Crash, Fault::Crash, Fault::Error, Fault::Full]).unwrap();
         let (cue, reach) =
             (self.rng.choice(CUES).filter(|_| self.rng.bool()), self.rng.choice([3, 8, 25, 70]).unwrap());
-        let trap = Trap { fault, cue, after: self.rng.u32(..if cue.is_some() { reach.min(25) } else { reach }) };
+        let counts_syncs = self.rng.u8(..3) == 0;
+        let reach = if cue.is_some() { reach.min(25) } else { reach } / if counts_syncs { 3 } else { 1 };
+        let trap = Trap { fault, cue, after: self.rng.u32(..reach), counts_syncs };
         self.disk.set_trap(Some(trap).filter(|_| self.rng.f32() < odds));
     }
 
@@ -153,7 +182,8 @@ impl World {
 
     /// The process is gone, and maybe the power.
     pub fn crash(&mut self) {
-        if self.rng.u8(..3) == 0 { self.count("kills") } else { self.cut_power() }
+        self.was_killed = self.rng.u8(..if self.was_killed { 4 } else { 2 }) == 0;
+        if self.was_killed { self.count("kills") } else { self.cut_power() }
     }
 
     pub async fn verify(&self, repair: bool) -> Result<Verification> {
@@ -190,6 +220,7 @@ impl World {
 
     /// What must hold of the disk even before recovery.
     async fn check_files(&mut self) {
+        assert!(!self.is_swept || !self.has_folders(), "a deleted topic has a folder again");
         // The first start may not have got as far as the metadata.
         if ["/a", "/b"].iter().any(|root| self.folder(root).size_of(LocalStore::FILE).unwrap().is_some()) {
             let found = self.verify(false).await.unwrap();

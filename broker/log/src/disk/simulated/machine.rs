@@ -22,6 +22,7 @@ pub struct Machine {
     pub capacity: Size,
     pub sync_calls: BTreeSet<SyncCall>,
     pub omitted: Option<SyncCall>,
+    pub stalked: Option<SyncCall>,
     pub files_read: Option<BTreeSet<PathBuf>>,
 }
 
@@ -31,6 +32,7 @@ pub enum Step {
     Look,
     Change,
     Allocate,
+    Sync,
 }
 
 impl Machine {
@@ -43,6 +45,7 @@ impl Machine {
             capacity: Size(u64::MAX),
             sync_calls: BTreeSet::new(),
             omitted: None,
+            stalked: None,
             files_read: None,
         }
     }
@@ -115,7 +118,12 @@ impl Machine {
 
     pub fn sync(&mut self, inode: Inode, path: &Path, call: SyncCall) -> io::Result<()> {
         self.sync_calls.insert(call);
-        let (result, luck) = (self.step(Step::Change, path), Luck::draw(&mut self.rng));
+        let (result, luck) = (self.step(Step::Sync, path), Luck::draw(&mut self.rng));
+        if self.stalked == Some(call) && self.struck.is_none() && self.rng.bool() {
+            let reach = 4 << self.rng.u8(..4);
+            self.trap =
+                Some(Trap { fault: Fault::Crash, cue: None, after: self.rng.u32(..reach), counts_syncs: false });
+        }
         match (&mut self.nodes[inode], &result) {
             // It still counts as a step, so that the seed takes the same course.
             _ if self.omitted == Some(call) => {}
@@ -158,7 +166,7 @@ impl Trap {
             }
         }
         // A crash between two changes is the same wherever it falls.
-        if step == Step::Look && self.fault != Fault::Error {
+        if step == Step::Look && self.fault != Fault::Error || self.counts_syncs && step != Step::Sync {
             return false;
         }
         self.after.checked_sub(1).inspect(|&left| self.after = left).is_none()

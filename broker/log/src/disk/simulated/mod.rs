@@ -41,6 +41,8 @@ pub struct Trap {
     pub cue: Option<&'static str>,
     /// How many calls go well first.
     pub after: u32,
+    /// Only syncs count as calls. To fail at one leaves the most in doubt.
+    pub counts_syncs: bool,
 }
 
 /// A place in the source that syncs a file or a folder.
@@ -97,6 +99,11 @@ impl SimulatedDisk {
     /// Behaves as if this call had been taken out of the source.
     pub fn omit(&self, call: SyncCall) {
         self.0.lock().omitted = Some(call);
+    }
+
+    /// Often crashes soon after this call, where its absence would show.
+    pub fn stalk(&self, call: SyncCall) {
+        self.0.lock().stalked = Some(call);
     }
 
     fn step(&self, step: Step, path: &Path) -> io::Result<MutexGuard<'_, Machine>> {
