@@ -28,10 +28,10 @@ use crate::{Error, Metrics, Result, Topic, blocking, name};
 use registry::Registry;
 
 /// How often segments are rolled by age, synced by `flush.ms`, and unlinked.
-const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(200);
+const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(250);
 
 /// How often groups' sessions and rebalances are checked against the clock.
-const GROUPS_INTERVAL: Duration = Duration::from_millis(100);
+const GROUPS_INTERVAL: Duration = Duration::from_millis(250);
 
 /// How often groups that are no longer used are looked for.
 const SWEEP_INTERVAL: Duration = Duration::from_mins(1);

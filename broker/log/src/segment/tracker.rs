@@ -51,13 +51,13 @@ impl GrowingIndex {
         self.written.unwrap_or_default() + Size::of(&self.unwritten)
     }
 
-    fn write(&mut self, folder: &Folder, name: &str) -> Result<()> {
+    fn write(&mut self, folder: &Folder, name: impl FnOnce() -> String) -> Result<()> {
         let access = match self.written {
             None => Access::Truncate,
             Some(_) if self.unwritten.is_empty() => return Ok(()),
             Some(_) => Access::Write,
         };
-        folder.open(name, access)?.write_at(&self.unwritten, self.written.unwrap_or_default())?;
+        folder.open(&name(), access)?.write_at(&self.unwritten, self.written.unwrap_or_default())?;
         self.written = Some(self.size());
         self.crc = crc::extended(self.crc, &std::mem::take(&mut self.unwritten));
         Ok(())
@@ -125,8 +125,8 @@ impl Tracker {
 
     pub fn write_indexes(&mut self, folder: &Folder, stage: Stage) -> Result<()> {
         let base = self.segment.base_offset;
-        self.index.write(folder, &FileKind::Index.staged(base, stage))?;
-        self.time_index.write(folder, &FileKind::TimeIndex.staged(base, stage))
+        self.index.write(folder, || FileKind::Index.staged(base, stage))?;
+        self.time_index.write(folder, || FileKind::TimeIndex.staged(base, stage))
     }
 
     /// Completes the indexes of a segment that gets no more batches.
