@@ -1,8 +1,10 @@
 //! The command line.
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 
-use crate::harness::{Broker, MANUAL};
+use crate::harness::{Broker, MANUAL, run, weir};
 
 fn broker() -> Broker {
     Broker::with(&format!("{MANUAL}[topics.t]\ncleanup.policy = 'compact'\n"))
@@ -122,4 +124,30 @@ fn check_reports_every_fault_with_its_line_and_touches_no_data() {
             && output.err.contains("warning: weir.toml:5: topic t has 2 partitions and a policy that derives keys")
     );
     assert!(!broker.path("data").exists());
+}
+
+#[test]
+fn consume_ends_quietly_once_head_has_had_enough() {
+    let broker = Broker::with("[topics.quiet]\n[topics.busy]");
+    broker.produce_keys("quiet", "ab");
+    broker.produce("busy", (0..20_000).map(|_| json!({"value": "v".repeat(50)})));
+    for arguments in ["quiet", "busy", "busy --exit", "busy --json"] {
+        let script = format!(r#"set -o pipefail; timeout 50 "$0" consume {arguments} | head -1"#);
+        let output = run(Command::new("bash").args(["-c", &script]).arg(weir()).env("WEIR_URL", &broker.url), "");
+        assert_eq!(output.err, "", "{arguments}");
+        assert_eq!(output.ok().lines().count(), 1, "{arguments}");
+    }
+}
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let complete = |words: &str| {
+        let script = format!(
+            r#"source <("$0" completions bash); COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+               _weir weir "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"; echo "${{COMPREPLY[@]}}""#
+        );
+        run(Command::new("bash").args(["-c", &script]).arg(weir()), "").ok()
+    };
+    assert_eq!(complete("weir expl"), "explain\n");
+    assert_eq!(complete("weir clean --dr"), "--dry-run\n");
 }

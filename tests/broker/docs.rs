@@ -13,7 +13,7 @@ fn page(name: &str) -> String {
 
 fn pages() -> Vec<PathBuf> {
     let docs = repository().join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    docs.chain([repository().join("README.md")]).collect()
+    docs.filter(|path| path.extension().is_some_and(|it| it == "md")).chain([repository().join("README.md")]).collect()
 }
 
 /// The fenced blocks of `text` whose info string is `language`.
@@ -32,8 +32,9 @@ fn run_sessions(name: &str, broker: &Broker) {
         let step = step.replace("\\\n", "").replace("127.0.0.1:8082", broker.url.trim_start_matches("http://"));
         let (command, expected) = step.split_once('\n').unwrap_or((&step, ""));
         let script = format!("PATH={folder}:$PATH; {command}");
-        let output =
-            run(Command::new("bash").args(["-c", &script]).env("WEIR_URL", &broker.url).env("no_proxy", "*"), "");
+        let mut bash = Command::new("bash");
+        bash.args(["-c", &script]).current_dir(broker.path(""));
+        let output = run(bash.env("WEIR_URL", &broker.url).env("no_proxy", "*"), "");
         assert_eq!(output.ok().trim_end(), expected.trim_end(), "{name}: {command}");
     }
 }
@@ -45,6 +46,13 @@ fn the_sessions_give_what_they_show() {
         let (_listeners, rest) = settings.split_once("[log]").unwrap();
         run_sessions(name, &Broker::with(&format!("[log]{rest}")));
     }
+}
+
+#[test]
+fn the_tutorial_gives_what_it_shows() {
+    let broker = Broker::with("");
+    std::fs::write(broker.path("policy.toml"), &blocks(&page("docs/tutorial.md"), "toml")[0]).unwrap();
+    run_sessions("docs/tutorial.md", &broker);
 }
 
 #[test]

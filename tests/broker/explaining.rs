@@ -150,3 +150,52 @@ fn policy_test_gives_the_same_fates_for_a_file_and_for_a_folder_that_it_leaves_a
     assert_eq!(broker.weir(&format!("{test} --values"), "").ok(), table);
     broker.weir("policy test values.ndjson -c weir.toml", "").fails_with("it has: rows, two");
 }
+
+/// Each segment's counts by fate, which must be those that `explain` gives one by one.
+fn census(broker: &Broker, topic: &str) -> Value {
+    let (offsets, mut all) =
+        (broker.offsets(topic), json!({"live": 0, "dead": 0, "held": 0, "pinned": 0, "unjudged": 0}));
+    let none = all.clone();
+    for segment in
+        broker.get(&format!("/topics/{topic}/partitions/0/segments?fates=true"))["segments"].as_array().unwrap()
+    {
+        let (range, mut counts) = (segment["base_offset"].as_i64()..segment["next_offset"].as_i64(), none.clone());
+        for offset in offsets.iter().filter(|&&offset| range.contains(&Some(offset))) {
+            let explained = broker.get(&format!("/topics/{topic}/partitions/0/explain?offset={offset}"));
+            for count in [&mut counts, &mut all].map(|counts| &mut counts[explained["fate"].as_str().unwrap()]) {
+                *count = json!(count.as_u64().unwrap() + 1);
+            }
+        }
+        assert_eq!(segment["fates"], counts, "{segment}");
+    }
+    all
+}
+
+#[test]
+fn segments_count_their_records_by_the_fates_that_explain_gives() {
+    let policy =
+        "[policies.p]\nversion = 'value.rev'\nsubject = 'key'\nexpire_at = 'has(value.old) ? timestamp : null'\n";
+    let broker = Broker::with(&format!("{MANUAL}{policy}"));
+    broker.create("t", json!({"cleanup.policy": "compact", "weir.policy": "p", "segment.bytes": 1024}));
+    broker.ok("PUT /v1/topics/t/holds/h", Value::Null);
+    let record = |key: &str, rev: u32| json!({"key": key, "value": {"rev": rev, "padding": "-".repeat(200)}});
+    for rev in 0..5 {
+        broker.produce("t", [record("a", rev), record("h", rev), json!({"key": "u", "value": "not JSON"})]);
+    }
+    broker.produce("t", [json!({"key": "p", "value": {"rev": 2, "old": true}}), record("p", 1)]);
+    let before = contents_of_logs(&broker);
+    assert!(before.len() > 2);
+    assert_eq!(census(&broker, "t"), json!({"live": 2, "dead": 5, "held": 4, "pinned": 1, "unjudged": 5}));
+    assert_eq!(contents_of_logs(&broker), before);
+    assert_eq!(broker.segments("t")[0].get("fates"), None);
+
+    broker.create("aged", json!({"retention.ms": "1d", "segment.bytes": 1024}));
+    for timestamp in [json!(1), json!(1), Value::Null] {
+        broker.produce("aged", [json!({"value": "-".repeat(700), "timestamp": timestamp})]);
+    }
+    assert_eq!(census(&broker, "aged"), json!({"live": 1, "dead": 2, "held": 0, "pinned": 0, "unjudged": 0}));
+}
+
+fn contents_of_logs(broker: &Broker) -> Vec<Vec<u8>> {
+    broker.files("t", ".log").iter().map(|path| std::fs::read(path).unwrap()).collect()
+}

@@ -1,10 +1,11 @@
 //! The routes, their encodings and their refusals.
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Broker, MANUAL, offsets};
+use crate::harness::{Broker, MANUAL, offsets, repository, run};
 
 const PRODUCE: &str = "POST /v1/topics/t/records";
 const NDJSON: &str = "application/x-ndjson";
@@ -218,7 +219,7 @@ fn bad_requests_name_their_cause_and_change_nothing() {
             r#"{"offsets": [{"topic": "u", "partition": 0, "offset": 1}]}"#.into(),
             (404, "unknown_topic", "u"),
         ),
-        ("GET /topics", String::new(), (404, "unknown_route", "/v1/topics")),
+        ("GET /topics", String::new(), (404, "unknown_route", "/openapi.json")),
         ("POST /v1/topics/t", String::new(), (405, "method_not_allowed", "POST")),
     ] {
         broker.refuses(request, body, expected);
@@ -226,4 +227,30 @@ fn bad_requests_name_their_cause_and_change_nothing() {
     assert_eq!((broker.get("/topics"), broker.get("/groups/g/offsets")), (before, json!({"offsets": []})));
     assert!(!broker.path("data/u-0").exists());
     assert_eq!(broker.ok("GET /healthz", Value::Null), broker.ok("GET /readyz", Value::Null));
+}
+
+#[test]
+fn every_file_of_the_console_is_served_and_no_other() {
+    let (broker, root) = (Broker::with(""), repository().join("broker/http"));
+    let listed = run(Command::new("find").args(["console", "-type", "f"]).current_dir(&root), "");
+    for name in listed.ok().lines().filter(|name| !name.ends_with(".json")) {
+        let mut reply = broker.raw(&format!("GET /{}", name.replace("console/index.html", "")), &[], b"");
+        assert!(reply.headers()["content-security-policy"].to_str().unwrap().contains("frame-ancestors 'none'"));
+        assert!(reply.body_mut().read_to_vec().unwrap() == std::fs::read(root.join(name)).unwrap(), "{name}");
+    }
+    for path in ["tsconfig.json", "../Cargo.toml", "%2e%2e/Cargo.toml"] {
+        broker.refuses(&format!("GET /console/{path}"), "", (404, "unknown_route", "/openapi.json"));
+    }
+}
+
+/// `tests/web` holds real requests and replies against the document.
+#[test]
+fn the_openapi_document_has_every_route_but_its_own_and_the_consoles() {
+    let document = Broker::with("").ok("GET /openapi.json", Value::Null);
+    let is_missing = |route: &&str| {
+        let (method, path) = route.split_once(' ').unwrap();
+        !document["paths"][path][method.to_lowercase()]["responses"]["200"].is_object()
+    };
+    let missing = Vec::from_iter(weir_http::routes().into_iter().filter(is_missing));
+    assert_eq!(missing, ["GET /", "GET /console/{*file}", "GET /openapi.json"]);
 }

@@ -9,6 +9,7 @@ mod changes;
 mod cleaning;
 mod commands;
 mod damage;
+mod demo;
 mod docs;
 mod explaining;
 mod formats;

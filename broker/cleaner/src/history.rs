@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_log::batch::varint;
 use weir_log::disk::{Access, Document};
@@ -19,7 +20,7 @@ const MAX_REMOVALS: Size = Size::mib(32);
 const MAX_REMOVALS_OF_ONE_RUN: Size = Size::mib(16);
 
 /// Why a pass ran.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Trigger {
     /// It was due.
@@ -31,7 +32,7 @@ pub enum Trigger {
 }
 
 /// What tells one pass from another. The partitions of one request share it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RunHeader {
     /// Counts up within a topic.
     pub id: u64,

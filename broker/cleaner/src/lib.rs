@@ -27,7 +27,7 @@ pub use error::{Error, Result};
 pub use facts::Seed;
 pub use history::{History, Run, RunHeader, Trigger};
 pub use orders::{Erasure, Orders, SubjectHash, Tally};
-pub use pass::{Backlog, Cleaner, Fate, Finding, Job, Moment, past_retention};
+pub use pass::{Backlog, Cleaner, Fate, Fates, Finding, Job, Moment, past_retention};
 pub use permit::Permit;
 pub use policy::{Facts, Failure, Fingerprint, Judge, OnError, PartitionName, Policy, SegmentView, Verdict};
 pub use report::{Reason, Removal, Removed, Report};

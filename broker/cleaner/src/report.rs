@@ -1,5 +1,6 @@
 //! What a pass removed, and what it kept against the odds.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_log::{Offset, Segment, Size};
 
@@ -7,7 +8,7 @@ use weir_log::{Offset, Segment, Size};
 const SAMPLES_PER_REASON: u64 = 5;
 
 /// Why a record is dead.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Reason {
     /// Other records of its key outrank it.
@@ -40,7 +41,7 @@ pub struct Removal {
 }
 
 /// Records removed, by [`Reason`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "one count for each reason")]
 pub struct Removed {
     pub superseded: u64,

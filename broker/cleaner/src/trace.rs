@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::Serialize;
 use weir_log::{Offset, Size};
 
@@ -21,7 +22,7 @@ pub struct Trace {
 }
 
 /// Bytes of log that have been judged or rewritten. The total grows as the work becomes known.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct Progress {
     /// So far.
     pub done: Size,

@@ -30,7 +30,7 @@ pub use topic::{
     parse_folder_name,
 };
 pub use verify::{Verification, Verified};
-pub use weir_cleaner::Moment;
+pub use weir_cleaner::{Fates, Moment, Progress, Reason, Removed, RunHeader};
 
 /// A single broker's id.
 pub const NODE_ID: i32 = 1;

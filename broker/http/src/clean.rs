@@ -4,22 +4,77 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use weir_core::settings::PolicySpec;
-use weir_core::{Broker, CleanReport, Error, Explanation, PolicyChoice, RunReport, quoted};
-use weir_log::Offset;
+use weir_core::{Broker, CleanReport, Error, Explanation, PolicyChoice, Reason, Removed, RunHeader, RunReport, quoted};
+use weir_log::{Offset, Size};
 
 use crate::error::{Failure, Result};
 use crate::request::{Body, By, Empty, Path, Query, TopicPartition};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct CleanBody {
+pub struct CleanBody {
+    /// Change nothing, and say what would go.
     #[serde(default)]
     dry_run: bool,
+    /// For a dry run, another policy's name or table.
     #[serde(default)]
     policy: Value,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Report {
+    #[serde(flatten)]
+    figures: Figures,
+    warnings: Vec<Warning>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Warning {
+    partition: u32,
+    message: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Figures {
+    records_before: u64,
+    records_after: u64,
+    bytes_before: Size,
+    bytes_after: Size,
+    removed: Removed,
+    /// Dead records that stay for their `keep_until`, or a hold.
+    held: u64,
+    /// Dead records that stay so that what they hide does not come back.
+    pinned: u64,
+    /// Records that the policy failed on.
+    unjudged: u64,
+    /// The first few removals of each reason.
+    samples: Vec<Sample>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Sample {
+    partition: u32,
+    offset: Offset,
+    reason: Reason,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Runs {
+    /// Newest first.
+    runs: Vec<Run>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Run {
+    #[serde(flatten)]
+    header: RunHeader,
+    partitions: Vec<u32>,
+    #[serde(flatten)]
+    figures: Figures,
 }
 
 pub async fn clean(
@@ -27,8 +82,8 @@ pub async fn clean(
     caller: By,
     Path(topic): Path<String>,
     _: Query<Empty>,
-    body: Body,
-) -> Result<Json<Value>> {
+    body: Body<CleanBody>,
+) -> Result<Json<Report>> {
     let CleanBody { dry_run, policy } = body.json().map_err(Failure::invalid_request)?;
     let invalid = |cause: &str| Error::InvalidPolicy(cause.into());
     let choice = match policy {
@@ -42,32 +97,32 @@ pub async fn clean(
     };
     caller.audit(format_args!("{} topic {}", if dry_run { "preview cleaning" } else { "clean" }, quoted(&topic)));
     let report = if dry_run { broker.preview(&topic, choice).await? } else { broker.clean(&topic).await? };
-    let mut reply = figures(&report);
-    reply["warnings"] = report
-        .warnings
-        .iter()
-        .map(|(partition, message)| json!({"partition": partition, "message": message}))
-        .collect();
-    Ok(Json(reply))
+    let figures = figures(&report);
+    let warnings = report.warnings.into_iter().map(|(partition, message)| Warning { partition, message }).collect();
+    Ok(Json(Report { figures, warnings }))
 }
 
-fn figures(report: &CleanReport) -> Value {
-    let mut figures = json!(report.totals);
-    figures["samples"] = (report.samples.iter())
-        .map(|(partition, removal)| json!({"partition": partition, "offset": removal.offset, "reason": removal.reason}))
-        .collect();
-    figures
+fn figures(CleanReport { totals, samples, .. }: &CleanReport) -> Figures {
+    let samples = samples.iter().map(|&(partition, it)| Sample { partition, offset: it.offset, reason: it.reason });
+    Figures {
+        records_before: totals.records_before,
+        records_after: totals.records_after,
+        bytes_before: totals.bytes_before,
+        bytes_after: totals.bytes_after,
+        removed: totals.removed,
+        held: totals.held,
+        pinned: totals.pinned,
+        unjudged: totals.unjudged,
+        samples: samples.collect(),
+    }
 }
 
-pub async fn runs(State(broker): State<Arc<Broker>>, Path(topic): Path<String>) -> Result<Json<Value>> {
-    let describe = |RunReport { header, partitions, report }| {
-        let parts = [json!(header), json!({"partitions": partitions}), figures(&report)];
-        Value::from_iter(parts.iter().filter_map(Value::as_object).flatten().map(|(name, value)| (name, value.clone())))
-    };
-    Ok(Json(json!({"runs": Vec::from_iter(broker.runs(&topic).await?.into_iter().map(describe))})))
+pub async fn runs(State(broker): State<Arc<Broker>>, Path(topic): Path<String>) -> Result<Json<Runs>> {
+    let describe = |RunReport { header, partitions, report }| Run { header, partitions, figures: figures(&report) };
+    Ok(Json(Runs { runs: broker.runs(&topic).await?.into_iter().map(describe).collect() }))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExplainQuery {
     offset: Offset,

@@ -1,18 +1,22 @@
 //! Errors as `{error, message}`: a name that programs can rely on, and the cause with its remedy.
 
 use axum::Json;
-use axum::http::{StatusCode, header};
+use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
+use schemars::JsonSchema;
 use serde::Serialize;
 use weir_core::Error;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
-#[derive(Debug, Serialize)]
+/// Why a request was not carried out.
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Failure {
     #[serde(skip)]
     status: StatusCode,
+    /// A name that programs can rely on.
     error: &'static str,
+    /// The cause, and its remedy.
     pub message: String,
 }
 
@@ -23,6 +27,11 @@ impl Failure {
         // A parser's error may quote all of its input.
         message.truncate(message.floor_char_boundary(LONGEST));
         Self { status, error, message }
+    }
+
+    pub fn unknown_route(uri: &Uri) -> Self {
+        let message = format!("there is nothing at {}; /openapi.json lists the routes", uri.path());
+        Self::new(StatusCode::NOT_FOUND, "unknown_route", message)
     }
 
     pub fn invalid_request(message: impl ToString) -> Self {

@@ -5,33 +5,59 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use weir_core::access::{Need, Right};
-use weir_core::{Broker, Error, GroupInfo, GroupOffset, MemberInfo, quoted};
+use weir_core::{Broker, Error, GroupInfo, GroupOffset, GroupState, MemberInfo, quoted};
 use weir_log::Offset;
 
 use crate::error::{Failure, Result};
+use crate::reply::{Deleted, deleted};
 use crate::request::{Body, By, Empty, Path, Query};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Offsets {
     offsets: Vec<GroupOffset>,
 }
 
+#[derive(Serialize, JsonSchema)]
+pub struct Groups {
+    groups: Vec<Group>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Group {
+    name: String,
+    state: GroupState,
+    protocol: Option<String>,
+    members: Vec<Member>,
+    offsets: Vec<GroupOffset>,
+    /// In offsets, so in a cleaned log it may exceed the records that are left.
+    lag: i64,
+    partitions: Vec<GroupPartition>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Member {
+    id: String,
+    instance_id: Option<String>,
+    client_id: String,
+    client_host: String,
+}
+
 /// How far a group has come in a partition that it has an offset in, or is assigned.
-#[derive(Serialize)]
-struct Progress<'a> {
-    topic: &'a str,
+#[derive(Serialize, JsonSchema)]
+struct GroupPartition {
+    topic: String,
     partition: i64,
     offset: Option<Offset>,
     high_watermark: Offset,
     lag: Option<i64>,
-    member: Option<&'a str>,
+    member: Option<String>,
 }
 
-fn progress<'a>(broker: &Broker, group: &'a GroupInfo) -> Vec<Progress<'a>> {
+fn progress(broker: &Broker, group: &GroupInfo) -> Vec<GroupPartition> {
     let offsets: BTreeMap<(&str, i64), Offset> =
         group.offsets.iter().map(|it| ((it.topic.as_str(), it.partition), it.offset)).collect();
     let mut readers: BTreeMap<(&str, i64), Option<&str>> = offsets.keys().map(|&place| (place, None)).collect();
@@ -40,37 +66,39 @@ fn progress<'a>(broker: &Broker, group: &'a GroupInfo) -> Vec<Progress<'a>> {
             readers.extend(partitions.iter().map(|&index| ((topic.as_str(), index.into()), Some(member.id.as_str()))));
         }
     }
-    let progress = |((topic, partition), member): ((&'a str, i64), Option<&'a str>)| {
+    let progress = |((topic, partition), member): ((&str, i64), Option<&str>)| {
         let log = broker.topic(topic).ok()?.partition(partition).ok()?;
         let (offset, high_watermark) = (offsets.get(&(topic, partition)).copied(), log.high_watermark());
-        let lag = offset.map(|offset| (high_watermark - offset).max(0));
-        Some(Progress { topic, partition, offset, high_watermark, lag, member })
+        let (lag, member) = (offset.map(|offset| (high_watermark - offset).max(0)), member.map(String::from));
+        Some(GroupPartition { topic: topic.into(), partition, offset, high_watermark, lag, member })
     };
     readers.into_iter().filter_map(progress).collect()
 }
 
-fn description(broker: &Broker, name: &str, group: &GroupInfo) -> Value {
-    let member = |MemberInfo { id, instance_id, client_id, client_host, .. }: &MemberInfo| json!({"id": id, "instance_id": instance_id, "client_id": client_id, "client_host": client_host});
-    let partitions = progress(broker, group);
-    json!({
-        "name": name,
-        "state": group.state,
-        "protocol": Some(&group.protocol).filter(|protocol| !protocol.is_empty()),
-        "members": Vec::from_iter(group.members.iter().map(member)),
-        "offsets": group.offsets,
-        "lag": partitions.iter().filter_map(|partition| partition.lag).fold(0, i64::saturating_add),
-        "partitions": partitions,
-    })
+fn description(broker: &Broker, name: String, group: GroupInfo) -> Group {
+    let member =
+        |MemberInfo { id, instance_id, client_id, client_host, .. }| Member { id, instance_id, client_id, client_host };
+    let partitions = progress(broker, &group);
+    Group {
+        name,
+        state: group.state,
+        protocol: Some(group.protocol).filter(|protocol| !protocol.is_empty()),
+        members: group.members.into_iter().map(member).collect(),
+        offsets: group.offsets,
+        lag: partitions.iter().filter_map(|partition| partition.lag).fold(0, i64::saturating_add),
+        partitions,
+    }
 }
 
-pub async fn list(State(broker): State<Arc<Broker>>, caller: By) -> Result<Json<Value>> {
-    let groups = broker.groups_of(&caller, |_| true)?;
-    Ok(Json(json!({"groups": Vec::from_iter(groups.iter().map(|(name, group)| description(&broker, name, group)))})))
+pub async fn list(State(broker): State<Arc<Broker>>, caller: By) -> Result<Json<Groups>> {
+    let groups = broker.groups_of(&caller, |_| true)?.into_iter();
+    Ok(Json(Groups { groups: groups.map(|(name, group)| description(&broker, name, group)).collect() }))
 }
 
-pub async fn describe(State(broker): State<Arc<Broker>>, caller: By, Path(name): Path<String>) -> Result<Json<Value>> {
+pub async fn describe(State(broker): State<Arc<Broker>>, caller: By, Path(name): Path<String>) -> Result<Json<Group>> {
     let group = broker.groups_of(&caller, |other| other == name)?.remove(&name);
-    Ok(Json(description(&broker, &name, &group.ok_or_else(|| Error::UnknownGroup(quoted(&name)))?)))
+    let group = group.ok_or_else(|| Error::UnknownGroup(quoted(&name)))?;
+    Ok(Json(description(&broker, name, group)))
 }
 
 pub async fn delete(
@@ -78,11 +106,11 @@ pub async fn delete(
     caller: By,
     Path(name): Path<String>,
     _: Query<Empty>,
-) -> Result<Json<Value>> {
+) -> Result<Json<Deleted>> {
     broker.check_may_delete_group(&caller, &name)?;
     caller.audit(format_args!("delete group {}", quoted(&name)));
     broker.delete_group(&name).await?;
-    Ok(Json(json!({"name": name, "deleted": true})))
+    Ok(deleted(name))
 }
 
 pub async fn offsets(
@@ -99,9 +127,9 @@ pub async fn commit(
     caller: By,
     Path(group): Path<String>,
     _: Query<Empty>,
-    body: Body,
+    body: Body<Offsets>,
 ) -> Result<Json<Offsets>> {
-    let committed: Offsets = body.json().map_err(Failure::invalid_request)?;
+    let committed = body.json().map_err(Failure::invalid_request)?;
     committed.offsets.iter().try_for_each(|offset| caller.check(Need::Topic(Right::Read, &offset.topic)))?;
     broker.commit_offsets(&group, &committed.offsets).await?;
     Ok(Json(committed))

@@ -2,14 +2,19 @@
 
 mod clean;
 mod connection;
+mod console;
 mod error;
 mod groups;
 mod guard;
+mod openapi;
 mod orders;
+mod partitions;
 mod policies;
 mod records;
+mod reply;
 mod request;
 mod routes;
+mod status;
 mod topics;
 
 use std::sync::Arc;

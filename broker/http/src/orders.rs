@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use weir_core::{Broker, Hold, Receipt, quoted};
 
 use crate::error::{Failure, Result};
@@ -13,8 +14,18 @@ use crate::request::{Body, By, Empty, Path, Query};
 
 type Shared = State<Arc<Broker>>;
 
-pub async fn holds(State(broker): Shared, Path(topic): Path<String>) -> Result<Json<Value>> {
-    Ok(Json(json!({"holds": broker.holds(&topic).await?})))
+#[derive(Serialize, JsonSchema)]
+pub struct Holds {
+    holds: Vec<Hold>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Erasures {
+    erasures: Vec<Receipt>,
+}
+
+pub async fn holds(State(broker): Shared, Path(topic): Path<String>) -> Result<Json<Holds>> {
+    Ok(Json(Holds { holds: broker.holds(&topic).await? }))
 }
 
 pub async fn hold(
@@ -37,17 +48,18 @@ pub async fn release(
     Ok(Json(broker.release(&topic, &subject).await?))
 }
 
-pub async fn erasures(State(broker): Shared, Path(topic): Path<String>) -> Result<Json<Value>> {
-    Ok(Json(json!({"erasures": broker.erasures(&topic).await?})))
+pub async fn erasures(State(broker): Shared, Path(topic): Path<String>) -> Result<Json<Erasures>> {
+    Ok(Json(Erasures { erasures: broker.erasures(&topic).await? }))
 }
 
 pub async fn erasure(State(broker): Shared, Path((topic, id)): Path<(String, String)>) -> Result<Json<Receipt>> {
     Ok(Json(broker.erasure(&topic, &id).await?))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct ErasureBody {
+pub struct ErasureBody {
+    #[schemars(extend("type" = ["string", "integer"]))]
     subject: Value,
 }
 
@@ -56,9 +68,9 @@ pub async fn erase(
     caller: By,
     Path(topic): Path<String>,
     _: Query<Empty>,
-    body: Body,
+    body: Body<ErasureBody>,
 ) -> Result<Json<Receipt>> {
-    let subject = match body.json::<ErasureBody>().map_err(Failure::invalid_request)?.subject {
+    let subject = match body.json().map_err(Failure::invalid_request)?.subject {
         Value::String(text) => text,
         Value::Number(number) if !number.is_f64() => number.to_string(),
         _ => return Err(Failure::invalid_request("subject must be a string or a whole number")),

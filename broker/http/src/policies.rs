@@ -5,23 +5,77 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use axum::http::header;
-use axum::response::IntoResponse;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 use weir_core::settings::PolicySpec;
 use weir_core::{Broker, Error, PluginInfo, PolicyInfo, blocking, quoted};
 
 use crate::error::Result;
+use crate::openapi::{Form, Schemas};
+use crate::reply::{Deleted, Encoded, deleted};
 use crate::request::{Body, By, Empty, Path, Query};
 
 type Shared = State<Arc<Broker>>;
 
-pub async fn list(State(broker): Shared) -> Result<Json<Value>> {
-    let describe = |(name, PolicyInfo { spec, set_by_file, topics })| json!({"name": name, "policy": PolicySpec::to_json(&spec), "set_by_file": set_by_file, "topics": topics});
-    Ok(Json(json!({"policies": Vec::from_iter(broker.policies().await?.into_iter().map(describe))})))
+/// A CEL expression for any fact and for `delete_segment`, or a `plugin` and its `config`. Either
+/// may have `on_error`, `memory` and `timeout`.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+#[schemars(rename = "PolicyTable")]
+pub struct Table(Map<String, Value>);
+
+impl Table {
+    fn of(spec: &PolicySpec) -> Self {
+        Self(spec.to_json().as_object().cloned().unwrap_or_default())
+    }
 }
 
-pub async fn get(State(broker): Shared, Path(name): Path<String>) -> Result<Json<Value>> {
-    Ok(Json(broker.policy(&name).await?.spec.to_json()))
+#[derive(Serialize, JsonSchema)]
+pub struct Policies {
+    policies: Vec<Policy>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Policy {
+    name: String,
+    policy: Table,
+    /// If so, no request can change it.
+    set_by_file: bool,
+    /// Those that name it.
+    topics: Vec<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Plugins {
+    plugins: Vec<PluginInfo>,
+}
+
+pub struct Wasm;
+
+impl Form for Wasm {
+    fn content(_: &mut Schemas) -> Value {
+        json!({"application/wasm": {}})
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Reloaded {
+    warnings: Vec<String>,
+}
+
+pub async fn list(State(broker): Shared) -> Result<Json<Policies>> {
+    let describe = |(name, PolicyInfo { spec, set_by_file, topics })| Policy {
+        name,
+        policy: Table::of(&spec),
+        set_by_file,
+        topics,
+    };
+    Ok(Json(Policies { policies: broker.policies().await?.into_iter().map(describe).collect() }))
+}
+
+pub async fn get(State(broker): Shared, Path(name): Path<String>) -> Result<Json<Table>> {
+    Ok(Json(Table::of(&broker.policy(&name).await?.spec)))
 }
 
 pub async fn put(
@@ -29,12 +83,12 @@ pub async fn put(
     caller: By,
     Path(name): Path<String>,
     _: Query<Empty>,
-    body: Body,
-) -> Result<Json<Value>> {
-    let spec = blocking(move || PolicySpec::from_json(&body.json()?, None)).await.map_err(Error::InvalidPolicy)?;
+    body: Body<Table>,
+) -> Result<Json<Table>> {
+    let spec = blocking(move || PolicySpec::from_json(&body.json()?.0, None)).await.map_err(Error::InvalidPolicy)?;
     caller.audit(format_args!("put policy {}", quoted(&name)));
     broker.put_policy(&name, spec.clone()).await?;
-    Ok(Json(spec.to_json()))
+    Ok(Json(Table::of(&spec)))
 }
 
 pub async fn delete(
@@ -42,18 +96,18 @@ pub async fn delete(
     caller: By,
     Path(name): Path<String>,
     _: Query<Empty>,
-) -> Result<Json<Value>> {
+) -> Result<Json<Deleted>> {
     caller.audit(format_args!("delete policy {}", quoted(&name)));
     broker.delete_policy(&name).await?;
-    Ok(Json(json!({"name": name, "deleted": true})))
+    Ok(deleted(name))
 }
 
-pub async fn list_plugins(State(broker): Shared) -> Json<Value> {
-    Json(json!({"plugins": blocking(move || broker.plugins()).await}))
+pub async fn list_plugins(State(broker): Shared) -> Json<Plugins> {
+    Json(Plugins { plugins: blocking(move || broker.plugins()).await })
 }
 
-pub async fn get_plugin(State(broker): Shared, Path(name): Path<String>) -> Result<impl IntoResponse> {
-    Ok(([(header::CONTENT_TYPE, "application/wasm")], broker.plugin(&name)?.to_vec()))
+pub async fn get_plugin(State(broker): Shared, Path(name): Path<String>) -> Result<Encoded<Wasm>> {
+    Ok(Encoded::new(([(header::CONTENT_TYPE, "application/wasm")], broker.plugin(&name)?.to_vec())))
 }
 
 pub async fn put_plugin(
@@ -61,7 +115,7 @@ pub async fn put_plugin(
     caller: By,
     Path(name): Path<String>,
     _: Query<Empty>,
-    wasm: Body,
+    wasm: Body<Wasm>,
 ) -> Result<Json<PluginInfo>> {
     caller.audit(format_args!("put plugin {}", quoted(&name)));
     Ok(Json(broker.put_plugin(&name, wasm.bytes[..].into()).await?))
@@ -72,13 +126,13 @@ pub async fn delete_plugin(
     caller: By,
     Path(name): Path<String>,
     _: Query<Empty>,
-) -> Result<Json<Value>> {
+) -> Result<Json<Deleted>> {
     caller.audit(format_args!("delete plugin {}", quoted(&name)));
     broker.delete_plugin(&name).await?;
-    Ok(Json(json!({"name": name, "deleted": true})))
+    Ok(deleted(name))
 }
 
-pub async fn reload(State(broker): Shared, caller: By, _: Query<Empty>) -> Result<Json<Value>> {
+pub async fn reload(State(broker): Shared, caller: By, _: Query<Empty>) -> Result<Json<Reloaded>> {
     caller.audit("reload the configuration");
-    Ok(Json(json!({"warnings": broker.reload().await?})))
+    Ok(Json(Reloaded { warnings: broker.reload().await? }))
 }

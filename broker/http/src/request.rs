@@ -1,5 +1,6 @@
 //! The parts of a request, each refused as a [`Failure`] when it is malformed.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use axum::body::Bytes;
@@ -45,7 +46,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
 }
 
 /// Refuses any query. Were `?dry_run=true` ignored, the request would do the real thing.
-#[derive(serde::Deserialize)]
+#[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Empty {}
 
@@ -69,14 +70,15 @@ impl FromRequestParts<Arc<Broker>> for TopicPartition {
     }
 }
 
-/// The whole body, of any content type, without a byte-order mark.
-pub struct Body {
+/// The whole body, of any content type, without a byte-order mark. It should be a `T`.
+pub struct Body<T> {
     pub bytes: Bytes,
     /// `json.max.depth`
     pub max_depth: u64,
+    form: PhantomData<fn() -> T>,
 }
 
-impl<S: Send + Sync> FromRequest<S> for Body {
+impl<T, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
@@ -96,7 +98,7 @@ impl<S: Send + Sync> FromRequest<S> for Body {
             body.extend_from_slice(&chunk);
         }
         let start = if body.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
-        Ok(Self { bytes: Bytes::from(body).slice(start..), max_depth: limits.json_depth })
+        Ok(Self { bytes: Bytes::from(body).slice(start..), max_depth: limits.json_depth, form: PhantomData })
     }
 }
 
@@ -117,9 +119,9 @@ impl Visit {
     }
 }
 
-impl Body {
+impl<T: DeserializeOwned> Body<T> {
     /// The body as a JSON object; an empty body counts as `{}`.
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T, String> {
+    pub fn json(&self) -> Result<T, String> {
         let json = match self.bytes.trim_ascii() {
             [] => b"{}",
             json => object(json)?,

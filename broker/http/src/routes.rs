@@ -2,70 +2,82 @@
 
 use std::sync::Arc;
 
-use axum::extract::State;
 use axum::handler::Handler;
-use axum::http::{Method, StatusCode, Uri, header};
+use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::from_fn_with_state;
-use axum::response::IntoResponse;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use axum::{Json, Router};
-use serde_json::{Value, json};
+use serde_json::Value;
 use weir_core::Broker;
 use weir_core::access::Right::{Admin, Read, Write};
 
 use crate::error::Failure;
 use crate::guard::{self, Rule};
-use crate::{clean, groups, orders, policies, records, topics};
+use crate::openapi::{self, Entry, Signature};
+use crate::{clean, console, groups, orders, partitions, policies, records, status, topics};
 
 struct Route {
     /// The method and the path.
     name: &'static str,
     rule: Rule,
     handler: MethodRouter<Arc<Broker>>,
+    entry: Option<Entry>,
 }
 
 fn route<T: 'static>(name: &'static str, rule: Rule, handler: impl Handler<T, Arc<Broker>>) -> Route {
     let method = name.split(' ').next().and_then(|method| MethodFilter::try_from(method.parse::<Method>().ok()?).ok());
-    Route { name, rule, handler: on(method.expect("a route's name starts with its method"), handler) }
+    Route { name, rule, handler: on(method.expect("a route's name starts with its method"), handler), entry: None }
 }
 
+/// A route that the OpenAPI document describes.
+fn api<T: 'static, Arguments, H>(name: &'static str, summary: &'static str, rule: Rule, handler: H) -> Route
+where
+    H: Handler<T, Arc<Broker>> + Signature<Arguments>,
+{
+    Route { entry: Some(Entry { summary, describe: H::describe }), ..route(name, rule, handler) }
+}
+
+#[rustfmt::skip]
 fn table() -> Vec<Route> {
     vec![
-        route("GET /healthz", Rule::Open, health),
-        route("GET /readyz", Rule::Open, health),
-        route("GET /metrics", Rule::Metrics, metrics),
-        route("GET /v1/topics", Rule::Any, topics::list),
-        route("GET /v1/topics/{topic}", Rule::Describe, topics::describe),
-        route("PUT /v1/topics/{topic}", Rule::Topic(Admin), topics::create),
-        route("PATCH /v1/topics/{topic}", Rule::Topic(Admin), topics::alter),
-        route("DELETE /v1/topics/{topic}", Rule::Topic(Admin), topics::delete),
-        route("POST /v1/topics/{topic}/records", Rule::Topic(Write), records::produce),
-        route("GET /v1/topics/{topic}/partitions/{partition}/records", Rule::Topic(Read), records::fetch),
-        route("GET /v1/topics/{topic}/partitions/{partition}/offsets", Rule::Topic(Read), topics::offset_for_time),
-        route("GET /v1/topics/{topic}/partitions/{partition}/segments", Rule::Topic(Read), topics::segments),
-        route("GET /v1/topics/{topic}/partitions/{partition}/explain", Rule::Topic(Read), clean::explain),
-        route("GET /v1/topics/{topic}/runs", Rule::Topic(Read), clean::runs),
-        route("POST /v1/topics/{topic}/clean", Rule::Topic(Admin), clean::clean),
-        route("GET /v1/topics/{topic}/holds", Rule::Topic(Admin), orders::holds),
-        route("PUT /v1/topics/{topic}/holds/{subject}", Rule::Topic(Admin), orders::hold),
-        route("DELETE /v1/topics/{topic}/holds/{subject}", Rule::Topic(Admin), orders::release),
-        route("GET /v1/topics/{topic}/erasures", Rule::Topic(Admin), orders::erasures),
-        route("POST /v1/topics/{topic}/erasures", Rule::Topic(Admin), orders::erase),
-        route("GET /v1/topics/{topic}/erasures/{id}", Rule::Topic(Admin), orders::erasure),
-        route("GET /v1/policies", Rule::Broker, policies::list),
-        route("GET /v1/policies/{name}", Rule::Broker, policies::get),
-        route("PUT /v1/policies/{name}", Rule::Broker, policies::put),
-        route("DELETE /v1/policies/{name}", Rule::Broker, policies::delete),
-        route("GET /v1/plugins", Rule::Broker, policies::list_plugins),
-        route("GET /v1/plugins/{name}", Rule::Broker, policies::get_plugin),
-        route("PUT /v1/plugins/{name}", Rule::Broker, policies::put_plugin),
-        route("DELETE /v1/plugins/{name}", Rule::Broker, policies::delete_plugin),
-        route("POST /v1/config/reload", Rule::Broker, policies::reload),
-        route("GET /v1/groups", Rule::Somewhere(Read), groups::list),
-        route("GET /v1/groups/{group}", Rule::Group, groups::describe),
-        route("DELETE /v1/groups/{group}", Rule::Group, groups::delete),
-        route("GET /v1/groups/{group}/offsets", Rule::Group, groups::offsets),
-        route("PUT /v1/groups/{group}/offsets", Rule::Group, groups::commit),
+        route("GET /", Rule::Open, console::page),
+        route("GET /console/{*file}", Rule::Open, console::file),
+        route("GET /openapi.json", Rule::Open, document),
+        api("GET /healthz", "Check health", Rule::Open, status::health),
+        api("GET /readyz", "Check readiness", Rule::Open, status::health),
+        api("GET /metrics", "Get metrics", Rule::Metrics, status::metrics),
+        api("GET /v1/topics", "List topics", Rule::Any, topics::list),
+        api("GET /v1/topics/{topic}", "Describe topic", Rule::Describe, topics::describe),
+        api("PUT /v1/topics/{topic}", "Create topic", Rule::Topic(Admin), topics::create),
+        api("PATCH /v1/topics/{topic}", "Alter topic", Rule::Topic(Admin), topics::alter),
+        api("DELETE /v1/topics/{topic}", "Delete topic", Rule::Topic(Admin), topics::delete),
+        api("POST /v1/topics/{topic}/records", "Produce", Rule::Topic(Write), records::produce),
+        api("GET /v1/topics/{topic}/partitions/{partition}/records", "Fetch", Rule::Topic(Read), records::fetch),
+        api("GET /v1/topics/{topic}/partitions/{partition}/offsets", "Find offset for time", Rule::Topic(Read), partitions::offset_for_time),
+        api("GET /v1/topics/{topic}/partitions/{partition}/segments", "List segments", Rule::Topic(Read), partitions::segments),
+        api("GET /v1/topics/{topic}/partitions/{partition}/explain", "Explain offset", Rule::Topic(Read), clean::explain),
+        api("GET /v1/topics/{topic}/runs", "List runs", Rule::Topic(Read), clean::runs),
+        api("POST /v1/topics/{topic}/clean", "Clean topic", Rule::Topic(Admin), clean::clean),
+        api("GET /v1/topics/{topic}/holds", "List holds", Rule::Topic(Admin), orders::holds),
+        api("PUT /v1/topics/{topic}/holds/{subject}", "Place hold", Rule::Topic(Admin), orders::hold),
+        api("DELETE /v1/topics/{topic}/holds/{subject}", "Release hold", Rule::Topic(Admin), orders::release),
+        api("GET /v1/topics/{topic}/erasures", "List erasures", Rule::Topic(Admin), orders::erasures),
+        api("POST /v1/topics/{topic}/erasures", "Erase subject", Rule::Topic(Admin), orders::erase),
+        api("GET /v1/topics/{topic}/erasures/{id}", "Get erasure", Rule::Topic(Admin), orders::erasure),
+        api("GET /v1/policies", "List policies", Rule::Broker, policies::list),
+        api("GET /v1/policies/{name}", "Get policy", Rule::Broker, policies::get),
+        api("PUT /v1/policies/{name}", "Put policy", Rule::Broker, policies::put),
+        api("DELETE /v1/policies/{name}", "Delete policy", Rule::Broker, policies::delete),
+        api("GET /v1/plugins", "List plugins", Rule::Broker, policies::list_plugins),
+        api("GET /v1/plugins/{name}", "Get plugin", Rule::Broker, policies::get_plugin),
+        api("PUT /v1/plugins/{name}", "Put plugin", Rule::Broker, policies::put_plugin),
+        api("DELETE /v1/plugins/{name}", "Delete plugin", Rule::Broker, policies::delete_plugin),
+        api("POST /v1/config/reload", "Reload configuration", Rule::Broker, policies::reload),
+        api("GET /v1/groups", "List groups", Rule::Somewhere(Read), groups::list),
+        api("GET /v1/groups/{group}", "Describe group", Rule::Group, groups::describe),
+        api("DELETE /v1/groups/{group}", "Delete group", Rule::Group, groups::delete),
+        api("GET /v1/groups/{group}/offsets", "Get group offsets", Rule::Group, groups::offsets),
+        api("PUT /v1/groups/{group}/offsets", "Commit group offsets", Rule::Group, groups::commit),
     ]
 }
 
@@ -75,7 +87,7 @@ pub fn routes() -> Vec<&'static str> {
 }
 
 pub fn router(broker: &Arc<Broker>) -> Router {
-    let add = |router: Router<Arc<Broker>>, Route { name, rule, handler }: Route| {
+    let add = |router: Router<Arc<Broker>>, Route { name, rule, handler, .. }: Route| {
         let path = name.rsplit(' ').next().unwrap_or(name);
         router.route(path, handler.route_layer(from_fn_with_state((name, rule), guard::by_rule)))
     };
@@ -83,21 +95,12 @@ pub fn router(broker: &Arc<Broker>) -> Router {
     router.method_not_allowed_fallback(wrong_method).fallback(unknown_route).with_state(broker.clone())
 }
 
-/// The listener opens only once every log is recovered, so to answer is to be ready.
-async fn health() -> Json<Value> {
-    Json(json!({"status": "ok"}))
-}
-
-async fn metrics(State(broker): State<Arc<Broker>>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], broker.scrape().await)
+async fn document() -> Json<Value> {
+    Json(openapi::document(table().into_iter().filter_map(|route| Some((route.name, route.rule, route.entry?)))))
 }
 
 async fn unknown_route(uri: Uri) -> Failure {
-    Failure::new(
-        StatusCode::NOT_FOUND,
-        "unknown_route",
-        format!("there is nothing at {}; start from /v1/topics", uri.path()),
-    )
+    Failure::unknown_route(&uri)
 }
 
 async fn wrong_method(method: Method, uri: Uri) -> Failure {

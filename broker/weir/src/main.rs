@@ -2,6 +2,8 @@
 
 mod authoring;
 mod client;
+mod completions;
+mod demo;
 mod dump;
 mod import;
 mod logging;
@@ -22,6 +24,8 @@ use clap::Parser;
 enum Command {
     /// Run the broker
     Serve(serve::Serve),
+    /// Run a broker with sample traffic, in a temporary folder
+    Demo(demo::Demo),
     /// Check a configuration file and its plugins, without touching any data
     Check(serve::Check),
     /// Create, list, describe, alter and delete topics
@@ -52,11 +56,14 @@ enum Command {
     Verify(verify::Verify),
     /// Show the batches, records and indexes in segment files
     Dump(dump::Dump),
+    /// Print completions for a shell
+    Completions(completions::Completions),
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Serve(command) => command.run(),
+        Command::Demo(command) => command.run(),
         Command::Check(command) => command.run(),
         Command::Topic(command) => command.run(),
         Command::Produce(command) => command.run(),
@@ -72,6 +79,7 @@ fn main() -> ExitCode {
         Command::User(command) => command.run(),
         Command::Verify(command) => command.run(),
         Command::Dump(command) => command.run(),
+        Command::Completions(command) => command.run(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -54,13 +54,26 @@ impl Serve {
 
     fn serve(&self) -> Result<()> {
         let file = self.config.as_deref().map_or_else(|| read_or_default(None), read_for_serving)?;
-        raise_open_file_limit();
-        let runtime = tokio::runtime::Runtime::new()?;
-        let result = runtime.block_on(serve(file));
-        // The logs are closed, so what is still running has nothing to save.
-        runtime.shutdown_background();
-        result
+        run(file, async |Serving { broker, hangup, .. }| reload_on(hangup, &broker).await)
     }
+}
+
+/// A broker that is listening.
+pub struct Serving {
+    pub broker: Arc<Broker>,
+    pub http: SocketAddr,
+    pub kafka: Option<SocketAddr>,
+    pub hangup: Signal,
+}
+
+/// Serves `file` until a signal says to stop, or `meanwhile` ends.
+pub fn run(file: ConfigFile, meanwhile: impl AsyncFnOnce(Serving) -> Result<()>) -> Result<()> {
+    raise_open_file_limit();
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(serve(file, meanwhile));
+    // The logs are closed, so what is still running has nothing to save.
+    runtime.shutdown_background();
+    result
 }
 
 impl Check {
@@ -75,7 +88,7 @@ impl Check {
     }
 }
 
-fn read_for_serving(path: &Path) -> Result<ConfigFile> {
+pub fn read_for_serving(path: &Path) -> Result<ConfigFile> {
     Ok(ConfigFile::read_for_serving(path, &OsDisk)?)
 }
 
@@ -83,7 +96,7 @@ pub fn read_or_default(path: Option<&Path>) -> Result<ConfigFile> {
     Ok(path.map_or_else(|| ConfigFile::parse("", Path::new("")), |path| ConfigFile::read(path, &OsDisk))?)
 }
 
-async fn serve(file: ConfigFile) -> Result<()> {
+async fn serve(file: ConfigFile, meanwhile: impl AsyncFnOnce(Serving) -> Result<()>) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
     let broker = Broker::open(file, Arc::new(OsDisk), Arc::new(SystemClock)).await?;
@@ -92,6 +105,8 @@ async fn serve(file: ConfigFile) -> Result<()> {
     let kafka = settings.kafka.map(|address| listen(address, "listen.kafka")).transpose()?;
     settings.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
 
+    let kafka_address = kafka.as_ref().map(TcpListener::local_addr).transpose()?;
+    let serving = Serving { broker: broker.clone(), http: http.local_addr()?, kafka: kafka_address, hangup };
     let (gate, mut front_ends) = (Gate::new(broker.clone()), JoinSet::new());
     match kafka {
         Some(kafka) => {
@@ -103,12 +118,12 @@ async fn serve(file: ConfigFile) -> Result<()> {
     let scheme = if settings.tls.is_some() { "https" } else { "http" };
     tracing::info!("weir {} is listening on {scheme}://{}", env!("CARGO_PKG_VERSION"), http.local_addr()?);
     front_ends.spawn(weir_http::serve(http, gate.clone()));
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-        () = reload_on(hangup, &broker) => {}
+    let outcome = tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        outcome = meanwhile(serving) => outcome,
         never = broker.run() => never,
-    }
+    };
 
     tracing::info!("stopping");
     gate.stop();
@@ -118,7 +133,7 @@ async fn serve(file: ConfigFile) -> Result<()> {
     }
     broker.close().await?;
     tracing::info!("stopped");
-    Ok(())
+    outcome
 }
 
 fn listen(address: SocketAddr, setting: &str) -> Result<TcpListener> {
@@ -127,13 +142,14 @@ fn listen(address: SocketAddr, setting: &str) -> Result<TcpListener> {
     listener.with_context(|| format!("cannot listen on {address} ({setting})"))
 }
 
-async fn reload_on(mut hangup: Signal, broker: &Arc<Broker>) {
+async fn reload_on(mut hangup: Signal, broker: &Arc<Broker>) -> Result<()> {
     while hangup.recv().await.is_some() {
         tracing::info!(target: AUDIT, user = "(SIGHUP)", "asks to reload the configuration");
         if let Err(error) = broker.reload().await {
             error.to_string().lines().for_each(|fault| tracing::error!("not reloaded: {fault}"));
         }
     }
+    Ok(())
 }
 
 /// Each connection takes a file, and the usual soft limit is about a thousand.

@@ -13,16 +13,21 @@ use crate::importing::contents;
 use crate::kafka::frames::samples;
 use crate::kafka::wire::{Wire, batch, text};
 
+/// These hold no data.
+const OPEN: [&str; 5] = ["GET /", "GET /console/{*file}", "GET /openapi.json", "GET /healthz", "GET /readyz"];
+
 fn filled(route: &str) -> String {
     let names = [("topic", "t"), ("partition", "0"), ("subject", "s"), ("id", "1"), ("name", "p"), ("group", "g")];
-    names.iter().fold(route.into(), |route, (name, value)| route.replace(&format!("{{{name}}}"), value))
+    names
+        .iter()
+        .fold(route.replace("{*file}", "main.js"), |route, (name, value)| route.replace(&format!("{{{name}}}"), value))
 }
 
 /// The routes that do not answer `login` with `status`.
 fn not_refused(broker: &mut Broker, login: Option<String>, status: u16) -> Vec<&'static str> {
     broker.login = login;
     let passes = |route: &&str| broker.raw(&filled(route), &[], b"").status() != status;
-    weir_http::routes().into_iter().filter(passes).filter(|route| !route.ends_with('z')).collect()
+    weir_http::routes().into_iter().filter(passes).filter(|route| !OPEN.contains(route)).collect()
 }
 
 fn wire_of(broker: &Broker, user: &str) -> Wire {
@@ -32,7 +37,7 @@ fn wire_of(broker: &Broker, user: &str) -> Wire {
 }
 
 #[test]
-fn every_route_but_the_health_checks_is_refused_without_a_login_or_without_rights() {
+fn every_route_that_has_data_is_refused_without_a_login_or_without_rights() {
     let mut broker = guarded();
     broker.produce_keys("t", "a");
     let before = contents(&broker.path("data/t-0"));
@@ -52,7 +57,7 @@ fn every_route_but_the_health_checks_is_refused_without_a_login_or_without_right
     assert!(contents(&broker.path("data/t-0")).iter().map(|it| &it.2).eq(before.iter().map(|it| &it.2)));
 
     broker.login = None;
-    assert_eq!(broker.raw("GET /healthz", &[], b"").status(), 200);
+    assert_eq!(OPEN.map(|route| broker.raw(&filled(route), &[], b"").status().as_u16()), [200; 5]);
     assert!(broker.raw("GET /metrics", &[], b"").headers().contains_key("www-authenticate"));
 }
 
@@ -72,7 +77,7 @@ fn each_right_opens_its_own_routes_and_no_others() {
     let owned = not_refused(&mut broker, bearer("owner"), 403);
     let is_topics = |route: &&str| route.contains("/topics") || route.contains("/groups");
     assert_eq!(owned, Vec::from_iter(weir_http::routes().into_iter().filter(is_topics)));
-    assert_eq!(not_refused(&mut broker, bearer("root"), 403).len(), weir_http::routes().len() - 2);
+    assert_eq!(not_refused(&mut broker, bearer("root"), 403).len(), weir_http::routes().len() - OPEN.len());
 }
 
 #[test]

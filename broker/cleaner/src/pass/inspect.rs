@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use weir_log::{Offset, Record, Size, Timestamp};
 
@@ -11,7 +12,7 @@ use crate::plan::{Plan, Standing, TombstoneClocks};
 use crate::{Error, Facts, Job, Judge, Reason, Result, SubjectHash, Verdict};
 
 /// What becomes of a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Fate {
     /// It stays.
@@ -63,7 +64,7 @@ impl Cleaner {
         moment: Moment,
         mut visit: impl FnMut(Finding<'_>),
     ) -> Result<()> {
-        let survey = self.survey(job, Self::as_if_rolled(job))?;
+        let survey = self.survey(job, Self::as_if_rolled(job, job.log.segments()))?;
         let survey = Survey { scope_end: survey.end(), ..survey };
         rounds::with_plan(job, &survey, Effort::Exhaustive, |plan, _| {
             let clocks = rounds::load_clocks(job, plan)?;

@@ -2,6 +2,7 @@
 
 mod apply;
 mod backlog;
+mod census;
 mod groups;
 mod inspect;
 mod retention;
@@ -16,6 +17,7 @@ use weir_log::disk::Document;
 use weir_log::{Log, Offset, Segment, Size, Timestamp};
 
 pub use backlog::Backlog;
+pub use census::Fates;
 pub use inspect::{Fate, Finding, Moment};
 pub use retention::past_retention;
 
@@ -140,7 +142,13 @@ impl Cleaner {
 
     /// The report that [`Cleaner::clean`] would give. Changes nothing.
     pub fn preview(&self, job: &Job<'_>) -> Result<Report> {
-        Ok(rounds::run(job, &self.survey(job, Self::as_if_rolled(job))?, Effort::DryRun, || Ok(()))?.report)
+        Ok(rounds::run(
+            job,
+            &self.survey(job, Self::as_if_rolled(job, job.log.segments()))?,
+            Effort::DryRun,
+            || Ok(()),
+        )?
+        .report)
     }
 
     /// Carries out the job's erasures, without waiting for any lag.
@@ -161,8 +169,7 @@ impl Cleaner {
         report
     }
 
-    fn as_if_rolled(job: &Job<'_>) -> Vec<Segment> {
-        let mut segments = job.log.segments();
+    fn as_if_rolled(job: &Job<'_>, mut segments: Vec<Segment>) -> Vec<Segment> {
         if let Some(active) = segments.last_mut().filter(|active| active.size > Size(0)) {
             active.closed_at = Some(job.log.clock().now());
             let end = active.next_offset;

@@ -164,10 +164,16 @@ impl<'a> Plan<'a> {
     }
 
     pub fn standing(&self, offset: Offset) -> Standing {
-        let mark = self.numbers(offset..offset + 1).next().map(|number| self.marks.get(number)).unwrap_or_default();
-        let [is_held, is_pinned, hides_nothing] =
-            [Mark::HELD, Mark::PINNED, Mark::HIDES_NOTHING].map(|flag| mark.has(flag));
-        Standing { reason: mark.reason(), is_held, is_pinned, hides_nothing }
+        self.standings(offset..offset + 1).next().unwrap_or_default()
+    }
+
+    /// That of each record among `offsets`.
+    pub fn standings(&self, offsets: Range<Offset>) -> impl Iterator<Item = Standing> {
+        self.numbers(offsets).map(|number| self.marks.get(number)).map(|mark| {
+            let [is_held, is_pinned, hides_nothing] =
+                [Mark::HELD, Mark::PINNED, Mark::HIDES_NOTHING].map(|flag| mark.has(flag));
+            Standing { reason: mark.reason(), is_held, is_pinned, hides_nothing }
+        })
     }
 
     /// The confirmed removals among `offsets`, in order.

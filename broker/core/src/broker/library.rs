@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use weir_log::Size;
 use weir_policy::stock;
@@ -24,7 +25,7 @@ pub struct PolicyInfo {
 }
 
 /// A plugin that the broker has.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct PluginInfo {
     /// What policies call it.
     pub name: String,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 use weir_cleaner::{Facts, Fate, Finding, History, Moment, Reason, RunHeader};
@@ -13,14 +14,15 @@ use weir_log::{Offset, Timestamp};
 
 use super::CleanReport;
 use super::pass::{Occasion, Pass};
-use crate::{Broker, Error, Partition, Result, Topic, blocking};
+use crate::{Broker, Error, Partition, Result, SegmentState, Topic, blocking};
 
 /// What became of one offset, or will.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Explanation {
     /// The offset.
     pub offset: Offset,
     /// What the policy says of its record, if that is there and can be judged.
+    #[schemars(with = "Option<BTreeMap<String, Value>>")]
     pub facts: Option<Value>,
     /// What becomes of it.
     pub fate: Fate,
@@ -112,6 +114,16 @@ impl Broker {
         };
         let (run, removed_at) = run.map(|run| (run.id, run.finished_at)).unzip();
         Ok(Explanation { offset, facts: None, fate: Fate::Removed, reason, until: None, run, removed_at, message })
+    }
+
+    /// A partition's segments, with their records' fates. It takes about as long as a dry run.
+    pub async fn census(self: &Arc<Self>, topic: &Arc<Topic>, partition: &Arc<Partition>) -> Result<Vec<SegmentState>> {
+        let pass = Pass::new(topic, partition, topic.rules(), Occasion::Inquiry);
+        let counted = self.with_job(&pass, |cleaner, job| cleaner.census(job), |_, _, _, _| ()).await;
+        let counted = counted.map_err(|error| super::request::failure(topic, partition.index(), error))?;
+        let states = partition.states(counted.iter().map(|&(segment, _)| segment).collect(), &topic.settings());
+        let with_fates = |(state, (_, fates)): (SegmentState, _)| SegmentState { fates: Some(fates), ..state };
+        Ok(states.into_iter().zip(counted).map(with_fates).collect())
     }
 
     /// Shows `visit` each record of a partition among `offsets`, on one of the cleaner's threads.

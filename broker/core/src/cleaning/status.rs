@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use weir_cleaner::{Backlog, Progress, Trace};
 use weir_log::Timestamp;
@@ -11,7 +12,7 @@ use crate::topic::Rules;
 use crate::{Broker, Partition, Topic};
 
 /// Where a partition's cleaner stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum CleanerState {
     /// Nothing is due.
@@ -27,7 +28,7 @@ pub enum CleanerState {
 }
 
 /// A state, and what the operator should know about it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct CleanerStatus {
     /// The state.
     pub state: CleanerState,

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use weir_log::Timestamp;
@@ -16,7 +17,7 @@ use super::member::{Member, Waiter, answer};
 use super::{Assignment, Claim, Join, Joined, MemberError, Synced};
 
 /// Where a group stands.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum GroupState {
     /// It has no members.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use weir_log::{LeaderEpoch, Offset};
@@ -14,7 +15,7 @@ use crate::metadata::TopicId;
 use crate::{Broker, Error, Partition, Result, Topic, blocking, joined, name};
 
 /// The next offset that a group will read in one partition.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GroupOffset {
     /// The topic.

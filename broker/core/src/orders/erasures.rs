@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_cleaner::{SubjectHash, Tally};
 use weir_log::{Offset, Timestamp};
@@ -20,7 +21,7 @@ pub struct ErasureRecord {
 }
 
 /// Whether an erasure is done.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ErasureState {
     /// Some file may still have a record of the subject.
@@ -30,7 +31,7 @@ pub enum ErasureState {
 }
 
 /// How an erasure stands.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Receipt {
     /// Counts up from 1 within the topic.
     pub id: u64,

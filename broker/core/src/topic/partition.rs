@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use weir_cleaner::{Cleaner, History, past_retention};
+use weir_cleaner::{Cleaner, Fates, History, past_retention};
 use weir_log::{Clock, Folder, LeaderEpoch, Log, LogConfig, Offset, Segment, Size};
 
 use crate::cleaning::Activity;
@@ -51,6 +51,8 @@ pub struct SegmentState {
     pub segment: Segment,
     /// Whether `retention.ms` or `retention.bytes` would delete it.
     pub past_retention: bool,
+    /// What becomes of its records, if they were counted.
+    pub fates: Option<Fates>,
 }
 
 impl Partition {
@@ -103,13 +105,16 @@ impl Partition {
     /// Its segments, oldest first. The last is the active one.
     pub async fn segments(self: &Arc<Self>, settings: &TopicSettings) -> Vec<SegmentState> {
         let partition = self.clone();
-        let (segments, now) = (blocking(move || partition.log.segments()).await, self.log.clock().now());
-        let mut size: Size = segments.iter().map(|segment| segment.size).sum();
+        self.states(blocking(move || partition.log.segments()).await, settings)
+    }
+
+    pub(crate) fn states(&self, segments: Vec<Segment>, settings: &TopicSettings) -> Vec<SegmentState> {
+        let (mut size, now) = (segments.iter().map(|segment| segment.size).sum(), self.log.clock().now());
         let state = |segment: Segment| {
             let limits = settings.cleaner.retention.filter(|_| segment.size > Size(0));
             let past_retention = limits.is_some_and(|limits| past_retention(limits, &segment, size, now));
             size = size - segment.size;
-            SegmentState { segment, past_retention }
+            SegmentState { segment, past_retention, fates: None }
         };
         segments.into_iter().map(state).collect()
     }

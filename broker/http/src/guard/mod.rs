@@ -32,6 +32,23 @@ pub enum Rule {
     Metrics,
 }
 
+impl Rule {
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Open => "no login",
+            Self::Any => "any right on some topic",
+            Self::Somewhere(_) => "the right to read some topic",
+            Self::Describe => "any right on the topic",
+            Self::Topic(Right::Read) => "the right to read the topic",
+            Self::Topic(Right::Write) => "the right to write to the topic",
+            Self::Topic(Right::Admin) => "the admin right on the topic",
+            Self::Group => "the group among the user's groups, and a right on its topics",
+            Self::Broker => "the admin right on all topics",
+            Self::Metrics => "the right to see metrics",
+        }
+    }
+}
+
 pub async fn by_rule(
     State((route, rule)): State<(&'static str, Rule)>,
     Extension(visit): Extension<Visit>,

@@ -4,22 +4,39 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use weir_core::{Prepared, Submitted};
 use weir_log::{Header, Timestamp};
 
 use crate::error::{Failure, Result};
+use crate::openapi::{Form, Schemas};
 use crate::request::{Body, check_depth, object};
 
-#[derive(Deserialize)]
+/// The body of a produce request.
+pub struct Records;
+
+impl Form for Records {
+    fn content(schemas: &mut Schemas) -> Value {
+        let mut content = List::content(schemas);
+        content["application/x-ndjson"] = json!({"schema": {"type": "string", "description": "One record a line."}});
+        content
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct List<'a> {
     #[serde(borrow)]
+    #[schemars(with = "Vec<Record>")]
     records: Vec<&'a RawValue>,
 }
 
-#[derive(Deserialize)]
+/// A string is stored as its UTF-8, null as null, and other JSON as the text that was sent. It needs
+/// `value` or `value_base64`.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Record<'a> {
     #[serde(borrow, default, deserialize_with = "present")]
@@ -34,7 +51,7 @@ struct Record<'a> {
     partition: Option<i64>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a header such as {\"key\": \"name\", \"value\": \"text\"}")]
 struct RecordHeader<'a> {
     #[serde(borrow)]
@@ -50,7 +67,7 @@ fn present<'a, D: Deserializer<'a>>(field: D) -> Result<Option<&'a RawValue>, D:
 }
 
 /// `{"records": [...]}`
-pub fn list(Body { bytes: body, max_depth }: &Body, prepared: &mut Prepared) -> Result<()> {
+pub fn list(Body { bytes: body, max_depth, .. }: &Body<Records>, prepared: &mut Prepared) -> Result<()> {
     let list =
         object(body).and_then(|json| serde_json::from_slice::<List<'_>>(json).map_err(|error| error.to_string()));
     let remedy = "send {\"records\": [...]}, or one record a line as application/x-ndjson";
@@ -62,7 +79,7 @@ pub fn list(Body { bytes: body, max_depth }: &Body, prepared: &mut Prepared) -> 
 }
 
 /// One record a line.
-pub fn lines(Body { bytes: body, max_depth }: &Body, prepared: &mut Prepared) -> Result<()> {
+pub fn lines(Body { bytes: body, max_depth, .. }: &Body<Records>, prepared: &mut Prepared) -> Result<()> {
     let mut lines = (1usize..).zip(body.split(|&byte| byte == b'\n')).filter(|(_, line)| !line.trim_ascii().is_empty());
     lines.try_for_each(|(number, line)| {
         record_within(*max_depth, line, prepared).map_err(|failure| failure.at(format_args!("line {number}")))

@@ -8,8 +8,8 @@ use std::time::Duration;
 use axum::Extension;
 use axum::body::Bytes;
 use axum::http::{HeaderMap, HeaderName, header};
-use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
@@ -19,8 +19,10 @@ use weir_log::{Offset, Record, Size};
 use weir_net::{Gate, Share};
 
 use super::encode::{self, Format};
+use super::page::Fetched;
 use crate::connection::Visit;
 use crate::error::{Failure, Result};
+use crate::reply::Encoded;
 use crate::request::{By, Query, TopicPartition, text};
 
 const DEFAULT_LIMITS: ReadLimits = ReadLimits { records: 500, size: Size::mib(1) };
@@ -31,12 +33,16 @@ const MAX_WAIT: Duration = Duration::from_mins(10);
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const EVENT_STREAM: &str = "text/event-stream";
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FetchQuery {
+    /// A number, `earliest` or `latest`. By default, `earliest`.
     offset: Option<String>,
+    /// By default, 500.
     max_records: Option<NonZero<usize>>,
+    /// Of records as stored, before compression. By default, 1 MiB.
     max_bytes: Option<Size>,
+    /// How long to wait for a first record.
     #[serde(default)]
     wait_ms: u64,
     #[serde(default)]
@@ -75,7 +81,7 @@ pub async fn fetch(
     Extension(Visit { gate, .. }): Extension<Visit>,
     Extension(caller): By,
     headers: HeaderMap,
-) -> Result<Response> {
+) -> Result<Encoded<Fetched>> {
     let limits = ReadLimits {
         records: query.max_records.map_or(DEFAULT_LIMITS.records, NonZero::get).min(MAX_LIMITS.records),
         size: query.max_bytes.unwrap_or(DEFAULT_LIMITS.size).min(MAX_LIMITS.size),
@@ -105,17 +111,17 @@ pub async fn fetch(
     events(Reader { append: as_event, ..reader }).await
 }
 
-async fn page(mut reader: Reader, wait: Duration) -> Result<Response> {
+async fn page(mut reader: Reader, wait: Duration) -> Result<Encoded<Fetched>> {
     let (mut chunk, page) = reader.next(br#"{"records":["#.to_vec(), wait).await?;
     let body = &mut chunk.bytes;
     body.pop_if(|last| *last == b',');
     let (next, start, end) =
         (page.next_offset, reader.at.partition.start_offset(), reader.at.partition.high_watermark());
     body.extend(format!(r#"],"next_offset":{next},"log_start_offset":{start},"high_watermark":{end}}}"#).bytes());
-    Ok(([(header::CONTENT_TYPE, "application/json")], Bytes::from_owner(chunk)).into_response())
+    Ok(Encoded::new(([(header::CONTENT_TYPE, "application/json")], Bytes::from_owner(chunk))))
 }
 
-async fn events(mut reader: Reader) -> Result<Response> {
+async fn events(mut reader: Reader) -> Result<Encoded<Fetched>> {
     const COMMENT: &[u8] = b":\n\n";
     // The first page is read before the status is sent, so that a bad offset gets a plain error.
     let (first, ..) = reader.next(COMMENT.to_vec(), Duration::ZERO).await?;
@@ -130,7 +136,7 @@ async fn events(mut reader: Reader) -> Result<Response> {
     });
     let body =
         axum::body::Body::from_stream(stream::iter([Bytes::from_owner(first)]).chain(rest).map(Ok::<_, Infallible>));
-    Ok(([(header::CONTENT_TYPE, EVENT_STREAM), (header::CACHE_CONTROL, "no-cache")], body).into_response())
+    Ok(Encoded::new(([(header::CONTENT_TYPE, EVENT_STREAM), (header::CACHE_CONTROL, "no-cache")], body)))
 }
 
 impl Reader {

@@ -3,12 +3,14 @@
 mod decode;
 mod encode;
 mod fetch;
+mod page;
 
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, header};
+use schemars::JsonSchema;
 use serde::Serialize;
 use weir_core::{Broker, blocking};
 use weir_log::Offset;
@@ -18,12 +20,13 @@ pub use fetch::fetch;
 use crate::error::Result;
 use crate::request::{Body, Empty, Path, Query, text};
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Produced {
+    /// In the records' order.
     offsets: Vec<Placed>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Placed {
     partition: u32,
     offset: Offset,
@@ -39,7 +42,7 @@ pub async fn produce(
     Path(topic): Path<String>,
     _: Query<Empty>,
     headers: HeaderMap,
-    body: Body,
+    body: Body<decode::Records>,
 ) -> Result<Json<Produced>> {
     let mut prepared = broker.topic(&topic)?.prepare()?;
     let content_type = text(&headers, header::CONTENT_TYPE).to_ascii_lowercase();

@@ -1,6 +1,7 @@
 //! `weir consume`.
 
-use std::io::{BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
 use anyhow::Result;
@@ -8,6 +9,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::io::Interest;
+use tokio::net::unix::pipe;
 use weir_log::Offset;
 
 use super::topic::{Description, PartitionState};
@@ -88,12 +91,14 @@ impl Consume {
             std::thread::Builder::new()
                 .spawn(move || followers.into_iter().for_each(|follower| follower.run(&pages)))?;
         } else {
+            let ends = pages.clone();
+            std::thread::Builder::new().spawn(move || until_unread().map(|gone| ends.send(Err(gone.into()))))?;
             for (follower, pages) in followers.into_iter().zip(std::iter::repeat(pages)) {
                 std::thread::Builder::new().spawn(move || follower.run(&pages))?;
             }
         }
 
-        let (mut out, mut left) = (BufWriter::new(std::io::stdout().lock()), self.count.unwrap_or(u64::MAX));
+        let (mut out, mut left) = (BufWriter::new(io::stdout().lock()), self.count.unwrap_or(u64::MAX));
         let is_terminal = out.get_ref().is_terminal();
         while left > 0
             && let Ok(page) = received.recv()
@@ -138,6 +143,16 @@ impl Consume {
         out.write_all(&shown("value")?)?;
         Ok(out.write_all(b"\n")?)
     }
+}
+
+/// Waits until standard output has lost its reader, as to `head`. On a quiet topic no write would tell.
+fn until_unread() -> Option<io::Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().ok()?;
+    runtime.block_on(async {
+        // The checked form would make writes non-blocking. A file cannot be watched, and needs no watching.
+        let out = pipe::Sender::from_owned_fd_unchecked(io::stdout().as_fd().try_clone_to_owned().ok()?).ok()?;
+        out.ready(Interest::ERROR).await.ok().map(|_| ErrorKind::BrokenPipe.into())
+    })
 }
 
 impl Follower {

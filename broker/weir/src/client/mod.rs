@@ -26,11 +26,13 @@ use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
 use crate::output;
 
+pub const DEFAULT_URL: &str = "http://127.0.0.1:8082";
+
 /// The flags that every client command takes.
 #[derive(Clone, clap::Args)]
 pub struct Options {
     /// The broker's address
-    #[arg(long, global = true, env = "WEIR_URL", default_value = "http://127.0.0.1:8082")]
+    #[arg(long, global = true, env = "WEIR_URL", default_value = DEFAULT_URL)]
     url: String,
     /// The user to log in as, whose secret is in WEIR_SECRET
     #[arg(long, global = true, env = "WEIR_USER", value_name = "NAME")]
@@ -89,7 +91,7 @@ fn authorization(user: &str) -> Result<String> {
 }
 
 #[derive(Clone)]
-struct Client {
+pub struct Client {
     agent: Agent,
     url: String,
     authorization: Option<String>,
@@ -104,12 +106,17 @@ struct Refusal {
 }
 
 impl Client {
-    fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+    /// For a broker that has neither users nor TLS.
+    pub fn plain(url: String) -> Result<Self> {
+        Options { url, user: None, ca: None, json: false }.client()
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.send(Method::GET, path, "")
     }
 
     /// `path` is under `/v1`, and `body` is JSON or empty.
-    fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: impl ToString) -> Result<T> {
+    pub fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: impl ToString) -> Result<T> {
         self.send_bytes(method, path, body.to_string().into_bytes())
     }
 

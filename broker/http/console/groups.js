@@ -1,0 +1,38 @@
+/** Consumer groups, and how far each is behind. */
+
+/** @import {Child} from "./parts/dom.js" */
+import { get } from "./api.js";
+import { badge, h, hint, table, text } from "./parts/dom.js";
+import { count, some, topicLink } from "./parts/format.js";
+import { live } from "./parts/work.js";
+
+/**
+ * @typedef {{topic: string, partition: number, offset: number | null, high_watermark: number, lag: number | null,
+ *   member: string | null}} Progress
+ * @typedef {{name: string, state: string, members: unknown[], lag: number, partitions: Progress[]}} Group
+ */
+
+/** @param {AbortSignal} signal @returns {Child} */
+export function groupsPage(signal) {
+  /** @type {(reply: {groups: Group[]}) => Child} */
+  const draw = ({ groups }) => (groups.length ? groups.map(describe) : h("section", {}, hint("There are none.")));
+  const note = hint("Lag counts offsets, so in a cleaned log it may be more than the records that are left.");
+  return [h("h1", {}, "Groups"), live(signal, () => get("/groups", signal), draw), note];
+}
+
+/** @param {Group} group @returns {Child} */
+function describe({ name, state, members, lag, partitions }) {
+  const rows = partitions.map(({ topic, partition, offset, high_watermark: end, lag, member }) => ({
+    cells: [
+      h("a", { href: topicLink(topic, "records", { partition, offset: Math.min(offset ?? 0, end) }) }, text(topic)),
+      String(partition),
+      offset === null ? "none" : JSON.stringify(offset),
+      String(end),
+      lag === null ? "" : count(lag),
+      member && text(member),
+    ],
+  }));
+  const summary = hint(`${some(members.length, "member")}, lag ${count(lag)}`);
+  const title = h("div", { className: "row title" }, h("h2", {}, text(name)), badge(state), summary);
+  return h("section", {}, title, table(["Topic", "#Partition", "#Offset", "#End", "#Lag", "Member"], rows));
+}

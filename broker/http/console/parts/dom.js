@@ -1,0 +1,106 @@
+/** Builds elements. Strings only ever become text nodes, and the page's policy allows no other way. */
+
+/** @typedef {Node | string | null | undefined | false | Children} Child */
+/** @typedef {Iterable<Child>} Children */
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Omit<Partial<HTMLElementTagNameMap[Tag]>, "style"> & {style?: Partial<CSSStyleDeclaration>}} properties
+ * @param {...Child} children
+ * @returns {HTMLElementTagNameMap[Tag]}
+ */
+export function h(tag, { style, ...properties }, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  Object.assign(element.style, style);
+  append(element, children);
+  return element;
+}
+
+/** @param {Element} parent @param {Child} child */
+function append(parent, child) {
+  if (typeof child === "string" || child instanceof Node) parent.append(child);
+  else for (const each of child || []) append(parent, each);
+}
+
+/**
+ * Replaces what `parent` holds. The keyboard's place is kept, if what it was on comes back.
+ * @param {Element} parent @param {...Child} children
+ */
+export function fill(parent, ...children) {
+  /** @type {(element: Element) => string} */
+  const identity = (element) => element.id || element.getAttribute("href") || element.textContent || "";
+  const focused = document.activeElement;
+  const place = focused && parent.contains(focused) ? identity(focused) : null;
+  parent.replaceChildren();
+  append(parent, children);
+  const stops = /** @type {NodeListOf<HTMLElement>} */ (parent.querySelectorAll("a:not([tabindex]), button"));
+  if (place !== null) [...stops].find((stop) => identity(stop) === place)?.focus({ preventScroll: true });
+}
+
+/**
+ * Users' text. Control characters, and those that turn text around or hide in it, show as escapes.
+ * @param {string} raw @returns {HTMLElement}
+ */
+export function text(raw) {
+  const hidden = /[\p{Cc}\p{Bidi_Control}\u200b\u2028\u2029\ufeff]/gu;
+  return h(
+    "span",
+    { className: "text" },
+    raw.replace(hidden, (it) => `\\u{${it.charCodeAt(0).toString(16)}}`),
+  );
+}
+
+/** @param {string} title @param {...Child} children @returns {HTMLElement} */
+export function section(title, ...children) {
+  return h("section", { ariaLabel: title }, h("h2", {}, title), h("div", { className: "stack" }, children));
+}
+
+/** @param {string} state @returns {HTMLElement} */
+export function badge(state) {
+  return h("span", { className: `badge ${state}` }, state);
+}
+
+/** @param {...Child} children @returns {HTMLElement} */
+export function hint(...children) {
+  return h("div", { className: "hint" }, children);
+}
+
+/** @param {unknown} error @returns {HTMLElement} */
+export function problem(error) {
+  const message = error instanceof Error ? error.message : String(error);
+  return h("p", { className: "error", role: "alert" }, text(message));
+}
+
+/** @param {string} name @param {HTMLElement} control @returns {HTMLElement} */
+export function labelled(name, control) {
+  control.ariaLabel = name;
+  return h("label", {}, name, control);
+}
+
+/**
+ * A heading that starts with # is over numbers.
+ * @param {string[]} headings @param {{cells: Child[], className?: string}[]} rows @returns {HTMLElement}
+ */
+export function table(headings, rows) {
+  /** @type {(column: number) => {className: string}} */
+  const aligned = (column) => ({ className: headings[column]?.startsWith("#") ? "number" : "" });
+  const head = headings.map((heading, column) => h("th", aligned(column), heading.replace("#", "")));
+  const body = rows.map(({ cells, className = "" }) =>
+    h(
+      "tr",
+      { className },
+      cells.map((cell, column) => h("td", aligned(column), cell)),
+    ),
+  );
+  return h("div", { className: "scroll" }, h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)));
+}
+
+/** @param {[string, Child][]} entries @returns {HTMLElement} */
+export function terms(entries) {
+  return h(
+    "dl",
+    {},
+    entries.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]),
+  );
+}

@@ -1,0 +1,61 @@
+/** Past passes: a chart of what each reclaimed, and the latest in full. */
+
+/** @import {Report} from "../api.js" */
+/** @import {Child} from "../parts/dom.js" */
+/** @import {Visit} from "./page.js" */
+import { get, path } from "../api.js";
+import { h, hint, section, table } from "../parts/dom.js";
+import { bytes, count, some, sum, time } from "../parts/format.js";
+import { live } from "../parts/work.js";
+import { REASONS, samples } from "./report.js";
+
+/** @typedef {Report & {id: number, trigger: string, started_at: number, finished_at: number, interrupted: boolean}} Run */
+
+const [CHARTED, LISTED] = [100, 6];
+
+/** @param {Visit} visit @returns {Child} */
+export function runsSection({ name, signal }) {
+  /** @type {(reply: {runs: Run[]}) => Child} */
+  const draw = ({ runs }) =>
+    runs.length
+      ? [chart(runs.slice(0, CHARTED).reverse()), list(name, runs.slice(0, LISTED))]
+      : hint("None has removed anything yet.");
+  return section(
+    "Runs",
+    live(signal, () => get(path`/topics/${name}/runs`, signal), draw),
+  );
+}
+
+/** @param {Run} run @returns {number} */
+function reclaimed(run) {
+  return run.bytes_before - run.bytes_after;
+}
+
+/** @param {Run[]} runs Oldest first. @returns {Child} */
+function chart(runs) {
+  const most = Math.max(1, ...runs.map(reclaimed));
+  const caption = `${bytes(sum(runs.map(reclaimed)))} reclaimed by ${some(runs.length, "recent run")}; the tallest bar is ${bytes(most)}`;
+  const bars = runs.map((run) => {
+    const title = `Run ${run.id} at ${time(run.finished_at)}: ${bytes(reclaimed(run))}`;
+    return h("div", { title, style: { height: `${(100 * Math.max(0, reclaimed(run))) / most}%` } });
+  });
+  return h("div", {}, h("div", { className: "bars", role: "img", ariaLabel: caption }, bars), hint(caption));
+}
+
+/** @param {string} topic @param {Run[]} runs @returns {Child} */
+function list(topic, runs) {
+  const rows = runs.map((run) => ({
+    cells: [
+      String(run.id),
+      time(run.finished_at),
+      run.trigger + (run.interrupted ? ", interrupted" : ""),
+      REASONS.flatMap((reason) => (run.removed[reason] ? [`${count(run.removed[reason])} ${reason}`] : [])).join(
+        ", ",
+      ) || "nothing",
+      bytes(reclaimed(run)),
+      `${count(run.finished_at - run.started_at)} ms`,
+      samples(topic, run, 3, "_self"),
+    ],
+  }));
+  return table(["#Run", "Ended", "Started by", "Removed", "#Reclaimed", "#Took", "Examples"], rows);
+}

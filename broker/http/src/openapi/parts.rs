@@ -1,0 +1,93 @@
+//! What each of a handler's arguments, and its result, says about its route.
+
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::{Extension, Json};
+use schemars::JsonSchema;
+use serde_json::{Value, json};
+
+use super::{Operation, Schemas};
+use crate::error::Result;
+use crate::reply::Encoded;
+use crate::request::{Body, Path, Query, TopicPartition};
+
+/// What a body looks like.
+pub trait Form {
+    /// Each media type, with its schema.
+    fn content(schemas: &mut Schemas) -> Value;
+}
+
+impl<T: JsonSchema> Form for T {
+    fn content(schemas: &mut Schemas) -> Value {
+        json!({"application/json": {"schema": schemas.subschema_for::<T>()}})
+    }
+}
+
+/// A function that takes `Arguments`, all of which can be described, as can its result.
+pub trait Signature<Arguments> {
+    fn describe(operation: &mut Operation<'_>);
+}
+
+macro_rules! signatures {
+    ($(($($argument:ident),*))*) => {$(
+        impl<Function, Reply, $($argument: Part),*> Signature<($($argument,)*)> for Function
+        where
+            Function: FnOnce($($argument),*) -> Reply,
+            Reply: Future<Output: Part>,
+        {
+            fn describe(operation: &mut Operation<'_>) {
+                $($argument::describe(operation);)*
+                Reply::Output::describe(operation);
+            }
+        }
+    )*};
+}
+
+signatures! { () (A) (A, B) (A, B, C) (A, B, C, D) (A, B, C, D, E) }
+
+pub trait Part {
+    fn describe(_: &mut Operation<'_>) {}
+}
+
+impl<T> Part for State<T> {}
+impl<T> Part for Extension<T> {}
+impl Part for HeaderMap {}
+
+// The route's name has the path's parameters.
+impl<T> Part for Path<T> {}
+impl Part for TopicPartition {}
+
+impl<T: JsonSchema> Part for Query<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        let query = operation.requests.subschema_for::<T>().to_value();
+        for (name, schema) in query["properties"].as_object().into_iter().flatten() {
+            let required = query["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
+            operation.parameters.push(json!({"name": name, "in": "query", "required": required, "schema": schema}));
+        }
+    }
+}
+
+impl<T: Form> Part for Body<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.fields.insert("requestBody".into(), json!({"content": T::content(operation.requests)}));
+    }
+}
+
+impl<T: Form> Part for Encoded<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        let success = json!({"description": "Success", "content": T::content(operation.replies)});
+        operation.fields.insert("responses".into(), json!({"200": success}));
+    }
+}
+
+impl<T: JsonSchema> Part for Json<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        Encoded::<T>::describe(operation);
+    }
+}
+
+impl<T: Part> Part for Result<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        T::describe(operation);
+    }
+}

@@ -1,0 +1,95 @@
+/** Runs the `weir` that WEIR_BINARY names, and looks at it through Chromium. */
+
+import assert from "node:assert/strict";
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { chromium } from "playwright-core";
+
+const WEIR = process.env.WEIR_BINARY ?? "target/debug/weir";
+
+export const MANUAL = "log.cleaner.enable = false\n";
+
+export function hashed(secret) {
+  return execFileSync(WEIR, ["user", "hash"], { input: secret, encoding: "utf8" }).trim();
+}
+
+/** A broker with these settings, until the test ends. */
+export async function serve(test, settings) {
+  const folder = mkdtempSync(join(tmpdir(), "weir-"));
+  writeFileSync(join(folder, "weir.toml"), `listen.http = "127.0.0.1:0"\n${settings}`);
+  const broker = await start(test, ["serve", "-c", join(folder, "weir.toml")]);
+  test.after(() => rmSync(folder, { recursive: true }));
+  return broker;
+}
+
+export function demo(test) {
+  return start(test, ["demo", "--http", "127.0.0.1:0", "--kafka", "127.0.0.1:0"], /cleaned orders/);
+}
+
+async function start(test, words, ready = /listening on/) {
+  const child = spawn(WEIR, words);
+  const ended = once(child, "exit");
+  const stop = () => (child.kill(), ended);
+  test.after(stop);
+  let said = "";
+  await new Promise((resolve, reject) => {
+    const hear = (chunk) => ready.test((said += chunk)) && resolve();
+    [child.stdout, child.stderr].forEach((stream) => stream.on("data", hear));
+    ended.then(() => reject(new Error(said)));
+  });
+  const [url] = said.match(/http:\/\/[\d.:]+/);
+  const call = async (request, body, headers) => {
+    const [method, path] = request.split(" ");
+    const response = await fetch(`${url}/v1${path}`, { method, body: JSON.stringify(body), headers });
+    const reply = await response.json();
+    assert.equal(response.status, 200, reply.message);
+    return reply;
+  };
+  const offsets = async (topic) =>
+    (await call(`GET /topics/${topic}/partitions/0/records`)).records.map((record) => record.offset);
+  return { url, said, call, offsets, stop };
+}
+
+/** Opens the console at `place`. The test fails if a script does, or if the page asks for anything elsewhere. */
+export async function visit(test, { url }, place = "", options = {}) {
+  const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+  const browser = await chromium.launch({ executablePath, args: ["--no-proxy-server"] });
+  const page = await browser.newPage({ viewport: { width: 1280, height: 860 }, timezoneId: "UTC", ...options });
+  const faults = [];
+  page.on("pageerror", (error) => faults.push(error.message));
+  page.on("dialog", (dialog) => faults.push(dialog.message()));
+  page.on("console", (line) => /Content Security|Trusted/.test(line.text()) && faults.push(line.text()));
+  page.on("request", (request) => request.url().startsWith(url) || faults.push(request.url()));
+  test.after(async () => {
+    await browser.close();
+    assert.deepEqual(faults, []);
+  });
+  await page.goto(`${url}/#/${place}`);
+  return page;
+}
+
+export function press(within, name) {
+  return within.getByRole("button", { name, exact: true }).click();
+}
+
+export function shows(within, text) {
+  return within.getByText(text).first().waitFor();
+}
+
+export function region(page, name) {
+  return page.getByRole("region", { name, exact: true });
+}
+
+/** The text of each cell in the first row that has `text`. */
+export async function row(within, text) {
+  const found = within.getByRole("row").filter({ hasText: text }).first();
+  return found.evaluate((it) => [...it.cells].map((cell) => cell.innerText));
+}
+
+/** Keeps a picture, if WEIR_SCREENSHOTS names a folder for it. */
+export async function picture(page, name) {
+  if (process.env.WEIR_SCREENSHOTS) await page.screenshot({ path: join(process.env.WEIR_SCREENSHOTS, `${name}.png`) });
+}

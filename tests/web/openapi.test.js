@@ -1,0 +1,105 @@
+/** The OpenAPI document is valid, and true of every route. */
+
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { test } from "node:test";
+import { Validator } from "@seriousme/openapi-schema-validator";
+import Ajv from "ajv/dist/2020.js";
+import { MANUAL, serve } from "./harness.js";
+
+const NAMES = { topic: "t", partition: 0, subject: "s", id: 1, name: "p", group: "g" };
+const [TOPIC, PARTITION] = ["/v1/topics/{topic}", "/v1/topics/{topic}/partitions/{partition}"];
+const RECORDS = [
+  { key: "a", value: { n: 1 }, timestamp: 5, partition: 0, headers: [{ key: "h", value: "v" }] },
+  { key: "a", value: null, headers: [{ key: "h", value_base64: "/w==" }] },
+  { key_base64: "/w==", value_base64: "/w==" },
+  { key: "b", value: "text" },
+];
+
+/** Each request, with its body, and its status if that is not 200. */
+const TOUR = [
+  ["GET /healthz"],
+  ["GET /readyz"],
+  ["GET /metrics"],
+  ["PUT /v1/plugins/{name}", readFileSync("plugins/consumed/consumed.wasm")],
+  ["GET /v1/plugins/{name}"],
+  ["GET /v1/plugins"],
+  ["DELETE /v1/plugins/{name}"],
+  ["PUT /v1/policies/{name}", { subject: "key" }],
+  ["GET /v1/policies/{name}"],
+  [`GET ${TOPIC}`, undefined, 404],
+  [
+    `PUT ${TOPIC}`,
+    { partitions: 1, replication_factor: 1, config: { "cleanup.policy": "compact", "weir.policy": "p" } },
+  ],
+  [`PATCH ${TOPIC}`, { config: { "segment.bytes": 4096, "retention.ms": null } }],
+  [`POST ${TOPIC}/records`, { records: RECORDS }],
+  [`GET ${TOPIC}`],
+  ["GET /v1/topics"],
+  ["GET /v1/policies"],
+  [`GET ${PARTITION}/records`],
+  [`GET ${PARTITION}/records?offset=earliest&max_records=9&max_bytes=9999&wait_ms=1&format=json`],
+  [`GET ${PARTITION}/offsets?timestamp=1`],
+  [`GET ${PARTITION}/offsets?timestamp=9000000000000`],
+  [`GET ${PARTITION}/segments`],
+  [`GET ${PARTITION}/segments?fates=true`],
+  [`POST ${TOPIC}/clean`, { dry_run: true, policy: { key: "value.n" } }],
+  [`POST ${TOPIC}/clean`, {}],
+  [`GET ${TOPIC}/runs`],
+  [`GET ${PARTITION}/explain?offset=0`],
+  [`GET ${PARTITION}/explain?offset=1`],
+  [`PUT ${TOPIC}/holds/{subject}`],
+  [`GET ${TOPIC}/holds`],
+  [`DELETE ${TOPIC}/holds/{subject}`],
+  [`POST ${TOPIC}/erasures`, { subject: 7 }],
+  [`GET ${TOPIC}/erasures`],
+  [`GET ${TOPIC}/erasures/{id}`],
+  ["PUT /v1/groups/{group}/offsets", { offsets: [{ topic: "t", partition: 0, offset: 1 }] }],
+  ["GET /v1/groups/{group}/offsets"],
+  ["GET /v1/groups/{group}"],
+  ["GET /v1/groups"],
+  ["DELETE /v1/groups/{group}"],
+  ["POST /v1/config/reload"],
+  [`DELETE ${TOPIC}`],
+  ["DELETE /v1/policies/{name}"],
+];
+
+test("every route takes and gives what the document says, and gives nothing more", async (t) => {
+  const { url } = await serve(t, MANUAL);
+  const text = await (await fetch(`${url}/openapi.json`)).text();
+  assert.deepEqual(await new Validator().validate(JSON.parse(text)), { valid: true });
+
+  // The document lets replies grow, but a field that it does not know of is a fault here.
+  const closed = (_, it) => (it?.properties ? { ...it, additionalProperties: false } : it);
+  const { paths, components } = JSON.parse(text, closed);
+  const check = (what, schema, value, coerceTypes = false) => {
+    const ajv = new Ajv({ strict: false, validateFormats: false, coerceTypes });
+    assert.ok(ajv.validate({ ...schema, components }, value), `${what}: ${ajv.errorsText()}`);
+  };
+  const operations = Object.values(paths).flatMap(Object.values);
+  assert.equal(new Set(operations.map((it) => it.operationId)).size, operations.length);
+  const unvisited = new Set(operations.flatMap((it) => [it, ...it.parameters]));
+
+  for (const [request, body, status = 200] of TOUR) {
+    const [method, path, query = ""] = request.split(/[ ?]/);
+    const operation = paths[path][method.toLowerCase()];
+    const given = { ...NAMES, ...Object.fromEntries(new URLSearchParams(query)) };
+    for (const [name] of new URLSearchParams(query)) assert.ok(operation.parameters.some((it) => it.name === name));
+    for (const parameter of operation.parameters.filter((it) => it.required || it.name in given)) {
+      check(`${request}: ${parameter.name}`, parameter.schema, given[parameter.name], true);
+      unvisited.delete(parameter);
+    }
+    assert.equal(body === undefined, operation.requestBody === undefined, request);
+    const isJson = body && !Buffer.isBuffer(body);
+    if (isJson) check(request, operation.requestBody.content["application/json"].schema, body);
+
+    const filled = path.replace(/{(\w+)}/g, (_, name) => NAMES[name]);
+    const response = await fetch(`${url}${filled}?${query}`, { method, body: isJson ? JSON.stringify(body) : body });
+    const [type, reply] = [response.headers.get("content-type").split(";")[0], await response.text()];
+    assert.equal(response.status, status, `${request}: ${reply}`);
+    const { schema } = (operation.responses[status] ?? operation.responses.default).content[type];
+    if (type === "application/json") check(`${request} gave ${reply}`, schema, JSON.parse(reply));
+    unvisited.delete(operation);
+  }
+  assert.deepEqual([...unvisited], []);
+});
