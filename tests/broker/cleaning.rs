@@ -194,3 +194,40 @@ fn plain_retention_goes_on_while_throttled_passes_have_every_thread() {
     eventually("retention has acted", || broker.state("aged")["records"] == 0);
     assert_eq!(broker.state("t")["records"], 1000);
 }
+
+#[test]
+fn a_pass_on_a_dry_runs_basis_is_refused_once_the_policy_its_plugin_a_setting_or_a_hold_has_changed() {
+    let broker = Broker::with(MANUAL);
+    let upload = |more: &[u8]| {
+        let stock = std::fs::read(crate::harness::repository().join("plugins/json-fields/json-fields.wasm")).unwrap();
+        assert_eq!(broker.send("PUT /v1/plugins/mine", "application/wasm", &[&stock, more].concat()).0, 200);
+    };
+    let put = |versions: u8| {
+        let config = json!({"subject": {"record": "key"}, "keep_versions": versions});
+        broker.ok("PUT /v1/policies/p", json!({"plugin": "mine", "config": config}));
+    };
+    upload(b"");
+    put(2);
+    broker.create("t", json!({"cleanup.policy": "compact", "weir.policy": "p"}));
+    broker.ok("PUT /v1/topics/t/holds/a", Value::Null);
+    broker.produce_keys("t", "aabbb");
+
+    let seen = || json!({"basis": broker.ok("POST /v1/topics/t/clean", json!({"dry_run": true}))["basis"]});
+    let changes: [&dyn Fn(); 4] = [
+        &|| put(1),
+        // An empty custom section.
+        &|| upload(b"\0\x02\x01x"),
+        &|| broker.alter("t", json!({"delete.retention.ms": 0})),
+        &|| drop(broker.ok("DELETE /v1/topics/t/holds/a", Value::Null)),
+    ];
+    for change in changes {
+        let before = seen();
+        change();
+        broker.refuses("POST /v1/topics/t/clean", before, (409, "interrupted", "changed since that dry run"));
+        assert_eq!((broker.offsets("t").len(), &broker.state("t")["cleaner"]["state"]), (5, &json!("waiting")));
+    }
+    let last = seen();
+    broker.produce_keys("t", "c");
+    broker.ok("POST /v1/topics/t/clean", last);
+    assert_eq!(broker.offsets("t"), [1, 4, 5]);
+}

@@ -1,6 +1,7 @@
 //! The command line.
 
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
@@ -64,16 +65,20 @@ fn on_a_terminal_removal_is_shown_first_and_needs_a_yes() {
     use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
     let broker = broker();
     broker.produce_keys("t", "aab");
-    for (answer, left) in [("\n", 3), ("y\n", 2)] {
+    for (answer, changes_meanwhile, left) in [("\n", false, 3), ("y\n", true, 3), ("y\n", false, 2)] {
         let keyboard = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
         unlockpt(&keyboard).unwrap();
         let terminal = std::fs::File::open(ptsname(&keyboard, Vec::new()).unwrap().to_str().unwrap()).unwrap();
+        let mut command = Command::new(weir());
+        command.args(["clean", "t", "--url", &broker.url]).stdin(terminal).stdout(Stdio::null()).stderr(Stdio::piped());
+        let (mut clean, mut shown) = (command.spawn().unwrap(), Vec::new());
+        BufReader::new(clean.stderr.as_mut().unwrap()).read_until(b']', &mut shown).unwrap();
+        assert!(String::from_utf8(shown).unwrap().contains("WOULD REMOVE"));
+        if changes_meanwhile {
+            broker.alter("t", json!({"delete.retention.ms": 0}));
+        }
         rustix::io::write(&keyboard, answer.as_bytes()).unwrap();
-        let output = std::process::Command::new(crate::harness::weir())
-            .args(["clean", "t", "--url", &broker.url])
-            .stdin(terminal)
-            .output();
-        assert!(String::from_utf8(output.unwrap().stderr).unwrap().contains("WOULD REMOVE"));
+        assert_eq!(clean.wait().unwrap().success(), left == 2);
         assert_eq!(broker.offsets("t").len(), left);
     }
 }

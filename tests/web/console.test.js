@@ -87,8 +87,60 @@ test("an error shows under its field, and nothing changes before it is applied a
   await page.getByRole("dialog").waitFor();
   await broker.call("PUT /policies/p", { expire_at: "timestamp" });
   await press(page, "Approve and clean");
-  await shows(page, "changed meanwhile");
+  await shows(page, "changed since that dry run");
   assert.equal((await broker.offsets("t")).length, 6);
+});
+
+test("applying says which topics will lose records unasked, and never undoes another's edit", async (t) => {
+  const broker = await withOrders(t);
+  const config = { "cleanup.policy": "compact", "weir.policy": "p" };
+  await broker.call("PUT /topics/empty", { config });
+  await broker.call("PUT /topics/hasty", { config: { ...config, "weir.cleaner.mode": "auto" } });
+  await broker.call("POST /topics/hasty/records", { records: [{ value: { id: "a", rev: 1 } }] });
+  const page = await visit(t, broker, "topics/t/policy");
+  await page.getByLabel("expire_at", { exact: true }).fill("timestamp");
+  await press(page, "Preview");
+  await press(page, "Apply");
+  await shows(page.getByRole("dialog"), "no further approval from empty, hasty:");
+  await press(page, "Cancel");
+  assert.deepEqual(await broker.call("GET /policies/p"), POLICY);
+
+  await broker.call("PUT /policies/p", { ...POLICY, keep_until: "forever" });
+  await press(page, "Apply");
+  await shows(page, "has changed since this page was opened");
+  assert.deepEqual(await broker.call("GET /policies/p"), { ...POLICY, keep_until: "forever" });
+});
+
+test("a topic with no settings of its own can be given a policy, and then another", async (t) => {
+  const broker = await serve(t, MANUAL);
+  await broker.call("PUT /topics/t");
+  await broker.call("POST /topics/t/records", { records: [{ value: "v" }] });
+  const page = await visit(t, broker, "topics/t/policy");
+  for (const expiry of ["timestamp", "forever"]) {
+    await page.getByLabel("expire_at", { exact: true }).fill(expiry);
+    await press(page, "Preview");
+    await press(page, "Apply");
+    if (expiry === "timestamp") await press(page.getByRole("dialog"), "Apply");
+    await shows(page, "Applied.");
+    assert.deepEqual(await broker.call("GET /policies/t"), { expire_at: expiry });
+  }
+  const { config } = await broker.call("GET /topics/t");
+  assert.deepEqual(config, { "cleanup.policy": "delete", "retention.ms": "604800000", "weir.policy": "t" });
+});
+
+test("stepping back over a long gap skips no record, and a narrow window shows the answer", async (t) => {
+  const broker = await serve(t, `${MANUAL}topics.t.cleanup.policy = 'compact'`);
+  const records = Array.from({ length: 2001 }, (_, offset) => ({ key: Math.min(offset, 1000), value: "v" }));
+  await broker.call("POST /topics/t/records", { records });
+  await broker.call("POST /topics/t/clean");
+  const page = await visit(t, broker, "topics/t/records?offset=2000", { viewport: { width: 400, height: 800 } });
+  await shows(page, "Offsets 2000 up to");
+  await press(page, "Earlier");
+  await shows(page, "Offsets 950 up to");
+  await press(page, "Explain offset 950");
+  await shows(page, "Nothing supersedes");
+  assert.ok((await page.getByText("Nothing supersedes").boundingBox()).y < 800);
+  await picture(page, "narrow");
 });
 
 test("blocked and waiting topics come first, with their cause", async (t) => {
@@ -175,7 +227,7 @@ test("keys, values, headers, subjects and names stay text", async (t) => {
   const broker = await withOrders(t);
   const records = [
     { key: markup, value: { id: markup, rev: 1 }, headers: [{ key: markup, value: markup }] },
-    { key: "a\u202eb\u001b", value_base64: "/w==" },
+    { key: "a\u202eb\u001b\u{e0041}❤️", value_base64: "/w==" },
   ];
   await broker.call("POST /topics/t/records", { records });
   const offsets = [{ topic: "t", partition: 0, offset: 3 }];
@@ -183,13 +235,13 @@ test("keys, values, headers, subjects and names stay text", async (t) => {
 
   const page = await visit(t, broker, "topics/t/records");
   assert.equal((await row(page, "onerror"))[2], markup);
-  assert.deepEqual((await row(page, "base64")).slice(2), ["a\\u{202e}b\\u{1b}", "base64 /w=="]);
+  assert.deepEqual((await row(page, "base64")).slice(2), ["a\\u{202e}b\\u{1b}\\u{e0041}❤️", "base64 /w=="]);
   await press(page, "Explain offset 6");
   await shows(region(page, "Why?"), `${markup}: ${markup}`);
   await page.getByRole("link", { name: "Holds and erasures" }).click();
   await page.getByLabel("Subject to hold").fill(markup);
   await press(page, "Hold");
-  assert.equal((await row(page, "onerror"))[0], markup);
+  assert.equal((await row(page, "onerror"))[0], `“${markup}”`);
   assert.equal((await broker.call("GET /topics/t/holds")).holds[0].subject, markup);
   await page.getByRole("link", { name: "Groups" }).click();
   await page.getByRole("heading", { name: markup }).waitFor();

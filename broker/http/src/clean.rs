@@ -23,6 +23,8 @@ pub struct CleanBody {
     /// For a dry run, another policy's name or table.
     #[serde(default)]
     policy: Value,
+    /// A dry run's. If the policy, settings or holds have changed since, the request is refused.
+    basis: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -30,6 +32,8 @@ pub struct Report {
     #[serde(flatten)]
     figures: Figures,
     warnings: Vec<Warning>,
+    /// Stands for the policy, settings and holds that it went by.
+    basis: String,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -84,7 +88,10 @@ pub async fn clean(
     _: Query<Empty>,
     body: Body<CleanBody>,
 ) -> Result<Json<Report>> {
-    let CleanBody { dry_run, policy } = body.json().map_err(Failure::invalid_request)?;
+    let CleanBody { dry_run, policy, basis } = body.json().map_err(Failure::invalid_request)?;
+    if dry_run && basis.is_some() {
+        return Err(Failure::invalid_request("basis is for the pass that follows a dry run; leave it out of this one"));
+    }
     let invalid = |cause: &str| Error::InvalidPolicy(cause.into());
     let choice = match policy {
         Value::Null => PolicyChoice::Current,
@@ -96,10 +103,11 @@ pub async fn clean(
         _ => return Err(invalid("policy must be a name or a table").into()),
     };
     caller.audit(format_args!("{} topic {}", if dry_run { "preview cleaning" } else { "clean" }, quoted(&topic)));
-    let report = if dry_run { broker.preview(&topic, choice).await? } else { broker.clean(&topic).await? };
+    let report =
+        if dry_run { broker.preview(&topic, choice).await? } else { broker.clean_on(&topic, basis.as_deref()).await? };
     let figures = figures(&report);
     let warnings = report.warnings.into_iter().map(|(partition, message)| Warning { partition, message }).collect();
-    Ok(Json(Report { figures, warnings }))
+    Ok(Json(Report { figures, warnings, basis: report.basis }))
 }
 
 fn figures(CleanReport { totals, samples, .. }: &CleanReport) -> Figures {

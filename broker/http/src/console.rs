@@ -20,6 +20,7 @@ const FILES: &[(&str, &str)] = files![
     "parts/dom.js",
     "parts/format.js",
     "parts/work.js",
+    "topic/apply.js",
     "topic/editor.js",
     "topic/explain.js",
     "topic/orders.js",

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use weir_cleaner::{Removal, Report};
 
 use super::pass::{Occasion, Pass};
+use crate::metadata::blob_hash;
 use crate::settings::PolicySpec;
 use crate::topic::Rules;
 use crate::{Broker, Error, Partition, Result, Topic, blocking, joined, name};
@@ -32,6 +33,8 @@ pub struct CleanReport {
     pub samples: Vec<(u32, Removal)>,
     /// Why some records could not be cleaned, by partition.
     pub warnings: Vec<(u32, String)>,
+    /// Stands for the policy, settings and holds that it went by. A past run has none.
+    pub basis: String,
 }
 
 impl CleanReport {
@@ -47,11 +50,22 @@ impl CleanReport {
 impl Broker {
     /// Approves the topic's policy, rolls its active segments, and removes all that may go.
     pub async fn clean(self: &Arc<Self>, topic: &str) -> Result<CleanReport> {
+        self.clean_on(topic, None).await
+    }
+
+    /// The same, but only if the rules are still those of the dry run that gave `basis`.
+    pub async fn clean_on(self: &Arc<Self>, topic: &str, basis: Option<&str>) -> Result<CleanReport> {
         let topic = self.topic(topic)?;
         let rules = topic.rules();
         let slot = rules.policy.clone();
         let policy = blocking(move || slot.map(|slot| slot.load()).transpose()).await.map_err(Error::Blocked)?;
         let identity = policy.map(|policy| policy.identity());
+        if basis.is_some_and(|basis| basis != basis_of(&topic, &rules)) {
+            return Err(Error::Interrupted(format!(
+                "the policy, settings or holds of topic {} have changed since that dry run; nothing was removed, so look again",
+                topic.name()
+            )));
+        }
         if identity != rules.approved {
             // No dry run can have shown what the policy would do to a partition that is offline.
             topic.all_partitions()?;
@@ -104,8 +118,14 @@ impl Broker {
                 Err(error) => first_failure = first_failure.or(Some(failure(topic, index, error))),
             }
         }
-        first_failure.map_or(Ok(all), Err)
+        first_failure.map_or_else(|| Ok(CleanReport { basis: basis_of(topic, &rules), ..all }), Err)
     }
+}
+
+/// It lasts only from a dry run to the pass after it, so its form may change.
+fn basis_of(topic: &Topic, rules: &Rules) -> String {
+    let (settings, holds) = (rules.settings.effective.to_text(), rules.orders.for_partition(0).0.holds);
+    blob_hash(format!("{:?}", (topic.id(), rules.identity(), settings, holds)).as_bytes())
 }
 
 pub(super) fn failure(topic: &Topic, partition: u32, error: weir_cleaner::Error) -> Error {

@@ -43,11 +43,13 @@ export function fill(parent, ...children) {
  * @param {string} raw @returns {HTMLElement}
  */
 export function text(raw) {
-  const hidden = /[\p{Cc}\p{Bidi_Control}\u200b\u2028\u2029\ufeff]/gu;
+  // Emoji are put together from some of them.
+  const hidden =
+    /[\p{Cc}\p{Zl}\p{Zp}]|(?!(?<=\p{Extended_Pictographic}\ufe0f?)(?:\u200d|\ufe0f))\p{Default_Ignorable_Code_Point}/gu;
   return h(
     "span",
     { className: "text" },
-    raw.replace(hidden, (it) => `\\u{${it.charCodeAt(0).toString(16)}}`),
+    raw.replace(hidden, (it) => `\\u{${it.codePointAt(0)?.toString(16)}}`),
   );
 }
 

@@ -28,8 +28,8 @@ function holds({ name, signal }) {
       "p",
       {},
       "The dead records of ",
-      h("strong", {}, text(subject)),
-      " can then be removed for good.",
+      quoted(subject),
+      " can then be removed for good. If its erasure is pending, all of its records go at once.",
     );
     const onclick = action(
       outcome,
@@ -39,7 +39,7 @@ function holds({ name, signal }) {
   };
   /** @type {(reply: {holds: {subject: string, created_at: number}[]}) => Child} */
   const draw = ({ holds }) => {
-    const rows = holds.map(({ subject, created_at: at }) => ({ cells: [text(subject), time(at), release(subject)] }));
+    const rows = holds.map(({ subject, created_at: at }) => ({ cells: [quoted(subject), time(at), release(subject)] }));
     return rows.length ? table(["Subject", "Since", "#"], rows) : hint("There are none.");
   };
   const form = subjectForm("Subject to hold", "Hold", outcome, (subject) => send("PUT", subject).then(() => true));
@@ -51,7 +51,7 @@ function holds({ name, signal }) {
 function erasures({ name, signal }) {
   const [outcome, route] = [h("div", { className: "stack" }), path`/topics/${name}/erasures`];
   const form = subjectForm("Subject to erase", "Erase…", outcome, async (subject) => {
-    const warning = h("p", {}, "Every record of ", h("strong", {}, text(subject)), " in this topic goes for good.");
+    const warning = h("p", {}, "Every record of ", quoted(subject), " in this topic goes for good.");
     return (
       (await confirmed("Erase this subject?", "Erase", warning)) &&
       call("POST", route, { body: { subject } })
@@ -93,4 +93,9 @@ function subjectForm(label, verb, outcome, order) {
     if (await order(subject.value)) subject.value = "";
   });
   return h("form", { className: "row", onsubmit }, labelled(label, subject), h("button", {}, verb));
+}
+
+/** A stray space makes it another subject, so it has to show. @param {string} subject @returns {Child} */
+function quoted(subject) {
+  return h("strong", { className: "exact" }, "“", text(subject), "”");
 }

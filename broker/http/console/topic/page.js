@@ -2,7 +2,7 @@
 
 /** @import {Report, Topic} from "../api.js" */
 /** @import {Child} from "../parts/dom.js" */
-import { call, get, path, Refusal } from "../api.js";
+import { call, get, path } from "../api.js";
 import { badge, fill, h, hint, problem, text } from "../parts/dom.js";
 import { bytes, count, some, sum, topicLink } from "../parts/format.js";
 import { action, changed, confirmed, live } from "../parts/work.js";
@@ -88,29 +88,21 @@ function heading(topic, onclick) {
  * @param {string} name @param {Element} outcome @returns {Promise<void>}
  */
 async function clean(name, outcome) {
-  const [route, rules] = [path`/topics/${name}/clean`, await rulesOf(name)];
+  const route = path`/topics/${name}/clean`;
   const preview = await call("POST", route, { body: { dry_run: true } });
   const warning = "This approves the topic's policy and removes these records for good.";
   if (
     !(await confirmed(`Clean ${name}?`, "Approve and clean", comparison(name, [["Dry run", preview]]), hint(warning)))
   )
     return;
-  if (rules !== (await rulesOf(name)))
-    throw new Error("the topic's settings or policy changed meanwhile; review it again");
   /** @type {Report} */
-  const { removed, bytes_before: before, bytes_after: after } = await call("POST", route).finally(changed);
+  const {
+    removed,
+    bytes_before: before,
+    bytes_after: after,
+  } = await call("POST", route, { body: { basis: preview.basis } }).finally(changed);
   fill(
     outcome,
     h("section", {}, `Cleaned: ${count(sum(Object.values(removed)))} removed, ${bytes(before - after)} reclaimed.`),
   );
-}
-
-/** All that decides what a pass removes, as far as this user may see it. @param {string} name @returns {Promise<string>} */
-async function rulesOf(name) {
-  const { effective_config: config } = /** @type {Topic} */ (await get(path`/topics/${name}`));
-  /** @type {(error: unknown) => unknown} */
-  const unlessForbidden = (error) =>
-    error instanceof Refusal && error.name === "forbidden" ? null : Promise.reject(error);
-  const policy = config["weir.policy"] && (await get(path`/policies/${config["weir.policy"]}`).catch(unlessForbidden));
-  return JSON.stringify([config, policy]);
 }

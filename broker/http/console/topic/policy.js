@@ -2,15 +2,15 @@
 
 /** @import {Topic} from "../api.js" */
 /** @import {Child} from "../parts/dom.js" */
+/** @import {Stored} from "./apply.js" */
 /** @import {Table} from "./editor.js" */
 /** @import {Visit} from "./page.js" */
 import { call, get, path } from "../api.js";
 import { fill, h, hint, labelled, section } from "../parts/dom.js";
-import { action, changed, confirmed } from "../parts/work.js";
+import { action } from "../parts/work.js";
+import { applied } from "./apply.js";
 import { editor } from "./editor.js";
 import { comparison } from "./report.js";
-
-/** @typedef {{name: string, policy: Table, set_by_file: boolean, topics: string[]}} Stored */
 
 /** @param {Visit} visit @param {Topic} topic @returns {Promise<Child>} */
 export async function policyTab({ name, signal }, topic) {
@@ -28,6 +28,8 @@ export async function policyTab({ name, signal }, topic) {
   ];
   /** What the dry run on the page is of. @type {Table | null} */
   let previewed = null;
+  /** The topic's policy as this page last knew it. @type {Pick<Stored, "name" | "policy"> | undefined} */
+  let known = current;
 
   const forget = () => {
     [previewed, applyButton.disabled] = [null, true];
@@ -58,9 +60,11 @@ export async function policyTab({ name, signal }, topic) {
     }
   };
   const apply = async () => {
-    if (!previewed || !(await applied(name, policyName.value, previewed))) return;
+    const stored = previewed && (await applied(name, policyName.value, previewed, known));
+    if (!stored) return;
+    known = stored;
     forget();
-    fill(result, "Applied. If the policy has changed, the topic now waits for approval above.");
+    fill(result, "Applied.");
     scrollTo({ top: 0 });
   };
 
@@ -92,37 +96,4 @@ export async function policyTab({ name, signal }, topic) {
     section("Policy", fixed, none, form),
     section("Dry run", buttons, outcome, result),
   );
-}
-
-/**
- * Stores a policy and gives it to the topic, first asking if that reaches further than the dry run did.
- * @param {string} topic @param {string} name @param {Table} policy @returns {Promise<boolean>}
- */
-async function applied(topic, name, policy) {
-  /** @type {[{policies: Stored[]}, Topic]} */
-  const [{ policies }, { effective_config: config }] = await Promise.all([
-    get("/policies"),
-    get(path`/topics/${topic}`),
-  ]);
-  const [stored, isOwn] = [policies.find((it) => it.name === name), config["weir.policy"] === name];
-  const others = stored?.topics.filter((it) => it !== topic) ?? [];
-  const warnings = [
-    stored && !isOwn && `This replaces the policy that is already called ${name}.`,
-    others.length > 0 && `It also changes these topics, which the dry run did not cover: ${others.join(", ")}.`,
-    config["weir.cleaner.mode"] === "auto" &&
-      "This topic's weir.cleaner.mode is auto, so records go without further approval.",
-  ].filter(Boolean);
-  if (
-    warnings.length &&
-    !(await confirmed(
-      `Apply ${name}?`,
-      "Apply",
-      warnings.map((it) => h("p", {}, it)),
-    ))
-  )
-    return false;
-  await call("PUT", path`/policies/${name}`, { body: policy });
-  if (!isOwn) await call("PATCH", path`/topics/${topic}`, { body: { config: { "weir.policy": name } } });
-  changed();
-  return true;
 }

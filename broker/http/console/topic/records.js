@@ -66,7 +66,7 @@ export function recordsTab({ name, query, signal }, topic) {
         rows.prepend(...rowsOf(next, page, panel.show).reverse());
         [...rows.children].slice(TAIL_ROWS).forEach((row) => row.remove());
         // A log that grows faster than this can show is shown by its end.
-        next = Math.max(page.next_offset, page.high_watermark - TAIL_ROWS);
+        start = next = Math.max(page.next_offset, page.high_watermark - TAIL_ROWS);
         await new Promise((resolve) => setTimeout(resolve, TAIL_MILLIS));
       }
     } catch (error) {
@@ -93,11 +93,17 @@ export function recordsTab({ name, query, signal }, topic) {
     "Live tail",
   );
   const earlier = action(outcome, async () => {
-    // Gaps can be of any size, so it steps back twice as far each time until it finds a record.
-    let step = PAGE;
-    const finds = async () => ((await read(start - step, signal, "max_records=1")).records[0]?.offset ?? start) < start;
-    while (step < start && !(await finds())) step *= 2;
-    await showFrom(Math.max(0, start - step));
+    // Gaps can be of any size, so it steps back ever further until it finds a record, and then closes in.
+    /** @type {(back: number) => Promise<boolean>} */
+    const finds = async (back) =>
+      back >= start || ((await read(start - back, signal, "max_records=1")).records[0]?.offset ?? start) < start;
+    let [near, far] = [0, PAGE];
+    while (!(await finds(far))) [near, far] = [far, 2 * far];
+    while (far - near > PAGE) {
+      const middle = (near + far) / 2;
+      [near, far] = (await finds(middle)) ? [near, middle] : [middle, far];
+    }
+    await showFrom(Math.max(0, start - far));
   });
   const buttons = [
     h("button", { type: "button", onclick: earlier }, "Earlier"),
@@ -148,7 +154,9 @@ export function recordsTab({ name, query, signal }, topic) {
 async function offsetFor(typed, route) {
   if (/^\d{1,15}$/.test(typed)) return Number(typed);
   const today = new Date().toLocaleDateString("sv");
-  const full = /^\d\d:/.test(typed) ? `${today}T${typed}` : typed.replace(" ", "T").replace(/^[\d-]{10}$/, "$&T00:00");
+  const full = /^\d\d?:/.test(typed)
+    ? `${today}T${typed.replace(/^\d:/, "0$&")}`
+    : typed.replace(" ", "T").replace(/^[\d-]{10}$/, "$&T00:00");
   const millis = /^\d{4}-\d\d-\d\dT/.test(full) ? Date.parse(full) : NaN;
   if (Number.isNaN(millis)) throw new Error("give an offset, or a time such as 14:05 or 2030-01-31 14:05:30");
   const { offset } = await get(`${route}/offsets?timestamp=${millis}`);

@@ -41,26 +41,19 @@ export function comparison(topic, columns) {
         last.warnings?.map(({ partition, message }) =>
           h("div", { className: "notice" }, text(`Partition ${partition}: ${message}`)),
         ),
-        // In this tab, a link would lose what has been typed.
-        last.samples.length > 0 &&
-          hint("Some that would go, by partition and offset: ", samples(topic, last, 8, "_blank")),
+        last.samples.length > 0 && hint("Some that would go, by partition and offset: ", doomed(topic, last)),
       ],
   ];
 }
 
 /**
- * Links to some of the removals.
- * @param {string} topic @param {Report} report @param {number} most @param {string} target @returns {Child}
+ * Links to records that a dry run would remove. They ask for no explanation, which would be the current policy's,
+ * and open another tab, so that nothing typed is lost.
+ * @param {string} topic @param {Report} report @returns {Child}
  */
-export function samples(topic, report, most, target) {
-  return report.samples
-    .slice(0, most)
-    .map(({ partition, offset, reason }) => [
-      h(
-        "a",
-        { href: topicLink(topic, "records", { partition, offset, explain: offset }), title: reason, target },
-        `${partition}:${offset}`,
-      ),
-      " ",
-    ]);
+function doomed(topic, report) {
+  return report.samples.slice(0, 8).map(({ partition, offset, reason }) => {
+    const link = { href: topicLink(topic, "records", { partition, offset }), target: "_blank" };
+    return [h("a", link, `${partition}:${offset}`), `\u00a0${reason} `];
+  });
 }

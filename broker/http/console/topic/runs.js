@@ -5,9 +5,9 @@
 /** @import {Visit} from "./page.js" */
 import { get, path } from "../api.js";
 import { h, hint, section, table } from "../parts/dom.js";
-import { bytes, count, some, sum, time } from "../parts/format.js";
+import { bytes, count, some, sum, time, topicLink } from "../parts/format.js";
 import { live } from "../parts/work.js";
-import { REASONS, samples } from "./report.js";
+import { REASONS } from "./report.js";
 
 /** @typedef {Report & {id: number, trigger: string, started_at: number, finished_at: number, interrupted: boolean}} Run */
 
@@ -54,7 +54,16 @@ function list(topic, runs) {
       ) || "nothing",
       bytes(reclaimed(run)),
       `${count(run.finished_at - run.started_at)} ms`,
-      samples(topic, run, 3, "_self"),
+      run.samples
+        .slice(0, 3)
+        .map(({ partition, offset }) => [
+          h(
+            "a",
+            { href: topicLink(topic, "records", { partition, offset, explain: offset }) },
+            `${partition}:${offset}`,
+          ),
+          " ",
+        ]),
     ],
   }));
   return table(["#Run", "Ended", "Started by", "Removed", "#Reclaimed", "#Took", "Examples"], rows);

@@ -43,6 +43,7 @@ struct Report {
     unjudged: u64,
     samples: Vec<Sample>,
     warnings: Vec<Warning>,
+    basis: String,
 }
 
 #[derive(Deserialize)]
@@ -61,17 +62,19 @@ struct Warning {
 impl Clean {
     pub fn run(self) -> Result<()> {
         let (client, path) = (self.options.client()?, topic_path(&self.topic) + "/clean");
-        let clean = |dry_run: bool, policy: Option<&String>| {
-            client.with_progress(&self.topic, || {
-                client.send::<Value>(Method::POST, &path, json!({"dry_run": dry_run, "policy": policy}))
-            })
-        };
-        let current = || Ok(serde_json::from_value::<Report>(clean(true, None)?)?);
-        confirm(self.yes || self.dry_run, || self.preview(&client, &current()?, None))?;
+        let clean = |body: Value| client.with_progress(&self.topic, || client.send::<Value>(Method::POST, &path, body));
+        let current = || Ok(serde_json::from_value::<Report>(clean(json!({"dry_run": true}))?)?);
+        // A yes is to what was shown, and not to whatever the rules have become by then.
+        let mut basis = None;
+        confirm(self.yes || self.dry_run, || {
+            let report = current()?;
+            basis = Some(report.basis.clone());
+            self.preview(&client, &report, None)
+        })?;
 
         let is_file = self.policy.as_ref().is_some_and(|policy| policy.ends_with(".toml"));
         anyhow::ensure!(!is_file, "--policy takes a policy's name; send the file with `weir policy apply` first");
-        let reply = clean(self.dry_run, self.policy.as_ref())?;
+        let reply = clean(json!({"dry_run": self.dry_run, "policy": self.policy, "basis": basis}))?;
         if self.options.json || !self.dry_run {
             return self.options.show(reply, |report: Report| figures(["REMOVED"], [&report]) + &report.notes());
         }

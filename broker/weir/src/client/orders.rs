@@ -154,7 +154,9 @@ impl Hold {
         match &self.action {
             Action::Add(subject) => change(Method::PUT, subject, "holding"),
             Action::Release { subject, yes } => {
-                confirm(*yes, || Ok("The records that only this hold keeps will go.".into()))?;
+                confirm(*yes, || {
+                    Ok("The records that only this hold keeps will go: all of them, if the subject's erasure is pending.".into())
+                })?;
                 change(Method::DELETE, subject, "released")
             }
             Action::List { topic } => options.show(client.get(&(topic_path(topic) + "/holds"))?, |all: Holds| {

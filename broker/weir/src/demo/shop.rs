@@ -90,7 +90,7 @@ impl Shop {
     fn session(&mut self) -> (Value, Value) {
         let number = self.beats / 2 + self.rng.usize(..30);
         let session = format!("session-{number}");
-        (json!(session), json!({"session": session, "customer": customer(number), "page": self.rng.choice(PAGES)}))
+        (json!(session), json!({"customer": customer(number), "page": self.rng.choice(PAGES)}))
     }
 
     fn click(&mut self) -> (Value, Value) {
@@ -110,8 +110,7 @@ fn fittings() -> [(&'static str, Value); 7] {
         "tombstone": "value.status == 'cancelled'",
         "subject": "value.customer",
     });
-    let fields =
-        json!({"key": "/session", "subject": "/customer", "expire_at": {"record": "timestamp", "plus": "20s"}});
+    let fields = json!({"subject": "/customer", "expire_at": {"record": "timestamp", "plus": "20s"}});
     let compacted =
         |policy: &str| json!({"cleanup.policy": "compact", "weir.policy": policy, "delete.retention.ms": "30s"});
     [
