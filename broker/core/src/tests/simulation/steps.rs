@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use weir_log::batch::Batch;
 use weir_log::disk::{Access, SimulatedDisk};
-use weir_log::{BatchBuilder, Clock, Codec, Disk, Finding, Folder, ForeignLog, Header, NewRecord, Offset, Size};
+use weir_log::{
+    BatchBuilder, Clock, Codec, Disk, Finding, Folder, ForeignLog, Header, NewRecord, Offset, Size, Timestamp,
+};
 
 use super::ledger::{Sent, TOMBSTONE_RETENTION};
 use super::world::{Kind, World};
@@ -147,10 +149,8 @@ impl World {
             if entry.record.is_tombstone && offset < active && !keys.contains(&entry.record.key) {
                 let is_there =
                     topic.partition(0)?.log.read(offset, Size(0))?.is_some_and(|range| has(range.bytes(), offset));
-                assert!(
-                    now < *entry.due.get_or_insert(now + TOMBSTONE_RETENTION) || !is_there,
-                    "tombstone {offset} stays"
-                );
+                let due = if self.has_erred { Timestamp::FOREVER } else { now + TOMBSTONE_RETENTION };
+                assert!(now < *entry.due.get_or_insert(due) || !is_there, "tombstone {offset} stays");
             }
             keys.push(entry.record.key);
         }
@@ -260,6 +260,12 @@ impl World {
         for (offset, entry) in self.topic.partitions.entry(0).or_default().entries.range_mut(damage.offsets.clone()) {
             entry.is_lost |= (batch.base_offset()..batch.next_offset()).contains(offset);
             assert!(entry.is_lost || entry.is_gone, "offset {offset} is reported lost, and is sound");
+        }
+        // A lost record may have outranked a tombstone, whose clock then starts over.
+        let entries = &mut self.topic.partitions.entry(0).or_default().entries;
+        let keys = Vec::from_iter(entries.values().filter(|it| it.is_lost).map(|it| it.record.key));
+        for entry in entries.values_mut().filter(|it| keys.contains(&it.record.key)) {
+            entry.due = entry.due.and(Some(Timestamp::FOREVER));
         }
         loop {
             self.maybe_set_trap(0.4);

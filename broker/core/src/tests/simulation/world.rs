@@ -47,6 +47,8 @@ pub struct World {
     pub tally: Tally,
     /// A fault has stopped a partition, or kept one from opening.
     pub is_hurt: bool,
+    /// A sync may have failed since the start, so a tombstone's clock may be visible but not durable.
+    pub has_erred: bool,
     /// A deletion went well, and nobody has tried to create the topic since.
     pub is_swept: bool,
     /// The last crash left the power on, so what was not durable then may not be now.
@@ -68,7 +70,7 @@ fn file(policies: &str) -> ConfigFile {
 impl World {
     pub fn new(seed: u64, disk: SimulatedDisk) -> Self {
         let kinds = [Kind::Compacted, Kind::Lazy, Kind::Imported, Kind::Aged, Kind::Scripted, Kind::Scripted];
-        let (exists, topic, producer, tally, is_hurt, is_swept, was_killed, lull) = Default::default();
+        let (exists, topic, producer, tally, is_hurt, has_erred, is_swept, was_killed, lull) = Default::default();
         let (rng, clock) = (Rng::with_seed(!seed), Arc::new(ManualClock::new(Timestamp(1_700_000_000_000))));
         Self {
             rng,
@@ -80,6 +82,7 @@ impl World {
             producer,
             tally,
             is_hurt,
+            has_erred,
             is_swept,
             was_killed,
             lull,
@@ -151,6 +154,7 @@ impl World {
     pub fn judge<T>(&mut self, name: &str, result: &Result<T>) -> Option<Fault> {
         let fault = self.disk.struck();
         self.disk.restart();
+        self.has_erred |= fault == Some(Fault::Error);
         if std::env::var_os("WEIR_SEED").is_some() {
             println!("{name}: {fault:?}, {:?}", result.as_ref().err().map(Error::to_string));
         }
@@ -196,7 +200,7 @@ impl World {
     async fn start(&mut self) -> Arc<Broker> {
         loop {
             self.check_files().await;
-            self.is_hurt = false;
+            (self.is_hurt, self.has_erred) = (false, false);
             self.maybe_set_trap(0.4);
             let opened = Broker::open(self.file(), Arc::new(self.disk.clone()), self.clock.clone()).await;
             match (self.judge("recovery", &opened), opened) {
