@@ -23,7 +23,7 @@ impl Cleaner {
     /// The fates that [`Cleaner::inspect`] would find now, without asking the policy twice.
     pub fn census(&self, job: &Job<'_>) -> Result<Vec<(Segment, Fates)>> {
         let segments = job.log.segments();
-        let survey = self.survey(job, Self::as_if_rolled(job, segments.clone()))?;
+        let survey = self.survey_as_if_rolled(job, segments.clone())?;
         if !job.needs_facts() {
             return Ok(segments.into_iter().map(|segment| (segment, unread(&segment, survey.dead_below()))).collect());
         }

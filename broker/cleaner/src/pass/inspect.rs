@@ -64,7 +64,7 @@ impl Cleaner {
         moment: Moment,
         mut visit: impl FnMut(Finding<'_>),
     ) -> Result<()> {
-        let survey = self.survey(job, Self::as_if_rolled(job, job.log.segments()))?;
+        let survey = self.survey_as_if_rolled(job, job.log.segments())?;
         let survey = Survey { scope_end: survey.end(), ..survey };
         rounds::with_plan(job, &survey, Effort::Exhaustive, |plan, _| {
             let clocks = rounds::load_clocks(job, plan)?;

@@ -142,13 +142,8 @@ impl Cleaner {
 
     /// The report that [`Cleaner::clean`] would give. Changes nothing.
     pub fn preview(&self, job: &Job<'_>) -> Result<Report> {
-        Ok(rounds::run(
-            job,
-            &self.survey(job, Self::as_if_rolled(job, job.log.segments()))?,
-            Effort::DryRun,
-            || Ok(()),
-        )?
-        .report)
+        let survey = self.survey_as_if_rolled(job, job.log.segments())?;
+        Ok(rounds::run(job, &survey, Effort::DryRun, || Ok(()))?.report)
     }
 
     /// Carries out the job's erasures, without waiting for any lag.
@@ -169,13 +164,13 @@ impl Cleaner {
         report
     }
 
-    fn as_if_rolled(job: &Job<'_>, mut segments: Vec<Segment>) -> Vec<Segment> {
+    fn survey_as_if_rolled(&self, job: &Job<'_>, mut segments: Vec<Segment>) -> Result<Survey> {
         if let Some(active) = segments.last_mut().filter(|active| active.size > Size(0)) {
             active.closed_at = Some(job.log.clock().now());
             let end = active.next_offset;
             segments.push(Segment { base_offset: end, next_offset: end, ..Segment::default() });
         }
-        segments
+        self.survey(job, segments)
     }
 
     fn survey(&self, job: &Job<'_>, segments: Vec<Segment>) -> Result<Survey> {

@@ -229,11 +229,11 @@ impl<'a> BrokerSettingsBuilder<'a> {
             items.iter().try_for_each(|host| name::check("host", host)).map_err(bad)?;
             self.allowed_hosts = items.iter().map(|host| host.to_ascii_lowercase()).collect();
         } else if let Some((name, kind, _)) = own().find(|(known, ..)| *known == name) {
-            if self.own.entry(name).insert_entry(kind.parse(name, &text)?).get().limit() == Some(0)
-                && name == CLEANER_RATE
-            {
+            let value = kind.parse(name, &text)?;
+            if name == CLEANER_RATE && value.limit() == Some(0) {
                 return Err(format!("{name} is 0, which would stop all cleaning; -1 is no limit"));
             }
+            self.own.insert(name, value);
         } else if let Some(setting) = SETTINGS.iter().find(|setting| setting.broker_name == Some(name)) {
             self.topic_defaults.0.insert(setting.name, setting.kind.parse(name, &text)?);
         } else {
