@@ -70,3 +70,27 @@ groups:
         for: 15m
         labels: { severity: ticket }
         annotations: { summary: "{{ $labels.group }} is falling behind in {{ $labels.topic }}" }
+
+      - alert: WeirPartitionUnavailable
+        expr: max by (trouble) (weir_cluster_troubled_partitions{trouble=~"leaderless|below_minimum"}) > 0
+        for: 1m
+        labels: { severity: page }
+        annotations: { summary: "partitions take no writes ({{ $labels.trouble }}); see weir cluster status" }
+
+      - alert: WeirEtcdUnreachable
+        expr: weir_cluster_etcd_up == 0
+        for: 1m
+        labels: { severity: page }
+        annotations: { summary: "{{ $labels.instance }} cannot reach etcd" }
+
+      - alert: WeirUnderReplicated
+        expr: max(weir_cluster_troubled_partitions{trouble="under_replicated"}) > 0
+        for: 10m
+        labels: { severity: ticket }
+        annotations: { summary: "replicas are out of sync; see weir cluster status" }
+
+      - alert: WeirFilesDisagree
+        expr: max by (broker) (weir_cluster_file_differs) == 1
+        for: 30m
+        labels: { severity: ticket }
+        annotations: { summary: "the file of broker {{ $labels.broker }} is not the one that the cluster goes by" }

@@ -61,6 +61,10 @@ fn every_configuration_shown_is_valid() {
         pages().iter().flat_map(|path| blocks(&std::fs::read_to_string(path).unwrap(), "toml")).collect();
     let (mut broker, stock) = (Broker::new(""), repository().join("plugins/json-fields/json-fields.wasm"));
     crate::access::issue_certificate(&mut broker);
+    std::fs::copy(broker.path("cert.pem"), broker.path("ca.pem")).unwrap();
+    ["cluster.secret", "etcd.password"]
+        .iter()
+        .for_each(|name| std::fs::write(broker.path(name), "x".repeat(16)).unwrap());
     assert!(examples.len() > 5);
     for example in &examples {
         std::fs::write(broker.path("weir.toml"), example.replace("newest.wasm", stock.to_str().unwrap())).unwrap();

@@ -1,5 +1,6 @@
 //! Runs `weir serve` in a temporary folder, on a port of the system's choosing.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
@@ -36,7 +37,9 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 
 /// Outgoing connections take their ports on 127.0.0.1, so one on this address stays free.
 pub fn free_address() -> String {
-    std::net::TcpListener::bind("127.0.0.2:0").unwrap().local_addr().unwrap().to_string()
+    static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let free = || std::net::TcpListener::bind("127.0.0.2:0").unwrap().local_addr().unwrap().to_string();
+    std::iter::repeat_with(free).find(|address| GIVEN.lock().unwrap().insert(address.clone())).unwrap()
 }
 
 pub struct Output {
@@ -145,6 +148,10 @@ impl Broker {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(self.child.as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.child.is_some()
     }
 
     /// Its folder under `/proc`.

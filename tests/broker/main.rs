@@ -7,6 +7,7 @@
 mod access;
 mod changes;
 mod cleaning;
+mod cluster;
 mod commands;
 mod damage;
 mod demo;

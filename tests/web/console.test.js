@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { demo, hashed, MANUAL, picture, press, region, row, serve, shows, visit } from "./harness.js";
+import { demo, hashed, localCluster, MANUAL, picture, press, region, row, serve, shows, visit } from "./harness.js";
 
 const POLICY = { key: "value.id", version: "value.rev", subject: "value.id" };
 
@@ -57,6 +57,22 @@ test("in the demo one can change a policy, preview and approve it, and learn why
   await page.getByRole("link", { name: "Groups" }).click();
   assert.ok(Number((await row(page, "orders"))[4].replace(",", "")) > 0, "billing has no lag");
   await shows(page, "billing");
+  await page.getByRole("link", { name: "Cluster" }).click();
+  await shows(page, "This is a single broker");
+});
+
+test("the cluster's page shows a broker that has died, and the partitions that miss it", async (t) => {
+  const cluster = await localCluster(t);
+  if (!cluster) return t.skip("it needs etcd");
+  await cluster.call("PUT /topics/orders", { partitions: 3 });
+  const page = await visit(t, cluster, "cluster");
+  await shows(page, "4 partitions, and none is in trouble");
+  process.kill(Number(cluster.said.match(/:9094 +(\d+)/)[1]), "SIGKILL");
+  await shows(region(page, "Partitions"), "under-replicated");
+  await region(page, "Brokers").getByText("down").waitFor();
+  assert.equal((await row(page, "down"))[0], "3");
+  assert.equal((await row(page, "under-replicated"))[5], "1, 2");
+  await picture(page, "cluster");
 });
 
 test("an error shows under its field, and nothing changes before it is applied and approved", async (t) => {

@@ -1,7 +1,7 @@
 /** Runs the `weir` that WEIR_BINARY names, and looks at it through Chromium. */
 
 import assert from "node:assert/strict";
-import { execFileSync, spawn } from "node:child_process";
+import { execFileSync, spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -27,6 +27,15 @@ export async function serve(test, settings) {
 
 export function demo(test) {
   return start(test, ["demo", "--http", "127.0.0.1:0", "--kafka", "127.0.0.1:0"], /cleaned orders/);
+}
+
+/** Three brokers, unless there is no etcd. */
+export async function localCluster(test) {
+  if (spawnSync("etcd", ["--version"]).error) return null;
+  const [folder, host] = [mkdtempSync(join(tmpdir(), "weir-")), `127.8.${process.pid % 250}.1`];
+  const cluster = await start(test, ["cluster", "local", "--dir", folder, "--host", host], /Ctrl-C/);
+  test.after(() => rmSync(folder, { recursive: true }));
+  return cluster;
 }
 
 async function start(test, words, ready = /listening on/) {

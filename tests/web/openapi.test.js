@@ -58,6 +58,8 @@ const TOUR = [
   ["GET /v1/groups/{group}/offsets"],
   ["GET /v1/groups/{group}"],
   ["GET /v1/groups"],
+  ["GET /v1/cluster"],
+  ["POST /v1/cluster/reassign", { drain: [2], dry_run: true }, 400],
   ["DELETE /v1/groups/{group}"],
   ["POST /v1/config/reload"],
   [`DELETE ${TOPIC}`],

@@ -12,6 +12,9 @@ pub enum Error {
     /// The policy cannot load, timed out or keeps trapping.
     #[error("{0}")]
     Policy(String),
+    /// The other replicas did not follow in time, or this one no longer leads.
+    #[error("{0}")]
+    Replicas(String),
     /// The pass's [`Permit`](crate::Permit) was revoked.
     #[error("the topic's settings or its groups changed, or the broker is stopping")]
     Revoked,

@@ -20,13 +20,14 @@ impl Permit {
         drop(self.committing.write());
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Fails once it is revoked.
+    pub fn check(&self) -> Result<()> {
         if self.revoked.load(Ordering::SeqCst) { Err(Error::Revoked) } else { Ok(()) }
     }
 
-    pub(crate) fn commit(&self, change: impl FnOnce() -> weir_log::Result<()>) -> Result<()> {
+    pub(crate) fn commit<E: Into<Error>>(&self, change: impl FnOnce() -> Result<(), E>) -> Result<()> {
         let _committing = self.committing.read();
         self.check()?;
-        Ok(change()?)
+        change().map_err(Into::into)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use weir_log::{Offset, Size};
 
 use crate::history::Removals;
@@ -22,7 +22,7 @@ pub struct Trace {
 }
 
 /// Bytes of log that have been judged or rewritten. The total grows as the work becomes known.
-#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     /// So far.
     pub done: Size,

@@ -77,6 +77,23 @@ pub enum Error {
     /// A partition could not be opened.
     #[error(transparent)]
     Offline(#[from] crate::Offline),
+    /// This broker does not lead the partition, or none does. Nothing was done.
+    #[error("{0}")]
+    NotLeader(String),
+    /// Fewer replicas are in sync than `min.insync.replicas`.
+    #[error("{cause}")]
+    TooFewReplicas {
+        /// Which partition, and how many.
+        cause: String,
+        /// Whether they became too few after the records were appended, which may yet be committed.
+        is_written: bool,
+    },
+    /// etcd or another broker could not be asked. Nothing was done.
+    #[error("{0}")]
+    Unreachable(String),
+    /// The cluster did not confirm something, which may or may not take effect.
+    #[error("{0}")]
+    InDoubt(String),
     /// The caller has not shown who they are.
     #[error("{0}")]
     Unauthenticated(String),

@@ -4,6 +4,7 @@
 pub mod access;
 mod broker;
 mod cleaning;
+pub mod cluster;
 mod error;
 mod groups;
 pub mod metadata;
@@ -16,6 +17,7 @@ mod verify;
 
 pub use broker::{Broker, ImportedTopic, PluginInfo, PolicyInfo, TopicChange};
 pub use cleaning::{CleanReport, CleanerState, CleanerStatus, Explanation, PolicyChoice, RunReport, check_policies};
+pub use cluster::NodeId;
 pub use error::{Error, Result};
 pub use groups::{
     Assignment, Claim, Commit, GroupInfo, GroupOffset, GroupState, Join, Joined, MemberError, MemberInfo, Opaque,
@@ -26,14 +28,11 @@ pub use metrics::Metrics;
 pub use name::quoted;
 pub use orders::{ErasureState, Hold, Receipt};
 pub use topic::{
-    Fetched, Offline, Page, Partition, Position, Prepared, ReadLimits, SegmentState, Submitted, Topic,
+    Ends, Fetched, Figures, Offline, Page, Partition, Position, Prepared, ReadLimits, SegmentState, Submitted, Topic,
     parse_folder_name,
 };
 pub use verify::{Verification, Verified};
 pub use weir_cleaner::{Fates, Moment, Progress, Reason, Removed, RunHeader};
-
-/// A single broker's id.
-pub const NODE_ID: i32 = 1;
 
 /// Whether weir comes with a plugin of this name.
 pub fn is_stock_plugin(name: &str) -> bool {

@@ -8,6 +8,7 @@ use weir_log::disk::Lock;
 use weir_log::segment::FileName;
 use weir_log::{Audit, Clock, Folder, LogConfig, Loss, Repair, Size};
 
+use crate::cluster::NODE_FILE;
 use crate::metadata::{Catalog, LocalStore, MetadataStore};
 use crate::topic::{is_of, owner};
 use crate::{Error, Result, groups, parse_folder_name};
@@ -37,6 +38,7 @@ impl Verification {
     /// broker's, one must have the metadata. With a clock, it also repairs. This blocks on the disk.
     pub async fn of(folders: &[Folder], are_all: bool, repair: Option<Arc<dyn Clock>>) -> Result<Self> {
         let (mut found, mut partitions, mut stores, mut locks) = (Self::default(), Vec::new(), Vec::new(), Vec::new());
+        let mut is_of_cluster = false;
         for folder in folders {
             let Ok(names) = folder.list().inspect_err(|error| found.faults.push(error.to_string())) else { continue };
             if names.iter().any(|name| FileName::parse(name).is_some()) {
@@ -46,6 +48,7 @@ impl Verification {
             }
             locks.push(lock(folder, repair.is_some())?);
             partitions.extend(names.iter().filter(|name| parse_folder_name(name).is_some()).map(|it| folder.child(it)));
+            is_of_cluster |= names.iter().any(|name| name == NODE_FILE);
             stores.extend(names.iter().any(|name| name == LocalStore::FILE).then_some(folder));
         }
         if partitions.is_empty() && stores.is_empty() {
@@ -53,6 +56,7 @@ impl Verification {
             return Err(Error::Inconsistent(format!("{cause}; give a folder of log.dirs, or --config")));
         }
         if stores.is_empty()
+            && !is_of_cluster
             && (are_all
                 || partitions
                     .iter()

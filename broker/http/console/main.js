@@ -2,6 +2,7 @@
 
 /** @import {Child} from "./parts/dom.js" */
 import { get, logIn, Refusal } from "./api.js";
+import { clusterPage } from "./cluster.js";
 import { groupsPage } from "./groups.js";
 import { fill, h, labelled, problem, section, text } from "./parts/dom.js";
 import { action } from "./parts/work.js";
@@ -27,8 +28,9 @@ function show(page) {
 function addressed(signal) {
   const [route = "", query] = location.hash.slice(1).split("?");
   const [, kind, name, tab = ""] = route.split("/").map(decodeURIComponent);
-  document.title = `${name ?? (kind === "groups" ? "Groups" : "Topics")} · weir`;
+  document.title = `${name ?? (kind === "groups" ? "Groups" : kind === "cluster" ? "Cluster" : "Topics")} · weir`;
   if (kind === "groups") return groupsPage(signal);
+  if (kind === "cluster") return clusterPage(signal);
   return name ? topicPage({ name, query: new URLSearchParams(query), signal }, tab) : topicsPage(signal);
 }
 

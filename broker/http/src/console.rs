@@ -14,6 +14,7 @@ macro_rules! files {
 const FILES: &[(&str, &str)] = files![
     "api.js",
     "console.css",
+    "cluster.js",
     "groups.js",
     "icon.svg",
     "main.js",

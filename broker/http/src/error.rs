@@ -82,6 +82,10 @@ impl From<Error> for Failure {
                 (StatusCode::INTERNAL_SERVER_ERROR, "damaged")
             }
             Error::Offline(_) => (StatusCode::SERVICE_UNAVAILABLE, "offline"),
+            Error::NotLeader(_) => (StatusCode::SERVICE_UNAVAILABLE, "no_leader"),
+            Error::TooFewReplicas { is_written: false, .. } => (StatusCode::SERVICE_UNAVAILABLE, "not_enough_replicas"),
+            Error::Unreachable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unreachable"),
+            Error::InDoubt(_) | Error::TooFewReplicas { .. } => (StatusCode::SERVICE_UNAVAILABLE, "in_doubt"),
             Error::Log(error) if error.is_full() => (StatusCode::SERVICE_UNAVAILABLE, "disk_full"),
             Error::Log(
                 Log::Io { .. } | Log::Full { .. } | Log::Locked { .. } | Log::Foreign { .. } | Log::Stopped { .. },

@@ -8,7 +8,7 @@ use axum::extract::State;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_core::access::{Need, Right};
-use weir_core::{Broker, Error, GroupInfo, GroupOffset, GroupState, MemberInfo, quoted};
+use weir_core::{Broker, Ends, Error, GroupInfo, GroupOffset, GroupState, MemberInfo, quoted};
 use weir_log::Offset;
 
 use crate::error::{Failure, Result};
@@ -57,7 +57,7 @@ struct GroupPartition {
     member: Option<String>,
 }
 
-fn progress(broker: &Broker, group: &GroupInfo) -> Vec<GroupPartition> {
+fn progress(ends: &Ends, group: &GroupInfo) -> Vec<GroupPartition> {
     let offsets: BTreeMap<(&str, i64), Offset> =
         group.offsets.iter().map(|it| ((it.topic.as_str(), it.partition), it.offset)).collect();
     let mut readers: BTreeMap<(&str, i64), Option<&str>> = offsets.keys().map(|&place| (place, None)).collect();
@@ -67,18 +67,18 @@ fn progress(broker: &Broker, group: &GroupInfo) -> Vec<GroupPartition> {
         }
     }
     let progress = |((topic, partition), member): ((&str, i64), Option<&str>)| {
-        let log = broker.topic(topic).ok()?.partition(partition).ok()?;
-        let (offset, high_watermark) = (offsets.get(&(topic, partition)).copied(), log.high_watermark());
+        let high_watermark = (*ends.get(topic)?.get(usize::try_from(partition).ok()?)?)?;
+        let offset = offsets.get(&(topic, partition)).copied();
         let (lag, member) = (offset.map(|offset| (high_watermark - offset).max(0)), member.map(String::from));
         Some(GroupPartition { topic: topic.into(), partition, offset, high_watermark, lag, member })
     };
     readers.into_iter().filter_map(progress).collect()
 }
 
-fn description(broker: &Broker, name: String, group: GroupInfo) -> Group {
+fn description(ends: &Ends, name: String, group: GroupInfo) -> Group {
     let member =
         |MemberInfo { id, instance_id, client_id, client_host, .. }| Member { id, instance_id, client_id, client_host };
-    let partitions = progress(broker, &group);
+    let partitions = progress(ends, &group);
     Group {
         name,
         state: group.state,
@@ -91,14 +91,15 @@ fn description(broker: &Broker, name: String, group: GroupInfo) -> Group {
 }
 
 pub async fn list(State(broker): State<Arc<Broker>>, caller: By) -> Result<Json<Groups>> {
-    let groups = broker.groups_of(&caller, |_| true)?.into_iter();
-    Ok(Json(Groups { groups: groups.map(|(name, group)| description(&broker, name, group)).collect() }))
+    let groups = broker.groups_of(&caller, |_| true)?;
+    let ends = broker.high_watermarks_for(groups.values()).await;
+    Ok(Json(Groups { groups: groups.into_iter().map(|(name, group)| description(&ends, name, group)).collect() }))
 }
 
 pub async fn describe(State(broker): State<Arc<Broker>>, caller: By, Path(name): Path<String>) -> Result<Json<Group>> {
     let group = broker.groups_of(&caller, |other| other == name)?.remove(&name);
     let group = group.ok_or_else(|| Error::UnknownGroup(quoted(&name)))?;
-    Ok(Json(description(&broker, name, group)))
+    Ok(Json(description(&broker.high_watermarks_for([&group]).await, name, group)))
 }
 
 pub async fn delete(

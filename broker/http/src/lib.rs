@@ -1,9 +1,11 @@
 //! The HTTP front end: a thin layer of JSON over [`weir_core`]. `docs/http.md` is its manual.
 
 mod clean;
+mod cluster;
 mod connection;
 mod console;
 mod error;
+mod forward;
 mod groups;
 mod guard;
 mod openapi;
@@ -19,8 +21,9 @@ mod topics;
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use tokio::net::TcpListener;
-use weir_net::Gate;
+use weir_net::{Connection, Gate};
 
 pub use records::read_record;
 pub use routes::routes;
@@ -30,6 +33,13 @@ const PROTOCOL: &str = "http";
 /// Serves the gate's broker until it is stopped and the requests in flight are answered.
 pub async fn serve(socket: TcpListener, gate: Arc<Gate>) {
     let (router, shared) = (routes::router(gate.broker()), gate.clone());
-    weir_net::listen(gate, socket, PROTOCOL, move |client| connection::serve(shared.clone(), router.clone(), client))
-        .await;
+    let serve =
+        move |client: Connection| connection::serve(shared.clone(), router.clone(), client, Some(Arc::default()));
+    weir_net::listen(gate, socket, PROTOCOL, serve).await;
+}
+
+/// Serves a client whom another broker has let in and sent on.
+pub fn serve_forwarded(gate: Arc<Gate>) -> impl Fn(Connection) -> BoxFuture<'static, ()> + Clone + Send {
+    let router = routes::router(gate.broker());
+    move |client: Connection| Box::pin(connection::serve(gate.clone(), router.clone(), client, None))
 }

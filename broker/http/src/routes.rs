@@ -14,7 +14,7 @@ use weir_core::access::Right::{Admin, Read, Write};
 use crate::error::Failure;
 use crate::guard::{self, Rule};
 use crate::openapi::{self, Entry, Signature};
-use crate::{clean, console, groups, orders, partitions, policies, records, status, topics};
+use crate::{clean, cluster, console, groups, orders, partitions, policies, records, status, topics};
 
 struct Route {
     /// The method and the path.
@@ -44,7 +44,7 @@ fn table() -> Vec<Route> {
         route("GET /console/{*file}", Rule::Open, console::file),
         route("GET /openapi.json", Rule::Open, document),
         api("GET /healthz", "Check health", Rule::Open, status::health),
-        api("GET /readyz", "Check readiness", Rule::Open, status::health),
+        api("GET /readyz", "Check readiness", Rule::Open, status::readiness),
         api("GET /metrics", "Get metrics", Rule::Metrics, status::metrics),
         api("GET /v1/topics", "List topics", Rule::Any, topics::list),
         api("GET /v1/topics/{topic}", "Describe topic", Rule::Describe, topics::describe),
@@ -73,6 +73,8 @@ fn table() -> Vec<Route> {
         api("PUT /v1/plugins/{name}", "Put plugin", Rule::Broker, policies::put_plugin),
         api("DELETE /v1/plugins/{name}", "Delete plugin", Rule::Broker, policies::delete_plugin),
         api("POST /v1/config/reload", "Reload configuration", Rule::Broker, policies::reload),
+        api("GET /v1/cluster", "Describe cluster", Rule::Metrics, cluster::status),
+        api("POST /v1/cluster/reassign", "Reassign replicas", Rule::Broker, cluster::reassign),
         api("GET /v1/groups", "List groups", Rule::Somewhere(Read), groups::list),
         api("GET /v1/groups/{group}", "Describe group", Rule::Group, groups::describe),
         api("DELETE /v1/groups/{group}", "Delete group", Rule::Group, groups::delete),

@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use weir_core::Broker;
 
+use crate::error::Result;
 use crate::openapi::{Form, Schemas};
 use crate::reply::Encoded;
 
@@ -18,9 +19,14 @@ pub struct Health {
     status: &'static str,
 }
 
-/// The listener opens only once every log is recovered, so to answer is to be ready.
 pub async fn health() -> Json<Health> {
     Json(Health { status: "ok" })
+}
+
+/// A single broker listens only once every log is recovered, so for that to answer is to be ready.
+pub async fn readiness(State(broker): State<Arc<Broker>>) -> Result<Json<Health>> {
+    broker.check_is_ready()?;
+    Ok(health().await)
 }
 
 pub struct Metrics;

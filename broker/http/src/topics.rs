@@ -9,9 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weir_core::access::Need;
-use weir_core::{
-    Broker, CleanerState, CleanerStatus, Error, NODE_ID, Offline, Partition, Progress, Topic, TopicChange, quoted,
-};
+use weir_core::cluster::Placement;
+use weir_core::{Broker, CleanerState, CleanerStatus, Error, Figures, NodeId, Progress, Topic, TopicChange, quoted};
 use weir_log::{Offset, Size};
 
 use crate::error::Result;
@@ -37,7 +36,7 @@ pub struct Topics {
 pub struct Description {
     name: String,
     partitions: usize,
-    replication_factor: usize,
+    replication_factor: u32,
     /// What the topic itself sets.
     config: BTreeMap<String, String>,
     /// Every setting, in bytes and milliseconds.
@@ -48,10 +47,10 @@ pub struct Description {
 
 #[derive(Serialize, JsonSchema)]
 struct PartitionState {
-    partition: usize,
-    leader: Option<i32>,
-    replicas: Vec<i32>,
-    isr: Vec<i32>,
+    partition: u32,
+    leader: Option<NodeId>,
+    replicas: Vec<NodeId>,
+    isr: Vec<NodeId>,
     log_start_offset: Option<Offset>,
     high_watermark: Option<Offset>,
     /// An exact count, whatever the gaps.
@@ -59,7 +58,7 @@ struct PartitionState {
     bytes: Option<Size>,
     cleaner: CleanerStatus,
     progress: Option<Progress>,
-    /// Why it is not served, in which case its leader and figures are null.
+    /// Why it is not served, in which case its figures are null.
     offline: Option<String>,
 }
 
@@ -75,69 +74,54 @@ fn change(body: &Body<TopicBody>) -> Result<TopicChange> {
 }
 
 impl PartitionState {
-    async fn of(broker: &Broker, topic: &Topic, index: usize, partition: &Arc<Partition>) -> Self {
-        let segments = partition.segments(&topic.settings()).await;
+    fn of(partition: u32, placement: Placement, figures: weir_core::Result<Figures>) -> Self {
+        let (offline, figures) = (figures.as_ref().err().map(Error::to_string), figures.ok());
+        let blocked = || CleanerStatus { state: CleanerState::Blocked, cause: offline.clone() };
         Self {
-            partition: index,
-            leader: Some(NODE_ID),
-            replicas: vec![NODE_ID],
-            isr: vec![NODE_ID],
-            log_start_offset: Some(partition.start_offset()),
-            high_watermark: Some(partition.high_watermark()),
-            records: Some(segments.iter().map(|state| state.segment.records).sum()),
-            bytes: Some(segments.iter().map(|state| state.segment.size).sum()),
-            cleaner: broker.cleaner_status(topic, partition),
-            progress: partition.progress(),
-            offline: None,
-        }
-    }
-
-    fn offline(index: usize, cause: &Offline) -> Self {
-        Self {
-            partition: index,
-            leader: None,
-            replicas: vec![NODE_ID],
-            isr: Vec::new(),
-            log_start_offset: None,
-            high_watermark: None,
-            records: None,
-            bytes: None,
-            cleaner: CleanerStatus { state: CleanerState::Blocked, cause: Some(cause.to_string()) },
-            progress: None,
-            offline: Some(cause.to_string()),
+            partition,
+            leader: placement.leading(),
+            replicas: placement.holders(),
+            isr: placement.in_sync.into_iter().collect(),
+            log_start_offset: figures.as_ref().map(|it| it.start_offset),
+            high_watermark: figures.as_ref().map(|it| it.high_watermark),
+            records: figures.as_ref().map(|it| it.records),
+            bytes: figures.as_ref().map(|it| it.size),
+            progress: figures.as_ref().and_then(|it| it.progress),
+            cleaner: figures.map_or_else(blocked, |it| it.cleaner),
+            offline,
         }
     }
 }
 
-async fn description(broker: &Broker, topic: &Topic) -> Description {
-    let (settings, mut states) = (topic.settings(), Vec::new());
-    for (index, slot) in topic.slots().into_iter().enumerate() {
-        states.push(match slot {
-            Ok(partition) => PartitionState::of(broker, topic, index, &partition).await,
-            Err(cause) => PartitionState::offline(index, &cause),
-        });
+impl Description {
+    fn of(topic: &Topic, figures: Vec<weir_core::Result<Figures>>) -> Self {
+        let (settings, state) =
+            (topic.settings(), |(index, figures)| PartitionState::of(index, topic.placement(index), figures));
+        Self {
+            name: topic.name().into(),
+            partitions: figures.len(),
+            replication_factor: topic.replication_factor(),
+            config: settings.own.to_text(),
+            effective_config: settings.effective.to_text(),
+            partition_states: (0..).zip(figures).map(state).collect(),
+            warnings: topic.warnings(),
+        }
     }
-    Description {
-        name: topic.name().into(),
-        partitions: states.len(),
-        replication_factor: 1,
-        config: settings.own.to_text(),
-        effective_config: settings.effective.to_text(),
-        partition_states: states,
-        warnings: topic.warnings(),
-    }
+}
+
+async fn description(broker: &Arc<Broker>, topic: &Arc<Topic>) -> Description {
+    Description::of(topic, broker.figures(std::slice::from_ref(topic)).await.pop().unwrap_or_default())
 }
 
 pub async fn list(State(broker): State<Arc<Broker>>, caller: By) -> Json<Topics> {
-    let mut topics = Vec::new();
-    for topic in broker.topics().into_iter().filter(|topic| caller.may(Need::Describe(topic.name()))) {
-        topics.push(description(&broker, &topic).await);
-    }
-    Json(Topics { topics })
+    let topics = Vec::from_iter(broker.topics().into_iter().filter(|topic| caller.may(Need::Describe(topic.name()))));
+    let described =
+        topics.iter().zip(broker.figures(&topics).await).map(|(topic, figures)| Description::of(topic, figures));
+    Json(Topics { topics: described.collect() })
 }
 
 pub async fn describe(State(broker): State<Arc<Broker>>, Path(name): Path<String>) -> Result<Json<Description>> {
-    Ok(Json(description(&broker, &*broker.topic(&name)?).await))
+    Ok(Json(description(&broker, &broker.topic(&name)?).await))
 }
 
 pub async fn create(

@@ -1,6 +1,7 @@
 //! A request's surroundings, and the ways in which it names topics and partitions.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use kafka_protocol::ResponseError;
 use uuid::Uuid;
 use weir_core::access::{Caller, Need, Right};
 use weir_core::settings::Advertised;
-use weir_core::{Broker, Partition, Topic, TopicId};
+use weir_core::{Broker, NodeId, Partition, Topic, TopicId};
 use weir_net::Share;
 
 use crate::Server;
@@ -50,6 +51,11 @@ impl Call {
         self.broker().settings().advertised_kafka.clone().unwrap_or_else(as_found)
     }
 
+    /// Every broker that is up, and where the client is to connect to it.
+    pub fn brokers(&self) -> BTreeMap<NodeId, Advertised> {
+        self.broker().other_brokers().into_iter().chain([(self.broker().node(), self.advertised())]).collect()
+    }
+
     /// Refuses a caller who lacks what the request takes, with Kafka's code for that kind of thing.
     pub fn check(&self, need: Need<'_>) -> Result<()> {
         let code = match need {
@@ -66,9 +72,7 @@ impl Call {
     /// Lets a request about a group go ahead.
     pub fn check_group(&self, name: &str) -> Result<()> {
         self.check(Need::Group(name))?;
-        self.broker()
-            .check_groups_are_served()
-            .map_err(|error| Fault::new(ResponseError::CoordinatorNotAvailable, error))
+        self.broker().check_groups_are_served().map_err(|error| Fault::of_group(error, ResponseError::NonEmptyGroup))
     }
 
     /// A topic by its id, or by its name in a version that has no ids, if the caller has `right` on

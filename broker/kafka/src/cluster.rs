@@ -21,14 +21,12 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 use weir_core::access::{Need, Right};
 use weir_core::settings::Advertised;
-use weir_core::{Error, NODE_ID, Offline, Partition, Topic, TopicChange, quoted};
+use weir_core::{Error, NodeId, Topic, TopicChange, quoted};
 use weir_log::Size;
 
 use crate::call::{Call, NONE, id_of};
 use crate::fault::{Fault, Outcome, Result};
 use crate::wire::text;
-
-pub const NODE: BrokerId = BrokerId(NODE_ID);
 
 /// The most topics that one Metadata request creates. The client asks again for the rest.
 const MOST_CREATED: usize = 100;
@@ -38,19 +36,21 @@ pub async fn metadata(call: &Call, request: MetadataRequest) -> MetadataResponse
     let topics = match request.topics.filter(|topics| call.version() > 0 || !topics.is_empty()) {
         None => {
             let seen = call.broker().topics().into_iter().filter(|topic| call.caller.may(Need::Describe(topic.name())));
-            seen.map(|topic| describe_topic(&topic)).collect()
+            seen.map(|topic| describe_topic(call, &topic)).collect()
         }
         Some(asked) => {
             let asked = asked.into_iter().map(|topic| (topic.name.unwrap_or_default(), topic.topic_id));
             describe_topics(call, asked.collect(), may_create).await
         }
     };
-    let Advertised { host, port } = call.advertised();
-    let broker = MetadataResponseBroker::default().with_node_id(NODE).with_host(text(host)).with_port(port.into());
+    let broker = |(node, Advertised { host, port }): (NodeId, Advertised)| {
+        MetadataResponseBroker::default().with_node_id(id(node)).with_host(text(host)).with_port(port.into())
+    };
+    // Clients send changes to the controller, and any broker can make them.
     MetadataResponse::default()
-        .with_brokers(vec![broker])
+        .with_brokers(call.brokers().into_iter().map(broker).collect())
         .with_cluster_id(Some(text(call.broker().cluster_id())))
-        .with_controller_id(NODE)
+        .with_controller_id(id(call.broker().node()))
         .with_topics(topics)
 }
 
@@ -72,7 +72,7 @@ async fn describe_topics(
             created += usize::from(topic.is_ok());
         }
         match &topic {
-            Ok(topic) => described.extend(seen.insert(id_of(topic)).then(|| describe_topic(topic))),
+            Ok(topic) => described.extend(seen.insert(id_of(topic)).then(|| describe_topic(call, topic))),
             Err(_) => {
                 let unknown = MetadataResponseTopic::default().with_name(Some(name)).with_topic_id(id);
                 described.push(unknown.with_error_code(topic.code()));
@@ -86,7 +86,7 @@ async fn create(call: &Call, name: &str) -> Result<Arc<Topic>> {
     call.caller.audit(format_args!("create topic {} by naming it", quoted(name)));
     match call.broker().create_topic(name, TopicChange::default()).await {
         Err(Error::TopicExists(_)) => call.topic(name, Uuid::nil(), None),
-        Err(error @ Error::Log(_)) => {
+        Err(error @ (Error::Log(_) | Error::Unreachable(_) | Error::InDoubt(_))) => {
             tracing::error!("cannot create topic {name}: {error}");
             Err(Fault::new(ResponseError::LeaderNotAvailable, error))
         }
@@ -94,21 +94,30 @@ async fn create(call: &Call, name: &str) -> Result<Arc<Topic>> {
     }
 }
 
-fn describe_topic(topic: &Topic) -> MetadataResponseTopic {
-    let describe = |(index, slot): (i32, Result<Arc<Partition>, Offline>)| {
-        let described = MetadataResponsePartition::default().with_partition_index(index).with_replica_nodes(vec![NODE]);
-        match slot {
-            Ok(it) => described.with_leader_id(NODE).with_leader_epoch(it.leader_epoch().0).with_isr_nodes(vec![NODE]),
-            Err(_) => described
-                .with_error_code(ResponseError::LeaderNotAvailable.code())
-                .with_leader_id(BrokerId(NONE.into()))
-                .with_offline_replicas(vec![NODE]),
-        }
+fn id(node: NodeId) -> BrokerId {
+    BrokerId(node.0)
+}
+
+fn describe_topic(call: &Call, topic: &Topic) -> MetadataResponseTopic {
+    let brokers = call.brokers();
+    let describe = |index: u32| {
+        let placement = topic.placement(index);
+        let (leader, replicas) = (placement.leading().filter(|node| brokers.contains_key(node)), placement.holders());
+        let is_offline =
+            |node: &&NodeId| !brokers.contains_key(node) || leader.is_none() && placement.in_sync.is_empty();
+        MetadataResponsePartition::default()
+            .with_partition_index(index as i32)
+            .with_error_code(leader.map_or(ResponseError::LeaderNotAvailable.code(), |_| 0))
+            .with_leader_id(leader.map_or(BrokerId(NONE.into()), id))
+            .with_leader_epoch(placement.epoch.0)
+            .with_offline_replicas(replicas.iter().filter(is_offline).copied().map(id).collect())
+            .with_isr_nodes(placement.in_sync.iter().copied().map(id).collect())
+            .with_replica_nodes(replicas.into_iter().map(id).collect())
     };
     MetadataResponseTopic::default()
         .with_name(Some(text(topic.name())))
         .with_topic_id(id_of(topic))
-        .with_partitions((0..).zip(topic.slots()).map(describe).collect())
+        .with_partitions((0..topic.partition_count() as u32).map(describe).collect())
 }
 
 pub async fn describe(call: &Call, request: DescribeClusterRequest) -> DescribeClusterResponse {
@@ -123,12 +132,13 @@ pub async fn describe(call: &Call, request: DescribeClusterRequest) -> DescribeC
             .with_error_code(ResponseError::MismatchedEndpointType.code())
             .with_error_message(Some(text("weir has no controllers; use --bootstrap-server")));
     }
-    let Advertised { host, port } = call.advertised();
-    let broker = DescribeClusterBroker::default().with_broker_id(NODE).with_host(text(host)).with_port(port.into());
+    let broker = |(node, Advertised { host, port }): (NodeId, Advertised)| {
+        DescribeClusterBroker::default().with_broker_id(id(node)).with_host(text(host)).with_port(port.into())
+    };
     DescribeClusterResponse::default()
         .with_cluster_id(text(call.broker().cluster_id()))
-        .with_controller_id(NODE)
-        .with_brokers(vec![broker])
+        .with_controller_id(id(call.broker().node()))
+        .with_brokers(call.brokers().into_iter().map(broker).collect())
 }
 
 pub async fn find_coordinator(call: &Call, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
@@ -136,7 +146,7 @@ pub async fn find_coordinator(call: &Call, request: FindCoordinatorRequest) -> F
     const TRANSACTION: i8 = 1;
     let find = |key: StrBytes| {
         let found = match request.key_type {
-            GROUP => call.check_group(&key).map(|()| call.advertised()),
+            GROUP => call.check(Need::Group(&key)).and_then(|()| coordinator(call)),
             TRANSACTION => {
                 // The Java client shows its own words for the code, which are about authorisation.
                 call.server.gate.note_refusal("transactions", call.peer, Fault::no_transactions().message);
@@ -146,7 +156,7 @@ pub async fn find_coordinator(call: &Call, request: FindCoordinatorRequest) -> F
         };
         let coordinator = Coordinator::default().with_error_code(found.code()).with_error_message(found.message());
         let nowhere = (BrokerId(NONE.into()), StrBytes::new(), NONE.into());
-        let (node, host, port) = found.map_or(nowhere, |found| (NODE, text(found.host), found.port.into()));
+        let (node, host, port) = found.map_or(nowhere, |(node, at)| (id(node), text(at.host), at.port.into()));
         coordinator.with_key(key).with_node_id(node).with_host(host).with_port(port)
     };
     if call.version() < 4 {
@@ -155,6 +165,15 @@ pub async fn find_coordinator(call: &Call, request: FindCoordinatorRequest) -> F
         return response.with_node_id(node_id).with_host(host).with_port(port);
     }
     FindCoordinatorResponse::default().with_coordinators(request.coordinator_keys.into_iter().map(find).collect())
+}
+
+fn coordinator(call: &Call) -> Result<(NodeId, Advertised)> {
+    let (broker, code) = (call.broker(), ResponseError::CoordinatorNotAvailable);
+    let node = broker.coordinator().unwrap_or(broker.node());
+    if node == broker.node() {
+        broker.check_groups_are_served().map_err(|error| Fault::new(code, error))?;
+    }
+    call.brokers().remove_entry(&node).ok_or_else(|| Fault::new(code, format!("broker {node} has no listen.kafka")))
 }
 
 pub async fn log_dirs(call: &Call, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {

@@ -40,9 +40,13 @@ impl Fault {
             Error::InUse(_) => Self::new(in_use, error),
             Error::Log(weir_log::Error::TooLarge { .. }) => Self::new(Code::InvalidCommitOffsetSize, error),
             Error::Forbidden(_) => Self::new(Code::GroupAuthorizationFailed, error),
-            Error::Log(_) | Error::Offline(_) | Error::Interrupted(_) => {
-                Self::new(Code::CoordinatorNotAvailable, error)
-            }
+            Error::NotLeader(_) => Self::new(Code::NotCoordinator, error),
+            Error::Log(_)
+            | Error::Offline(_)
+            | Error::Interrupted(_)
+            | Error::TooFewReplicas { .. }
+            | Error::Unreachable(_)
+            | Error::InDoubt(_) => Self::new(Code::CoordinatorNotAvailable, error),
             other => other.into(),
         }
     }
@@ -80,7 +84,10 @@ impl From<Error> for Fault {
             Error::InvalidName(_) => Code::InvalidTopicException,
             Error::InvalidRecord(_) => Code::InvalidRecord,
             Error::InvalidTimestamp(_) => Code::InvalidTimestamp,
-            Error::Interrupted(_) => Code::RequestTimedOut,
+            Error::Interrupted(_) | Error::Unreachable(_) | Error::InDoubt(_) => Code::RequestTimedOut,
+            Error::NotLeader(_) => Code::NotLeaderOrFollower,
+            Error::TooFewReplicas { is_written: false, .. } => Code::NotEnoughReplicas,
+            Error::TooFewReplicas { is_written: true, .. } => Code::NotEnoughReplicasAfterAppend,
             Error::Inconsistent(_) => Code::UnknownServerError,
             Error::Offline(_) => Code::KafkaStorageError,
             Error::Unauthenticated(_) => Code::SaslAuthenticationFailed,

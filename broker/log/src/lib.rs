@@ -19,7 +19,7 @@ pub use clock::{Clock, ManualClock, SystemClock};
 pub use disk::{Disk, Folder, Map, OsDisk};
 pub use error::{Damage, Error, Result};
 pub use partition::{
-    Appended, Audit, FileRange, Finding, ForeignLog, Log, LogConfig, Loss, Repair, Stamp, TimestampType,
+    Appended, Audit, FileRange, Finding, ForeignLog, Layout, Log, LogConfig, Loss, Repair, Stamp, TimestampType,
 };
 pub use producers::Misorder;
 pub use segment::Segment;

@@ -15,7 +15,7 @@ use weir_core::Broker;
 use weir_core::settings::Limits;
 
 pub use budget::{Busy, Share};
-pub use listener::{Connection, Stream, listen};
+pub use listener::{Connection, accept, greet, listen};
 
 /// A flood of refusals is counted in full, but only this many of a kind are logged.
 const LINES_PER_SECOND: u32 = 10;

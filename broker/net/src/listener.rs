@@ -5,12 +5,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
+use weir_core::cluster::Stream;
 
 use crate::Gate;
 use crate::seats::Seat;
@@ -20,11 +20,6 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Of the connections over a limit, this many at a time get this long to be told so. The rest are just closed.
 const APOLOGIES: (usize, Duration) = (64, Duration::from_secs(2));
-
-/// Bytes in both directions.
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// A client.
 pub struct Connection {
@@ -48,18 +43,10 @@ pub async fn listen<Served: Future<Output = ()> + Send>(
     let (mut connections, apologies) = (JoinSet::new(), Arc::new(Semaphore::new(APOLOGIES.0)));
     let mut stopped = std::pin::pin!(gate.stopped());
     loop {
-        let accepted = tokio::select! {
+        let (stream, peer) = tokio::select! {
             () = &mut stopped => break,
             Some(_) = connections.join_next() => continue,
-            accepted = socket.accept() => accepted,
-        };
-        let (stream, peer) = match accepted {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                gate.note_refusal("accept", "a client", error);
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-                continue;
-            }
+            accepted = accept(&gate, &socket) => accepted,
         };
         let seat = Seat::take(&gate, protocol, peer.ip());
         let (refusal, shared, serve) = (seat.as_ref().err().cloned(), gate.clone(), serve.clone());
@@ -87,7 +74,19 @@ pub async fn listen<Served: Future<Output = ()> + Send>(
     while connections.join_next().await.is_some() {}
 }
 
-async fn greet(gate: &Gate, stream: TcpStream) -> io::Result<(Box<dyn Stream>, SocketAddr)> {
+/// The next connection to `socket`, and where it is from.
+pub async fn accept(gate: &Gate, socket: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match socket.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) => gate.note_refusal("accept", "a client", error),
+        }
+        tokio::time::sleep(ACCEPT_PAUSE).await;
+    }
+}
+
+/// Wraps a new connection in TLS if the broker has that, and says which address it is to.
+pub async fn greet(gate: &Gate, stream: TcpStream) -> io::Result<(Box<dyn Stream>, SocketAddr)> {
     let (settings, local) = (gate.broker.settings(), stream.set_nodelay(true).and(stream.local_addr())?);
     let Some(tls) = &settings.tls else { return Ok((Box::new(stream), local)) };
     let config = tls.loaded.clone().ok_or_else(|| io::Error::other("the certificate has not been read"))?;

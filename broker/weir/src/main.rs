@@ -6,6 +6,7 @@ mod completions;
 mod demo;
 mod dump;
 mod import;
+mod local_cluster;
 mod logging;
 mod output;
 mod serve;
@@ -48,6 +49,8 @@ enum Command {
     Policy(client::policy::Policy),
     /// Make, build, deploy and list plugins
     Plugin(client::policy::Plugin),
+    /// Show a cluster's brokers, move replicas between them, or run three on this machine
+    Cluster(client::cluster::Cluster),
     /// Copy logs from a stopped Kafka, or turn its server.properties into TOML
     Import(import::Import),
     /// Hash a secret for the configuration file
@@ -75,6 +78,7 @@ fn main() -> ExitCode {
         Command::Hold(command) => command.run(),
         Command::Policy(command) => command.run(),
         Command::Plugin(command) => command.run(),
+        Command::Cluster(command) => command.run(),
         Command::Import(command) => command.run(),
         Command::User(command) => command.run(),
         Command::Verify(command) => command.run(),

@@ -22,6 +22,12 @@ pub fn escaped(bytes: &[u8]) -> String {
     text
 }
 
+/// Items with commas between them, or a dash if there are none.
+pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
+    if items.is_empty() { "-".into() } else { items.join(",") }
+}
+
 pub fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).to_string()
 }

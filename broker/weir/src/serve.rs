@@ -79,6 +79,7 @@ pub fn run(file: ConfigFile, meanwhile: impl AsyncFnOnce(Serving) -> Result<()>)
 impl Check {
     pub fn run(self) -> Result<()> {
         let file = read_for_serving(&self.config)?;
+        file.broker.cluster.as_ref().map(weir_peers::links).transpose()?;
         tokio::runtime::Runtime::new()?.block_on(weir_core::check_policies(file.clone(), Arc::new(OsDisk)))?;
         for warning in file.warnings() {
             writeln!(std::io::stderr(), "warning: {warning}")?;
@@ -99,7 +100,16 @@ pub fn read_or_default(path: Option<&Path>) -> Result<ConfigFile> {
 async fn serve(file: ConfigFile, meanwhile: impl AsyncFnOnce(Serving) -> Result<()>) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
-    let broker = Broker::open(file, Arc::new(OsDisk), Arc::new(SystemClock)).await?;
+    let mut signalled =
+        std::pin::pin!(async { tokio::select!(_ = terminate.recv() => {}, _ = interrupt.recv() => {}) });
+    let (disk, clock) = (Arc::new(OsDisk), Arc::new(SystemClock));
+    let broker = match file.broker.cluster.as_ref().map(weir_peers::links).transpose()? {
+        None => Broker::open(file, disk, clock).await?,
+        Some(links) => tokio::select! {
+            broker = Broker::join(file, disk, clock, links) => broker?,
+            () = &mut signalled => return Ok(()),
+        },
+    };
     let settings = broker.settings();
     let http = listen(settings.http, "listen.http")?;
     let kafka = settings.kafka.map(|address| listen(address, "listen.kafka")).transpose()?;
@@ -108,6 +118,13 @@ async fn serve(file: ConfigFile, meanwhile: impl AsyncFnOnce(Serving) -> Result<
     let kafka_address = kafka.as_ref().map(TcpListener::local_addr).transpose()?;
     let serving = Serving { broker: broker.clone(), http: http.local_addr()?, kafka: kafka_address, hangup };
     let (gate, mut front_ends) = (Gate::new(broker.clone()), JoinSet::new());
+    let mut cluster_work = JoinSet::new();
+    if let Some(cluster) = settings.cluster.clone() {
+        let (socket, broker) = (listen(cluster.listen, "cluster.listen")?, broker.clone());
+        tracing::info!("this is broker {} of the cluster {}", cluster.node, broker.cluster_id());
+        cluster_work.spawn(weir_peers::serve(socket, gate.clone(), cluster, weir_http::serve_forwarded(gate.clone())));
+        cluster_work.spawn(async move { broker.take_part().await });
+    }
     match kafka {
         Some(kafka) => {
             tracing::info!("Kafka clients connect to {}", kafka.local_addr()?);
@@ -119,18 +136,21 @@ async fn serve(file: ConfigFile, meanwhile: impl AsyncFnOnce(Serving) -> Result<
     tracing::info!("weir {} is listening on {scheme}://{}", env!("CARGO_PKG_VERSION"), http.local_addr()?);
     front_ends.spawn(weir_http::serve(http, gate.clone()));
     let outcome = tokio::select! {
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        () = signalled => Ok(()),
+        // A broker that kept its lease and did nothing else would hold up the rest.
+        Some(Err(panic)) = cluster_work.join_next() => return Err(panic.into()),
         outcome = meanwhile(serving) => outcome,
         never = broker.run() => never,
     };
 
     tracing::info!("stopping");
+    broker.hand_over().await;
     gate.stop();
     broker.drain().await;
     if tokio::time::timeout(GRACE, front_ends.join_all()).await.is_err() {
         tracing::warn!("dropping connections that did not finish within {GRACE:?}");
     }
+    cluster_work.shutdown().await;
     broker.close().await?;
     tracing::info!("stopped");
     outcome

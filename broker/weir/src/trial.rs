@@ -118,8 +118,10 @@ impl Trial {
             config.set(name, Some(value)).map_err(|cause| anyhow!("--set: {cause}"))?;
         }
         file.broker.dirs = vec![data.into()];
-        file.topics =
-            BTreeMap::from([(name.clone(), FileTopic { place: "--set".into(), partitions: Some(1), config })]);
+        file.topics = BTreeMap::from([(
+            name.clone(),
+            FileTopic { place: "--set".into(), partitions: Some(1), replication_factor: None, config },
+        )]);
         file.policies = BTreeMap::from([(POLICY.into(), policy)]);
         Ok((file, name))
     }

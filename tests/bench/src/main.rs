@@ -49,6 +49,8 @@ enum Trial {
     Latency,
     Starting,
     Growth,
+    /// It needs etcd too
+    Replication,
 }
 
 fn main() -> Result<()> {
@@ -75,6 +77,7 @@ impl Trial {
             (_, None) => eprintln!("skipped, for it needs --kafka"),
             (Self::Traffic, Some(jars)) => trials::traffic::run(options, jars, scratch.path(), report)?,
             (Self::Latency, Some(jars)) => trials::latency::run(options, jars, scratch.path(), report)?,
+            (Self::Replication, Some(jars)) => trials::replication::run(options, jars, scratch.path(), report)?,
             (Self::Starting, Some(jars)) => trials::starting::run(options, jars, scratch.path(), report)?,
         }
         Ok(())

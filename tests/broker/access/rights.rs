@@ -51,7 +51,7 @@ fn every_route_that_has_data_is_refused_without_a_login_or_without_rights() {
         assert_eq!(not_refused(&mut broker, login, 401), [""; 0]);
     }
     assert_eq!(not_refused(&mut broker, bearer("nobody"), 403), [""; 0]);
-    assert_eq!(not_refused(&mut broker, bearer("prometheus"), 403), ["GET /metrics"]);
+    assert_eq!(not_refused(&mut broker, bearer("prometheus"), 403), ["GET /metrics", "GET /v1/cluster"]);
     assert_eq!(not_refused(&mut broker, bearer("neighbour"), 403), ["GET /v1/topics", "GET /v1/groups"]);
     assert_eq!(broker.get("/topics")["topics"], json!([]));
     assert!(contents(&broker.path("data/t-0")).iter().map(|it| &it.2).eq(before.iter().map(|it| &it.2)));

@@ -4,6 +4,7 @@
 mod clients;
 mod differential;
 mod dumping;
+mod failover;
 mod logins;
 mod tools;
 

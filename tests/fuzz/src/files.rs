@@ -67,6 +67,7 @@ fn clean(log: &Log) -> weir_cleaner::Result<()> {
         orders: &orders,
         trace: &trace,
         throttle: &Default::default(),
+        replicas: None,
     };
     Cleaner::open(log)?.clean(&job)?;
     let (started_at, finished_at) = Default::default();

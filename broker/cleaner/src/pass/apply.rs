@@ -5,7 +5,7 @@ use weir_log::partition::Staged;
 use weir_log::{Offset, Segment, Size};
 
 use super::groups::{Choice, Work};
-use crate::{Job, Result};
+use crate::{Decision, Job, Result};
 
 /// Groups are committed this many at a time: they share syncs, and an interruption costs little.
 const GROUPS_PER_COMMIT: usize = 64;
@@ -30,14 +30,14 @@ pub fn apply<Offsets: Iterator<Item = Offset>>(
 
     // Dropping waits for the first rewrites, which may yet find damage, unless they need its space.
     let first = if is_pressed { None } else { waves.next().transpose()? };
-    permit.commit(|| log.remove(&choice.dropped))?;
+    job.commit_everywhere(|| Decision::to_drop(log, &choice.dropped, end), || log.remove(&choice.dropped))?;
     committed(&choice.dropped, None);
     make_room()?;
 
     for staged in first.map(Ok).into_iter().chain(waves) {
         let staged = staged?;
         let swaps: Vec<_> = staged.iter().map(|staged| (staged.sources().to_vec(), *staged.segment())).collect();
-        permit.commit(|| log.swap(staged))?;
+        job.commit_everywhere(|| Decision::to_swap(log, &swaps, end, &removals), || log.swap(staged))?;
         for (old, new) in &swaps {
             committed(old, Some(new));
         }

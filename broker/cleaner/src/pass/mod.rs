@@ -21,7 +21,10 @@ pub use census::Fates;
 pub use inspect::{Fate, Finding, Moment};
 pub use retention::past_retention;
 
-use crate::{CleanerConfig, Fingerprint, Orders, PartitionName, Permit, Policy, Report, Result, Seed, Throttle, Trace};
+use crate::plan::TombstoneClocks;
+use crate::{
+    CleanerConfig, Fingerprint, Orders, PartitionName, Permit, Policy, Replicas, Report, Result, Seed, Throttle, Trace,
+};
 
 const MEMO_FILE: &str = "weir-cleaner";
 
@@ -48,6 +51,8 @@ pub struct Job<'a> {
     pub trace: &'a Trace,
     /// Holds the pass to a rate.
     pub throttle: &'a Throttle,
+    /// The log's other copies, in a cluster.
+    pub replicas: Option<&'a dyn Replicas>,
 }
 
 /// What must outlast the cache of facts, apart from the tombstone clocks.
@@ -111,12 +116,25 @@ impl Cleaner {
     /// Picks up where the cleaner of `log` left off.
     pub fn open(log: &Log) -> weir_log::Result<Self> {
         let mut memo = Memo::load_if_intact(log.folder(), MEMO_FILE)?.unwrap_or_default();
-        if memo.retention_offset.max(memo.trimmed_to) > log.high_watermark() {
+        if memo.retention_offset.max(memo.trimmed_to) > log.end_offset() {
             // The log was replaced by a shorter one, whose new records would be born dead.
             memo = Memo::default();
             memo.store(log.folder(), MEMO_FILE)?;
         }
         Ok(Self { memo, outlook: None })
+    }
+
+    /// Forgets what it knew of `log`, which another replica has been cleaning.
+    pub fn take_over(&mut self, log: &Log) -> weir_log::Result<()> {
+        // A tombstone may have hidden a record meanwhile, and then its clock has to start over.
+        TombstoneClocks::discard(log.folder())?;
+        // As a leader that had been deposed, it may have gone by settings or offsets that had since been changed.
+        let memo = Memo { spotless_at: self.memo.spotless_at, ..Memo::default() };
+        if memo != self.memo {
+            memo.store(log.folder(), MEMO_FILE)?;
+        }
+        *self = Self { memo, outlook: None };
+        Ok(())
     }
 
     /// Records below this offset are dead.

@@ -9,7 +9,7 @@ use super::groups::{Choice, Work};
 use super::{Effort, Survey, apply};
 use crate::facts::{FactsCache, ask_again, too_many_traps};
 use crate::plan::{Circumstances, Plan, TombstoneClocks, room_for_marks};
-use crate::{Job, Reason, Report, Result, Tally};
+use crate::{Decision, Job, Reason, Report, Result, Tally};
 
 /// Erasers can be chained so that each round lifts one pin. After this many, others get a turn.
 const BACKGROUND_ROUNDS: u32 = 16;
@@ -49,8 +49,9 @@ pub fn run(
 }
 
 fn check_log(job: &Job<'_>, survey: &Survey) -> Result<()> {
-    // A record that a power cut could still take away must not cause another's removal.
+    // A record that a power cut or a failover could still take away must not cause another's removal.
     job.log.sync_to(survey.end())?;
+    job.replicas.map_or(Ok(()), |replicas| replicas.await_records(survey.end(), job.permit))?;
     Ok(job.log.recheck_damage()?)
 }
 
@@ -126,7 +127,11 @@ impl Rounds<'_> {
         if tallies.iter().any(|tally| tally.remaining == 0 || tally.removed > 0) {
             self.job.permit.commit(|| self.job.log.purge_deleted())?;
             let is_all = !self.job.log.has_bytes_set_aside()?;
-            tallies.iter_mut().for_each(|tally| tally.is_clear = is_all && is_done(tally));
+            for (tally, erasure) in tallies.iter_mut().zip(&self.job.orders.erasures) {
+                // A leader that has been deposed may not have all the records that are meant.
+                let has_seen_all = self.job.replicas.is_none() || self.survey.end() >= erasure.before;
+                tally.is_clear = is_all && has_seen_all && is_done(tally);
+            }
         }
         Ok(())
     }
@@ -225,7 +230,7 @@ fn drop_whole_segments(job: &Job<'_>, survey: &Survey, effort: Effort, report: &
     let dropped = &in_scope[..in_scope.partition_point(|segment| segment.next_offset <= survey.retention_offset)];
     report.count_unread(dropped);
     if effort != Effort::DryRun {
-        job.permit.commit(|| job.log.remove(dropped))?;
+        job.commit_everywhere(|| Decision::to_drop(job.log, dropped, survey.end()), || job.log.remove(dropped))?;
         dropped.iter().for_each(|segment| job.trace.removed(segment.offsets(), Reason::Retention));
     }
     Ok(())

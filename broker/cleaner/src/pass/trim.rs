@@ -3,7 +3,7 @@
 use weir_log::Offset;
 
 use super::{Cleaner, Effort, Job, Memo};
-use crate::{Report, Result};
+use crate::{Decision, Report, Result};
 
 impl Cleaner {
     /// Kills the records below `offset`, and raises the log's start as far as that allows.
@@ -12,7 +12,7 @@ impl Cleaner {
     /// once and a later pass frees the space. Under a policy it takes a pass to learn what must stay.
     pub fn trim(&mut self, job: &Job<'_>, offset: Offset) -> Result<Option<Report>> {
         if job.policy.is_none() || offset <= job.log.start_offset() || offset > job.log.high_watermark() {
-            return job.permit.commit(|| job.log.trim(offset)).map(|()| None);
+            return raise_start(job, offset).map(|()| None);
         }
         if job.log.segments().last().is_some_and(|active| active.base_offset < offset) {
             job.permit.commit(|| job.log.roll())?;
@@ -29,6 +29,11 @@ impl Cleaner {
             return Ok(());
         }
         let first = job.log.first_record()?.unwrap_or(self.memo.trimmed_to);
-        job.permit.commit(|| job.log.trim(first.min(self.memo.trimmed_to)))
+        raise_start(job, first.min(self.memo.trimmed_to))
     }
+}
+
+fn raise_start(job: &Job<'_>, offset: Offset) -> Result<()> {
+    let committed = offset.min(job.log.high_watermark());
+    job.commit_everywhere(|| Decision::to_trim(job.log, committed), || job.log.trim(offset))
 }

@@ -36,6 +36,11 @@ impl<'a> TombstoneClocks<'a> {
         Ok(Self { folder, seal, file, body_len })
     }
 
+    /// Has them all start over.
+    pub fn discard(folder: &Folder) -> Result<()> {
+        folder.remove(FILE)
+    }
+
     fn stored(&self) -> &[Clock] {
         self.file.as_ref().and_then(|file| bytemuck::try_cast_slice(&file[..self.body_len]).ok()).unwrap_or_default()
     }

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 use weir_log::{Codec, Size};
 
+use super::mirror::Mirror;
 use super::model::Model;
 use super::rig::{Literal, Rig, SEED, Spec};
 use crate::{Erasure, Fate, Moment, OnError, Report, Retention, SubjectHash};
@@ -56,6 +57,7 @@ impl<'a> History<'a> {
         let on_error = if rng.bool() { OnError::Hold } else { OnError::Skip };
         let mut rig = Rig::new((rng.u8(..5) > 0).then(|| Literal { on_error, ..Literal::default() }));
         rig.config.compact = rng.u8(..8) > 0;
+        rig.mirror = seed.is_multiple_of(3).then(|| Mirror::new(Size(rng.choice([400, 4096]).unwrap())));
         // The smallest of these makes runs of two records, pages of one, and marks on disk.
         rig.config.memory = Size(rng.choice([224, 1000, 1 << 20]).unwrap());
         let odds = [95, 25, 40, 15, 25, 60, 12, 8].map(|most| rng.choice([0, most / 2, most, most]).unwrap());
@@ -79,6 +81,10 @@ impl<'a> History<'a> {
                 _ => self.clean(),
             }
             assert_eq!(self.rig.read(), self.model.disk);
+            if let Some(mirror) = &mut self.rig.mirror {
+                mirror.is_away ^= self.rng.u8(..6) == 0;
+                (!mirror.is_away).then(|| mirror.catch_up(&self.rig.log));
+            }
         }
     }
 

@@ -12,6 +12,7 @@ use weir_log::{
     Timestamp,
 };
 
+use super::mirror::{Link, Mirror};
 use crate::*;
 
 pub const SEED: Seed = Seed([7; 16]);
@@ -101,6 +102,21 @@ impl Judge for Literal {
     }
 }
 
+/// Every record that a consumer gets, from the start to the end.
+pub fn read(log: &Log) -> BTreeMap<i64, Spec> {
+    let (mut records, mut offset, mut buffer) = (BTreeMap::new(), log.start_offset(), Vec::new());
+    while offset < log.high_watermark() {
+        let range = log.read(offset, Size(700)).unwrap().expect("a batch ends at the high watermark");
+        for batch in range.batches() {
+            for record in batch.records(&mut buffer).unwrap().map(Result::unwrap) {
+                assert!(records.insert(record.offset.0, Spec::of(&record)).is_none());
+            }
+            offset = batch.next_offset();
+        }
+    }
+    records
+}
+
 pub struct Rig {
     pub log: Log,
     pub config: CleanerConfig,
@@ -113,6 +129,7 @@ pub struct Rig {
     pub clock: Arc<ManualClock>,
     pub cleaner: Cleaner,
     pub folder: tempfile::TempDir,
+    pub mirror: Option<Mirror>,
 }
 
 impl Rig {
@@ -142,6 +159,7 @@ impl Rig {
             clock,
             cleaner,
             folder,
+            mirror: None,
         }
     }
 
@@ -185,19 +203,8 @@ impl Rig {
         self.log.roll().unwrap();
     }
 
-    /// Every record that a consumer gets, from the start to the end.
     pub fn read(&self) -> BTreeMap<i64, Spec> {
-        let (mut records, mut offset, mut buffer) = (BTreeMap::new(), self.log.start_offset(), Vec::new());
-        while offset < self.log.high_watermark() {
-            let range = self.log.read(offset, Size(700)).unwrap().expect("a batch ends at the high watermark");
-            for batch in range.batches() {
-                for record in batch.records(&mut buffer).unwrap().map(Result::unwrap) {
-                    assert!(records.insert(record.offset.0, Spec::of(&record)).is_none());
-                }
-                offset = batch.next_offset();
-            }
-        }
-        records
+        read(&self.log)
     }
 
     pub fn offsets(&self) -> Vec<i64> {
@@ -212,10 +219,12 @@ impl Rig {
 
     fn with_job<T>(&mut self, run: impl FnOnce(&mut Cleaner, &Job<'_>) -> T) -> T {
         self.trace = Trace::default();
+        let link = self.mirror.as_ref().map(|mirror| Link(mirror, &self.log));
         let job = Job {
             orders: &self.orders,
             trace: &self.trace,
             throttle: &crate::Throttle::default(),
+            replicas: link.as_ref().map(|link| link as &dyn crate::Replicas),
             log: &self.log,
             partition: PartitionName { topic: "test", index: 0 },
             config: &self.config,

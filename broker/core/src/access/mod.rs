@@ -13,6 +13,7 @@ use std::sync::Arc;
 pub use scram::{Challenge, Mechanism};
 pub use secret::Secret;
 pub use tls::TlsFiles;
+pub(crate) use tls::read_small_file;
 pub use user::{Need, Right, User};
 
 use crate::{Broker, Error, Result, blocking, name};

@@ -21,12 +21,12 @@ pub struct TlsFiles {
 impl TlsFiles {
     pub(crate) fn load(&mut self, disk: &dyn Disk) -> Result<(), String> {
         let (certificate, key) = (self.certificate.display(), self.key.display());
-        let chain = read(&self.certificate, "tls.certificate", disk)?;
+        let chain = read_small_file(&self.certificate, "tls.certificate", disk)?;
         let chain = CertificateDer::pem_slice_iter(&chain).collect::<Result<Vec<_>, _>>().ok();
         let chain = (chain.filter(|chain| !chain.is_empty()))
             .ok_or_else(|| format!("{certificate} (tls.certificate) has no certificate; give one as PEM, in UTF-8"))?;
         // The parser's own error may quote a line of the key.
-        let secret = PrivateKeyDer::from_pem_slice(&read(&self.key, "tls.key", disk)?).map_err(|_| {
+        let secret = PrivateKeyDer::from_pem_slice(&read_small_file(&self.key, "tls.key", disk)?).map_err(|_| {
             format!("{key} (tls.key) has no private key; give one as PEM, in UTF-8, without a passphrase")
         })?;
         let config = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
@@ -38,7 +38,8 @@ impl TlsFiles {
     }
 }
 
-fn read(path: &Path, setting: &str, disk: &dyn Disk) -> Result<Vec<u8>, String> {
+/// The file that `setting` names, without a byte-order mark.
+pub fn read_small_file(path: &Path, setting: &str, disk: &dyn Disk) -> Result<Vec<u8>, String> {
     let bytes = disk.open(path, Access::Read).and_then(|file| file.read_up_to(Size::mib(1)));
     let bytes = bytes.map_err(|error| format!("cannot read {} ({setting}): {error}", path.display()))?;
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())

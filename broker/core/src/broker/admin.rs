@@ -1,6 +1,6 @@
 //! Changes to topics, from the configuration file and from requests. Each is an edit of the catalog.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,17 +8,18 @@ use super::Broker;
 use super::registry::rules_of;
 use crate::metadata::{Catalog, TopicRecord};
 use crate::settings::{self, ConfigFile, TopicConfig, TopicSettings};
-use crate::{Error, Result, Topic, joined, name};
+use crate::{Error, NodeId, Result, Topic, joined, name};
 
-/// Among the names that the file sets, stands for the topic's number of partitions.
+/// Among the names that the file sets, these stand for what is not in the topic's `config`.
 pub(super) const PARTITIONS: &str = "partitions";
+pub(super) const REPLICATION_FACTOR: &str = "replication_factor";
 
 /// What a request says about a topic. What it leaves out stays as it is, or takes its default.
 #[derive(Clone, Debug, Default)]
 pub struct TopicChange {
     /// It can only grow.
     pub partitions: Option<i64>,
-    /// It can only be 1.
+    /// On a single broker it can only be 1.
     pub replication_factor: Option<i64>,
     /// Settings as text. `None` resets one.
     pub config: BTreeMap<String, Option<String>>,
@@ -33,6 +34,7 @@ impl fmt::Display for TopicChange {
             format!("{} = {}", name::quoted(name), value.as_deref().map_or("its default".into(), name::quoted))
         };
         let parts = (self.partitions.map(|count| format!("{count} partitions")).into_iter())
+            .chain(self.replication_factor.map(|count| format!("{count} replicas")))
             .chain(self.config.iter().take(MOST_SHOWN).map(setting))
             .chain(self.resets_others.then(|| "all else reset".into()));
         write!(f, "[{}]", Vec::from_iter(parts).join(", "))
@@ -42,41 +44,72 @@ impl fmt::Display for TopicChange {
 impl Broker {
     /// Creates a topic.
     pub async fn create_topic(self: &Arc<Self>, name: &str, change: TopicChange) -> Result<Arc<Topic>> {
-        let (topic, partitions) = (name.to_owned(), self.settings().default_partitions);
+        let (topic, broker) = (name.to_owned(), self.clone());
         self.change(move |catalog| {
-            let record = created(&topic, catalog, change, partitions)?;
+            let record = broker.created(&topic, catalog, change)?;
             catalog.topics.insert(topic, record);
             Ok(())
         })
         .await?;
-        self.topic(name)
+        self.await_placed(name).await
     }
 
-    /// The partitions and settings that [`Broker::create_topic`] would give a topic. Changes nothing.
-    pub async fn check_creation(&self, name: &str, change: TopicChange) -> Result<(u32, Arc<TopicSettings>)> {
+    /// The partitions, replicas and settings that [`Broker::create_topic`] would give a topic. Changes nothing.
+    pub async fn check_creation(&self, name: &str, change: TopicChange) -> Result<(u32, u32, Arc<TopicSettings>)> {
         let catalog = Catalog::read(&*self.store).await?;
-        let record = created(name, &catalog, change, self.settings().default_partitions)?;
-        Ok((record.partitions, rules_of(name, &record, &catalog, &self.registry.loaded())?.settings))
+        let record = self.created(name, &catalog, change)?;
+        Ok((
+            record.partitions,
+            record.replication_factor,
+            rules_of(name, &record, &catalog, &self.registry.loaded())?.settings,
+        ))
     }
 
     /// Fails if [`Broker::alter_topic`] would refuse the settings. Changes nothing.
     pub async fn check_alteration(&self, name: &str, change: TopicChange) -> Result<()> {
         let (topic, mut catalog) = (self.topic(name)?, Catalog::read(&*self.store).await?);
-        let record = changed(name, record_of(&topic, &mut catalog)?, &change)?;
+        let record = self.changed(name, record_of(&topic, &mut catalog)?, &change)?;
         rules_of(name, &record, &catalog, &self.registry.loaded()).map(drop)
+    }
+
+    /// Checks that there are the brokers for a topic with this `replication_factor`.
+    pub fn check_replication_factor(&self, factor: i64) -> Result<u32, String> {
+        let count = settings::replica_count(factor, &self.settings())?;
+        match self.cluster().map(|cluster| cluster.view().takers().len()).filter(|&brokers| brokers < count as usize) {
+            Some(brokers) => Err(format!(
+                "replication_factor is {count}, and {brokers} can take replicas now; start more brokers, or ask for fewer"
+            )),
+            None => Ok(count),
+        }
     }
 
     /// Changes a topic. Once this returns, nothing more is removed under its old settings.
     pub async fn alter_topic(self: &Arc<Self>, name: &str, change: TopicChange) -> Result<Arc<Topic>> {
+        let (topic, broker, grows) = (self.topic(name)?, self.clone(), change.partitions.is_some());
+        let altered = topic.clone();
+        let alter =
+            move |record: &mut TopicRecord| broker.changed(altered.name(), record, &change).map(|new| *record = new);
+        self.change_topic(topic.clone(), alter).await?;
+        self.bind(&[topic], false).await?;
+        if grows { self.await_placed(name).await } else { self.topic(name) }
+    }
+
+    async fn await_placed(&self, name: &str) -> Result<Arc<Topic>> {
         let topic = self.topic(name)?;
-        self.change_topic(topic.clone(), move |record| changed(topic.name(), record, &change).map(|new| *record = new))
-            .await?;
-        self.topic(name)
+        if let Some(cluster) = self.cluster() {
+            cluster.await_placed(&topic).await;
+            self.spread_news().await;
+        }
+        Ok(topic)
     }
 
     /// Deletes a topic with all its records, and the offsets that groups committed in it.
     pub async fn delete_topic(self: &Arc<Self>, topic: Arc<Topic>) -> Result<()> {
-        self.registry.folders.check_has_all(topic.name(), topic.partition_count() as u32)?;
+        let (id, indexes) = (topic.id.to_string(), 0..topic.partition_count() as u32);
+        let holders: BTreeSet<NodeId> = indexes.clone().flat_map(|index| topic.placement(index).holders()).collect();
+        if self.cluster().is_none() {
+            self.registry.folders.check_has_all(topic.name(), indexes.end)?;
+        }
         self.change(move |catalog| {
             let TopicRecord { partitions, ref set_by_file, ref holds, .. } = *record_of(&topic, catalog)?;
             if !holds.is_empty() {
@@ -93,9 +126,52 @@ impl Broker {
             Ok(())
         })
         .await?;
-        let _changing = self.changing.lock().await;
+        // A broker that is away has to find word of it when it comes back.
+        if self.cluster().is_some() && self.spread_news().await.is_superset(&holders) {
+            self.change(move |catalog| Ok(_ = catalog.deleted.remove(&id))).await?;
+        }
         self.forget_offsets_of_deleted_topics().await;
         Ok(())
+    }
+
+    fn created(&self, topic: &str, catalog: &Catalog, mut change: TopicChange) -> Result<TopicRecord> {
+        name::check("topic", topic).map_err(Error::InvalidName)?;
+        if catalog.topics.contains_key(topic) {
+            return Err(Error::TopicExists(format!("topic {topic} already exists; alter it, or choose another name")));
+        }
+        change.partitions.get_or_insert(self.settings().default_partitions.into());
+        change.replication_factor.get_or_insert(self.settings().default_factor().into());
+        self.changed(topic, &TopicRecord::new(0)?, &change)
+    }
+
+    fn changed(&self, topic: &str, old: &TopicRecord, change: &TopicChange) -> Result<TopicRecord> {
+        let invalid = |cause: String| Error::InvalidConfig(format!("topic {topic}: {cause}"));
+        let mut kept = old.config.clone();
+        kept.retain(|name, _| {
+            !change.resets_others || old.set_by_file.as_ref().is_some_and(|fixed| fixed.contains(name))
+        });
+        let mut config = TopicConfig::from_text(&kept).map_err(invalid)?;
+        change.config.iter().try_for_each(|(name, text)| config.set(name, text.as_deref())).map_err(invalid)?;
+
+        let mut new = old.clone();
+        new.config = config.to_text();
+        if let Some(factor) =
+            change.replication_factor.filter(|&factor| factor != i64::from(old.replication_factor) || factor == 0)
+        {
+            new.replication_factor = self.check_replication_factor(factor).map_err(invalid)?;
+        }
+        if let Some(count) = change.partitions {
+            grow(&mut new, settings::partition_count(count).map_err(invalid)?).map_err(invalid)?;
+        }
+        let is_changed = |name: &&String| match name.as_str() {
+            PARTITIONS => new.partitions != old.partitions,
+            REPLICATION_FACTOR => new.replication_factor != old.replication_factor,
+            name => new.config.get(name) != old.config.get(name),
+        };
+        match old.set_by_file.iter().flatten().find(is_changed) {
+            Some(name) => Err(Error::SetByFile(format!("{name} of topic {topic}"))),
+            None => Ok(new),
+        }
     }
 
     /// A topic's entry in the catalog.
@@ -106,14 +182,14 @@ impl Broker {
     pub(crate) async fn change_topic<T: Send + 'static>(
         self: &Arc<Self>,
         topic: Arc<Topic>,
-        edit: impl FnOnce(&mut TopicRecord) -> Result<T> + Send + 'static,
+        edit: impl FnOnce(&mut TopicRecord) -> Result<T> + Clone + Send + 'static,
     ) -> Result<T> {
         self.change(move |catalog| edit(record_of(&topic, catalog)?)).await
     }
 
     pub(super) async fn change<T: Send + 'static>(
         self: &Arc<Self>,
-        edit: impl FnOnce(&mut Catalog) -> Result<T> + Send + 'static,
+        edit: impl FnOnce(&mut Catalog) -> Result<T> + Clone + Send + 'static,
     ) -> Result<T> {
         self.change_with(None, edit).await
     }
@@ -122,13 +198,15 @@ impl Broker {
     pub(super) async fn change_with<T: Send + 'static>(
         self: &Arc<Self>,
         file: Option<ConfigFile>,
-        edit: impl FnOnce(&mut Catalog) -> Result<T> + Send + 'static,
+        edit: impl FnOnce(&mut Catalog) -> Result<T> + Clone + Send + 'static,
     ) -> Result<T> {
         let broker = self.clone();
         joined(tokio::spawn(async move {
-            let _changing = broker.changing.lock().await;
+            let changing = broker.changing.lock().await;
             let (_, answer) = broker.registry.change(&*broker.store, file, edit).await?;
+            drop(changing);
             broker.orders_changed.notify_one();
+            broker.spread_news().await;
             Ok(answer)
         }))
         .await
@@ -138,38 +216,6 @@ impl Broker {
 fn record_of<'a>(topic: &Topic, catalog: &'a mut Catalog) -> Result<&'a mut TopicRecord> {
     let record = catalog.topics.get_mut(topic.name()).filter(|record| record.id == topic.id);
     record.ok_or_else(|| Error::UnknownTopic(topic.name().into()))
-}
-
-fn created(topic: &str, catalog: &Catalog, mut change: TopicChange, partitions: u32) -> Result<TopicRecord> {
-    name::check("topic", topic).map_err(Error::InvalidName)?;
-    if catalog.topics.contains_key(topic) {
-        return Err(Error::TopicExists(format!("topic {topic} already exists; alter it, or choose another name")));
-    }
-    change.partitions.get_or_insert(partitions.into());
-    changed(topic, &TopicRecord::new()?, &change)
-}
-
-fn changed(topic: &str, old: &TopicRecord, change: &TopicChange) -> Result<TopicRecord> {
-    let invalid = |cause: String| Error::InvalidConfig(format!("topic {topic}: {cause}"));
-    change.replication_factor.map_or(Ok(()), settings::check_replication_factor).map_err(invalid)?;
-    let mut kept = old.config.clone();
-    kept.retain(|name, _| !change.resets_others || old.set_by_file.as_ref().is_some_and(|fixed| fixed.contains(name)));
-    let mut config = TopicConfig::from_text(&kept).map_err(invalid)?;
-    change.config.iter().try_for_each(|(name, text)| config.set(name, text.as_deref())).map_err(invalid)?;
-
-    let mut new = old.clone();
-    new.config = config.to_text();
-    if let Some(count) = change.partitions {
-        grow(&mut new, settings::partition_count(count).map_err(invalid)?).map_err(invalid)?;
-    }
-    let is_changed = |name: &&String| match name.as_str() {
-        PARTITIONS => new.partitions != old.partitions,
-        name => new.config.get(name) != old.config.get(name),
-    };
-    match old.set_by_file.iter().flatten().find(is_changed) {
-        Some(name) => Err(Error::SetByFile(format!("{name} of topic {topic}"))),
-        None => Ok(new),
-    }
 }
 
 pub(super) fn grow(record: &mut TopicRecord, partitions: u32) -> Result<(), String> {

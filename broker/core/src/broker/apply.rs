@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::admin::{PARTITIONS, grow};
+use super::admin::{PARTITIONS, REPLICATION_FACTOR, grow};
 use crate::metadata::{Catalog, PolicyRecord, TopicRecord};
 use crate::settings::{self, ConfigFile};
 use crate::{Error, Result, groups};
@@ -14,13 +14,17 @@ type Settings = BTreeMap<String, String>;
 pub fn apply_file(file: &ConfigFile, catalog: &mut Catalog) -> Result<()> {
     let before = catalog.clone();
     catalog.defaults = file.broker.topic_defaults.to_text();
+    catalog.file = file.broker.cluster.as_ref().map(|_| file.digest());
+    let new = || TopicRecord::new(file.broker.default_factor());
     for (name, section) in &file.topics {
-        let mut record = catalog.topics.remove(name).map_or_else(TopicRecord::new, Ok)?;
+        let mut record = catalog.topics.remove(name).map_or_else(new, Ok)?;
         let formerly = record.set_by_file.take().unwrap_or_default();
         record.config.retain(|name, _| !formerly.contains(name));
         let config = section.config.to_text();
+        let counts = [section.partitions.map(|_| PARTITIONS), section.replication_factor.map(|_| REPLICATION_FACTOR)];
         record.set_by_file =
-            Some(config.keys().cloned().chain(section.partitions.map(|_| PARTITIONS.into())).collect());
+            Some(config.keys().cloned().chain(counts.into_iter().flatten().map(String::from)).collect());
+        record.replication_factor = section.replication_factor.unwrap_or(record.replication_factor);
         record.config.extend(config);
 
         let unstated = if record.partitions == 0 { file.broker.default_partitions } else { record.partitions };
@@ -51,8 +55,8 @@ pub fn apply_file(file: &ConfigFile, catalog: &mut Catalog) -> Result<()> {
         catalog.policies.insert(name.clone(), PolicyRecord { spec: section.spec.clone(), set_by_file: true });
     }
 
-    let mut record = catalog.topics.remove(groups::TOPIC).map_or_else(TopicRecord::new, Ok)?;
-    record.partitions = record.partitions.max(1);
+    let mut record = catalog.topics.remove(groups::TOPIC).map_or_else(new, Ok)?;
+    (record.partitions, record.replication_factor) = (record.partitions.max(1), file.broker.default_factor());
     record.config = groups::TOPIC_CONFIG.map(|(name, value)| (name.into(), value.into())).into();
     catalog.topics.insert(groups::TOPIC.into(), record);
     Ok(())

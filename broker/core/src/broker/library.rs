@@ -11,7 +11,7 @@ use weir_policy::stock;
 use super::Broker;
 use crate::metadata::{Catalog, PluginRecord, PolicyRecord, blob_hash};
 use crate::settings::PolicySpec;
-use crate::{Error, Result, blocking, joined, name};
+use crate::{Error, Result, Topic, blocking, joined, name};
 
 /// A policy that the broker has.
 #[derive(Clone, Debug)]
@@ -66,13 +66,15 @@ impl Broker {
     pub async fn put_policy(self: &Arc<Self>, name: &str, spec: PolicySpec) -> Result<()> {
         name::check("policy", name).map_err(Error::InvalidName)?;
         let name = name.to_owned();
-        self.change(move |catalog| {
-            match catalog.policies.insert(name.clone(), PolicyRecord { spec, set_by_file: false }) {
-                Some(PolicyRecord { set_by_file: true, .. }) => Err(Error::SetByFile(format!("policy {name}"))),
-                _ => Ok(()),
-            }
-        })
-        .await
+        let put = move |catalog: &mut Catalog| match catalog
+            .policies
+            .insert(name.clone(), PolicyRecord { spec, set_by_file: false })
+        {
+            Some(PolicyRecord { set_by_file: true, .. }) => Err(Error::SetByFile(format!("policy {name}"))),
+            _ => Ok(catalog.topics_naming(&name)),
+        };
+        let topics = self.change(put).await?;
+        self.bind(&Vec::from_iter(topics.iter().flat_map(|name| self.topic(name))), false).await
     }
 
     /// Removes a policy that no topic names.
@@ -124,8 +126,10 @@ impl Broker {
             catalog.plugins.insert(name, record);
             Ok(())
         })
-        .await
-        .map(|()| info)
+        .await?;
+        let uses_it =
+            |topic: &Arc<Topic>| topic.rules().policy.is_some_and(|slot| slot.spec().plugin() == Some(&info.name));
+        self.bind(&Vec::from_iter(self.topics().into_iter().filter(uses_it)), false).await.map(|()| info)
     }
 
     /// Removes an uploaded plugin that no policy names.
@@ -151,18 +155,21 @@ impl Broker {
     async fn change_plugins(
         self: &Arc<Self>,
         module: Option<(String, Arc<[u8]>)>,
-        edit: impl FnOnce(&mut Catalog) -> Result<()> + Send + 'static,
+        edit: impl FnOnce(&mut Catalog) -> Result<()> + Clone + Send + 'static,
     ) -> Result<()> {
         let broker = self.clone();
         joined(tokio::spawn(async move {
-            let (_changing, store) = (broker.changing.lock().await, &*broker.store);
+            let (changing, store) = (broker.changing.lock().await, &*broker.store);
             if let Some((hash, wasm)) = module {
                 store.put_blob(&hash, wasm).await?;
             }
             let changed = broker.registry.change(store, None, edit).await;
+            let catalog = Catalog::read(store).await?;
             store
-                .retain_blobs(Catalog::read(store).await?.plugins.into_values().map(|record| record.sha256).collect())
+                .retain_blobs(catalog.revision, catalog.plugins.into_values().map(|record| record.sha256).collect())
                 .await?;
+            drop(changing);
+            broker.spread_news().await;
             changed.map(drop)
         }))
         .await

@@ -20,6 +20,7 @@ pub use import::ImportedTopic;
 pub use library::{PluginInfo, PolicyInfo};
 
 use crate::cleaning::{Due, Loader, Pool, Uploads};
+use crate::cluster::{Cluster, Links};
 use crate::groups::{self, Groups};
 use crate::metadata::{LocalStore, MetadataStore, TopicId, random};
 use crate::settings::{BrokerSettings, ConfigFile};
@@ -60,35 +61,70 @@ pub struct Broker {
     disk: Arc<dyn Disk>,
     file: Option<PathBuf>,
     /// Held from reading the catalog until the topics match what was committed.
-    changing: Mutex<()>,
+    pub(crate) changing: Mutex<()>,
 }
 
 impl Broker {
     /// Locks the data folders, applies `file` to what they hold, and recovers every log.
     pub async fn open(file: ConfigFile, disk: Arc<dyn Disk>, clock: Arc<dyn Clock>) -> Result<Arc<Self>> {
+        if file.broker.cluster.is_some() {
+            let remedy = "do it with a file that has no [cluster] table, and then start a new cluster from that broker";
+            return Err(Error::InvalidConfig(format!("only a single broker can do that; {remedy}")));
+        }
+        Self::start(file, disk, clock, None).await
+    }
+
+    /// The same for a file that has a `[cluster]` table. It waits for etcd, and leaves the logs to [`Broker::take_part`].
+    pub async fn join(file: ConfigFile, disk: Arc<dyn Disk>, clock: Arc<dyn Clock>, links: Links) -> Result<Arc<Self>> {
+        let cluster = file.broker.cluster.clone().map(|settings| Cluster::new(&file, settings, links, clock.clone()));
+        Self::start(file, disk, clock, cluster.transpose()?).await
+    }
+
+    async fn start(
+        file: ConfigFile,
+        disk: Arc<dyn Disk>,
+        clock: Arc<dyn Clock>,
+        cluster: Option<Arc<Cluster>>,
+    ) -> Result<Arc<Self>> {
         let metrics = Arc::new(Metrics::new());
-        let (store, registry) = blocking({
+        let registry = blocking({
             let (file, disk, clock, metrics) = (file.clone(), disk.clone(), clock.clone(), metrics.clone());
             move || {
                 // A stock plugin can fail only through its config, which is a bad setting like any other.
                 let loader = Loader::new(disk.clone(), &file.broker);
                 loader.check(&file, &Uploads::new(), |spec| !spec.is_custom())?;
                 let folders = DataFolders::open(&disk, &file.broker.dirs)?;
-                let store = LocalStore::open(folders.metadata_folder()?)?;
-                Ok::<_, Error>((store, Arc::new(Registry::new(file.broker, folders, loader, clock, metrics))))
+                Ok::<_, Error>(Arc::new(Registry::new(file.broker, folders, loader, clock, metrics, cluster)))
             }
         })
         .await?;
 
         let (path, threads) = (file.path.clone(), file.broker.cleaner_threads);
-        let (catalog, ()) = registry.change(&store, Some(file), |_| Ok(())).await?;
+        let (store, catalog): (Arc<dyn MetadataStore>, _) = match &registry.cluster {
+            None => {
+                let store = LocalStore::open(registry.folders.metadata_folder()?)?;
+                let (catalog, ()) = registry.change(&store, Some(file), |_| Ok(())).await?;
+                (Arc::new(store), catalog)
+            }
+            Some(cluster) => {
+                let (store, digest) = (cluster.enter(&registry.folders).await?, file.digest());
+                let catalog = registry.join(&*store, file).await?;
+                cluster.claim(&registry.folders, &catalog.cluster_id)?;
+                if catalog.file != Some(digest) {
+                    tracing::warn!(
+                        "the topics, topic defaults or policies in this broker's file are not the cluster's, and are \
+                         ignored; to give them to the whole cluster, reload this broker"
+                    );
+                }
+                (store, catalog)
+            }
+        };
         let groups_topic = registry.get(groups::TOPIC).ok_or_else(|| Error::UnknownTopic(groups::TOPIC.into()))?;
-        let now = clock.now();
         let broker = Arc::new(Self {
             clock,
-            store: Arc::new(store),
+            store,
             registry,
-            groups: blocking(move || Groups::load(groups_topic, now)).await,
+            groups: Groups::new(groups_topic),
             pool: Pool::new(threads)?,
             retention_pool: Pool::new(1)?,
             seed: catalog.seed,
@@ -101,7 +137,7 @@ impl Broker {
             file: path,
             changing: Mutex::new(()),
         });
-        broker.forget_offsets_of_deleted_topics().await;
+        broker.follow_groups_topic().await;
         Ok(broker)
     }
 
@@ -113,8 +149,10 @@ impl Broker {
         let file = blocking(move || ConfigFile::read_for_serving(&path, &*disk)).await?;
         self.settings().check_can_become(&file.broker).map_err(Error::InvalidConfig)?;
         let mut warnings = file.warnings();
-        self.change_with(Some(file), |_| Ok(())).await?;
+        self.change_with(Some(file.clone()), |_| Ok(())).await?;
         self.reloaded.notify_one();
+        self.cluster().inspect(|cluster| cluster.announce(&file));
+        warnings.extend(self.bind(&self.topics(), false).await.err().map(|error| error.to_string()));
         warnings.extend(self.topics().iter().filter_map(|topic| topic.waiting()));
         tracing::info!("reloaded the configuration");
         Ok(warnings)
@@ -182,7 +220,7 @@ impl Broker {
             }
         };
         let retrying = every(RETRY_INTERVAL, || self.tie_up_loose_ends());
-        tokio::join!(maintenance, groups, sweeping, cleaning, retrying, self.follow_metadata()).0
+        tokio::join!(maintenance, groups, sweeping, cleaning, retrying).0
     }
 
     /// Does one turn of the background work and waits for it, one pass at a time, for those who move the clock by hand.
@@ -212,40 +250,39 @@ impl Broker {
         .await;
     }
 
-    /// Takes up changes that others made to the store.
-    async fn follow_metadata(&self) {
-        let mut revisions = self.store.watch();
-        while revisions.changed().await.is_ok() {
-            let _changing = self.changing.lock().await;
-            if let Err(error) = self.registry.follow(&*self.store).await {
-                tracing::error!("cannot apply a change of metadata: {error}");
+    /// Takes up changes that others make to the store, until dropped.
+    pub(crate) async fn follow_metadata(&self) -> ! {
+        let (mut revisions, mut last_cause) = (self.store.watch(), None);
+        loop {
+            if *revisions.borrow_and_update() <= *self.registry.revision.borrow() {
+                let _ = revisions.changed().await;
+                continue;
             }
-        }
-    }
-
-    async fn forget_offsets_of_deleted_topics(&self) {
-        let ids: std::collections::BTreeSet<_> = self.all_topics().iter().map(|topic| topic.id.clone()).collect();
-        if let Err(error) = self.groups.retain(|id| ids.contains(id)).await {
-            tracing::warn!("groups' offsets in deleted topics stay on disk for now: {error}");
+            let changing = self.changing.lock().await;
+            let is_news = *revisions.borrow() > *self.registry.revision.borrow();
+            let followed = if is_news { self.registry.follow(&*self.store).await } else { Ok(()) };
+            drop(changing);
+            self.orders_changed.notify_one();
+            if let Err(error) = followed {
+                if last_cause.replace(error.to_string()) != last_cause {
+                    tracing::error!("cannot apply a change of metadata: {error}");
+                }
+                tokio::time::sleep(MAINTENANCE_INTERVAL).await;
+            }
         }
     }
 
     /// Ends passes and waits for records, so that requests in flight finish soon.
     pub async fn drain(&self) {
         let topics = self.all_topics();
-        blocking(move || {
-            for topic in topics {
-                topic.open_partitions().iter().for_each(|partition| partition.release_readers());
-                topic.rules().permit.revoke();
-            }
-        })
-        .await;
+        blocking(move || topics.iter().for_each(|topic| topic.release())).await;
     }
 
     /// Stops all writing, and syncs every log.
     pub async fn close(&self) -> Result<()> {
         let (_changing, topics) = (self.changing.lock().await, self.all_topics());
         let closed: Vec<Result<()>> = blocking(move || topics.iter().map(|topic| topic.close()).collect()).await;
+        self.leave_cluster().await;
         closed.into_iter().collect()
     }
 }

@@ -9,11 +9,12 @@ use base64::prelude::BASE64_STANDARD;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
-use weir_cleaner::{Facts, Fate, Finding, History, Moment, Reason, RunHeader};
+use weir_cleaner::{Facts, Fate, Finding, History, Moment, Reason, Run, RunHeader};
 use weir_log::{Offset, Timestamp};
 
 use super::CleanReport;
 use super::pass::{Occasion, Pass};
+use crate::cluster::Request;
 use crate::{Broker, Error, Partition, Result, SegmentState, Topic, blocking};
 
 /// What became of one offset, or will.
@@ -50,28 +51,28 @@ pub struct RunReport {
 }
 
 impl Broker {
-    /// The runs that the topic remembers, newest first.
+    /// The runs that the topic remembers, newest first. Each is remembered by the broker that ran it.
     pub async fn runs(&self, topic: &str) -> Result<Vec<RunReport>> {
-        let partitions = self.topic(topic)?.open_partitions();
-        blocking(move || {
-            let mut runs: BTreeMap<u64, RunReport> = BTreeMap::new();
-            for partition in partitions {
-                for run in History::read(partition.log.folder())?.runs {
-                    let whole = runs.entry(run.header.id).or_insert_with(|| RunReport {
-                        header: run.header.clone(),
-                        partitions: Vec::new(),
-                        report: CleanReport::default(),
-                    });
-                    whole.header.started_at = whole.header.started_at.min(run.header.started_at);
-                    whole.header.finished_at = whole.header.finished_at.max(run.header.finished_at);
-                    whole.header.interrupted |= run.header.interrupted;
-                    whole.partitions.push(partition.index());
-                    whole.report.add(partition.index(), run.report);
-                }
-            }
-            Ok(runs.into_values().rev().collect())
-        })
-        .await
+        let topic = self.topic(topic)?;
+        let (mut all, mut runs) = (topic.runs_here().await?, BTreeMap::<u64, RunReport>::new());
+        if let Some(cluster) = self.cluster() {
+            let others = cluster.ask_all::<Vec<(u32, Run)>>(&Request::Runs(topic.id.clone()), None).await;
+            all.extend(others.into_values().flatten().flatten());
+            all.sort_by_key(|&(partition, _)| partition);
+        }
+        for (partition, run) in all {
+            let whole = runs.entry(run.header.id).or_insert_with(|| RunReport {
+                header: run.header.clone(),
+                partitions: Vec::new(),
+                report: CleanReport::default(),
+            });
+            whole.header.started_at = whole.header.started_at.min(run.header.started_at);
+            whole.header.finished_at = whole.header.finished_at.max(run.header.finished_at);
+            whole.header.interrupted |= run.header.interrupted;
+            whole.partitions.push(partition);
+            whole.report.add(partition, run.report);
+        }
+        Ok(runs.into_values().rev().collect())
     }
 
     /// Explains one offset that has been written.
@@ -100,13 +101,12 @@ impl Broker {
                 return Ok(explanation);
             }
         }
-        // Behind any pass that is removing it just now, and has yet to say so.
-        let (_no_pass, folder) = (partition.cleaner.lock().await, partition.log.folder().clone());
-        let removal = blocking(move || {
-            let history = History::read(&folder)?;
-            Ok::<_, Error>(history.find(&folder, offset)?.map(|(run, reason)| (run.header.clone(), reason)))
-        });
-        let (run, reason) = removal.await?.unzip();
+        let mut removal = partition.removal_of(offset).await?;
+        if let Some(cluster) = self.cluster().filter(|_| removal.is_none()) {
+            let others = cluster.ask_all(&Request::Removal(topic.id.clone(), partition.index(), offset), None).await;
+            removal = others.into_values().find_map(|answer| answer.ok()?);
+        }
+        let (run, reason) = removal.unzip();
         let message = match (&run, reason) {
             (Some(run), Some(reason)) => format!("run {} removed it because {}", run.id, why(reason)),
             _ if offset < partition.start_offset() => "it is before the log's start".into(),
@@ -142,6 +142,34 @@ impl Broker {
             |_, _, _, _| (),
         );
         inspected.await.map_err(|error| super::request::failure(topic, partition.index(), error))
+    }
+}
+
+impl Topic {
+    /// The runs that this broker remembers, each with its partition.
+    pub(crate) async fn runs_here(&self) -> Result<Vec<(u32, Run)>> {
+        let (partitions, mut runs) = (self.open_partitions(), Vec::new());
+        blocking(move || {
+            for partition in partitions {
+                runs.extend(
+                    History::read(partition.log.folder())?.runs.into_iter().map(|run| (partition.index(), run)),
+                );
+            }
+            Ok(runs)
+        })
+        .await
+    }
+}
+
+impl Partition {
+    /// The run on this broker that removed `offset` and why, if that is remembered.
+    pub(crate) async fn removal_of(&self, offset: Offset) -> Result<Option<(RunHeader, Reason)>> {
+        // Behind any pass that is removing it just now, and has yet to say so.
+        let (_no_pass, folder) = (self.cleaner.lock().await, self.log.folder().clone());
+        blocking(move || {
+            Ok(History::read(&folder)?.find(&folder, offset)?.map(|(run, reason)| (run.header.clone(), reason)))
+        })
+        .await
     }
 }
 

@@ -13,6 +13,7 @@ pub use explain::{Explanation, RunReport};
 pub use policies::check_policies;
 pub(crate) use policies::{Loader, PolicySlot, Uploads};
 pub(crate) use pool::Pool;
+pub(crate) use request::Errand;
 pub use request::{CleanReport, PolicyChoice};
 pub(crate) use schedule::Due;
 pub(crate) use status::Activity;

@@ -1,10 +1,14 @@
 //! Runs one pass over one partition, and keeps every record of how it went.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use weir_cleaner::{Cleaner, Error, History, Job, PartitionName, Policy, Report, RunHeader, Tally, Trace, Trigger};
+use weir_cleaner::{
+    Cleaner, Error, History, Job, PartitionName, Policy, Replicas, Report, RunHeader, Tally, Trace, Trigger,
+};
 use weir_log::{Offset, Timestamp};
 
+use crate::cluster::Lead;
 use crate::metrics::Metered;
 use crate::topic::Rules;
 use crate::{Broker, Partition, Topic};
@@ -84,8 +88,13 @@ impl Broker {
             _ => tally,
         };
         let (_, ids) = pass.rules.orders.for_partition(pass.partition.index());
-        let tallies: Vec<_> = ids.into_iter().zip(pass.trace.tallies().into_iter().map(as_it_stands)).collect();
+        let mut tallies: Vec<_> = ids.into_iter().zip(pass.trace.tallies().into_iter().map(as_it_stands)).collect();
         if !tallies.is_empty() && pass.occasion != Occasion::Inquiry {
+            if tallies.iter().any(|(_, tally)| tally.is_clear)
+                && !self.confirm_erased(&pass.topic, &pass.partition).await
+            {
+                tallies.iter_mut().for_each(|(_, tally)| tally.is_clear = false);
+            }
             let stored = self.tally(&pass.topic, pass.partition.index(), tallies).await;
             if let Err(error) = &stored {
                 tracing::warn!("cannot update the erasures of {}: {error}", pass.topic.name());
@@ -113,17 +122,20 @@ impl Broker {
         // In this order only a running pass holds the cleaner, and closing never waits on a queue.
         let turn = if pass.reads_no_log() { &self.retention_pool } else { &self.pool }.turn().await;
         let mut cleaner = partition.cleaner.clone().lock_owned().await;
+        let lead = self.cluster().map(|cluster| Lead::new(cluster, &partition));
+        // Without groups' offsets, every record would look as if nobody had yet to read it.
+        let groups = match pass.rules.may_go_by_groups() {
+            true => self.groups_progress(pass.topic.id(), partition.index()).await,
+            false => Ok(BTreeMap::new()),
+        };
         let result = turn.run(move || {
-            let Pass { topic, partition, rules, trace, .. } = &pass;
-            let (started, groups) =
-                (broker.clock.now(), broker.groups.offsets.of_partition(&topic.id, partition.index()));
+            let (Pass { topic, partition, rules, trace, .. }, started) = (&pass, broker.clock.now());
             partition.activity.lock().trace = Some(trace.clone());
             let policy = rules.policy.as_ref().map(|slot| slot.load()).transpose().map_err(Error::Policy);
             let result = policy.and_then(|policy| {
-                // Without groups' offsets, every record would look as if nobody had yet to read it.
-                if policy.is_some() && rules.settings.cleaner.retention.is_some() {
-                    broker.check_groups_are_served().map_err(|error| Error::Policy(error.to_string()))?;
-                }
+                let (groups, catalog) =
+                    (groups.map_err(|error| Error::Policy(error.to_string()))?, *broker.registry.revision.borrow());
+                lead.iter().try_for_each(|lead| lead.begin(&mut cleaner, catalog))?;
                 let policy = policy.map(|policy| Metered(policy, topic.counts.clone()));
                 let job = Job {
                     log: &partition.log,
@@ -136,6 +148,7 @@ impl Broker {
                     orders: &rules.orders.for_partition(partition.index()).0,
                     trace,
                     throttle: &broker.registry.throttle,
+                    replicas: lead.as_ref().map(|lead| lead as &dyn Replicas),
                 };
                 work(&mut cleaner, &job)
             });
@@ -184,7 +197,8 @@ impl Broker {
 
     fn record_activity(&self, pass: &Pass, result: &Result<Option<Report>, Error>, started: Timestamp) {
         let name = format_args!("{}-{}", pass.topic.name(), pass.partition.index());
-        let (now, mut activity) = (self.clock.now(), pass.partition.activity.lock());
+        let (now, is_served, mut activity) =
+            (self.clock.now(), pass.partition.serves(), pass.partition.activity.lock());
         activity.is_running = false;
         // An ordinary pass may have lifted a pin, or found that a hold has run out.
         if result.is_err()
@@ -197,6 +211,7 @@ impl Broker {
         }
         match result {
             Err(Error::Revoked) => {}
+            Err(Error::Replicas(_)) if !is_served => {}
             Err(error) => {
                 let cause = Some(error.to_string());
                 if activity.blocked != cause {

@@ -138,5 +138,8 @@ pub async fn check_policies(file: ConfigFile, disk: Arc<dyn Disk>) -> Result<()>
             uploads.insert(name, store.blob(&record.sha256).await?);
         }
     }
-    blocking(move || Loader::new(disk, &file.broker).check(&file, &uploads, |_| true)).await
+    // A cluster's uploads are in etcd, and are checked when the file is applied.
+    let of_interest: fn(&PolicySpec) -> bool =
+        if file.broker.cluster.is_some() { |spec| !spec.is_custom() } else { |_| true };
+    blocking(move || Loader::new(disk, &file.broker).check(&file, &uploads, of_interest)).await
 }

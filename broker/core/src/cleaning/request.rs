@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
 use weir_cleaner::{Removal, Report};
 
 use super::pass::{Occasion, Pass};
+use crate::cluster::Question;
 use crate::metadata::blob_hash;
 use crate::settings::PolicySpec;
 use crate::topic::Rules;
-use crate::{Broker, Error, Partition, Result, Topic, blocking, joined, name};
+use crate::{Broker, Error, Offline, Partition, Result, Topic, blocking, joined, name};
 
 /// The most samples and warnings that a report carries.
 const MOST_SHOWN: usize = 100;
 
 /// Which policy a dry run tries.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PolicyChoice {
     /// The topic's own.
     Current,
@@ -22,6 +25,16 @@ pub enum PolicyChoice {
     Named(String),
     /// One that exists only for this run.
     Given(PolicySpec),
+}
+
+/// A pass that each partition's leader is asked for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Errand {
+    policy: PolicyChoice,
+    /// The rules that it must go by.
+    basis: String,
+    /// Its id, unless it is a dry run.
+    run: Option<u64>,
 }
 
 /// What a pass over a whole topic removed, or would.
@@ -68,7 +81,7 @@ impl Broker {
         }
         if identity != rules.approved {
             // No dry run can have shown what the policy would do to a partition that is offline.
-            topic.all_partitions()?;
+            self.figures(std::slice::from_ref(&topic)).await.into_iter().flatten().try_for_each(|it| it.map(drop))?;
             if !rules.orders.is_empty() && !self.has_subjects(&topic, rules.clone()).await {
                 return Err(Error::Held(format!(
                     "topic {} has a hold or a pending erasure, and its policy gives no record a subject; mend the policy",
@@ -81,7 +94,7 @@ impl Broker {
             };
             self.change_topic(topic.clone(), approve).await?;
         }
-        let report = self.pass_over(&topic, rules, Occasion::Request(topic.next_run_id())).await;
+        let report = self.pass_over(&topic, rules, PolicyChoice::Current, Some(topic.next_run_id())).await;
         // Erasures may have more to do, among records that this pass had to leave for their age.
         self.orders_changed.notify_one();
         report
@@ -89,36 +102,83 @@ impl Broker {
 
     /// What [`Broker::clean`] would report. Changes nothing.
     pub async fn preview(self: &Arc<Self>, topic: &str, choice: PolicyChoice) -> Result<CleanReport> {
-        let (topic, loaded, loader) = (self.topic(topic)?, self.registry.loaded(), self.registry.loader.clone());
-        let mut rules = topic.rules();
+        let topic = self.topic(topic)?;
+        self.pass_over(&topic, self.rules_with(&topic, choice.clone()).await?, choice, None).await
+    }
+
+    async fn rules_with(&self, topic: &Topic, choice: PolicyChoice) -> Result<Rules> {
+        let (rules, loaded, loader) = (topic.rules(), self.registry.loaded(), self.registry.loader.clone());
         let slot = match choice {
-            PolicyChoice::Current => return self.pass_over(&topic, rules, Occasion::Inquiry).await,
+            PolicyChoice::Current => return Ok(rules),
             PolicyChoice::Given(spec) => blocking(move || loader.slot("(dry run)", &spec, &loaded.uploads)).await,
             PolicyChoice::Named(name) => (loaded.policies.get(&name).cloned())
                 .ok_or_else(|| name::unknown("policy", &name, loaded.policies.keys().map(String::as_str))),
         };
         let slot = slot.map_err(Error::InvalidPolicy)?;
         slot.identity().and_then(|_| slot.spec().check_suits(&rules.settings)).map_err(Error::InvalidPolicy)?;
-        rules.policy = Some(slot);
-        self.pass_over(&topic, rules, Occasion::Inquiry).await
+        Ok(Rules { policy: Some(slot), ..rules })
     }
 
     /// A blocked or offline partition fails the request, but does not stop the others.
-    async fn pass_over(self: &Arc<Self>, topic: &Arc<Topic>, rules: Rules, occasion: Occasion) -> Result<CleanReport> {
-        let start = |partition: &Arc<Partition>| {
-            let (broker, pass) = (self.clone(), Pass::new(topic, partition, rules.clone(), occasion));
-            tokio::spawn(async move { broker.run_pass(pass).await })
-        };
-        let passes: Vec<_> = topic.open_partitions().iter().map(|it| (it.index(), start(it))).collect();
-
-        let (mut all, mut first_failure) = (CleanReport::default(), topic.all_partitions().err().map(Error::from));
-        for (index, pass) in passes {
-            match joined(pass).await {
-                Ok(report) => all.add(index, report.unwrap_or_default()),
-                Err(error) => first_failure = first_failure.or(Some(failure(topic, index, error))),
+    async fn pass_over(
+        self: &Arc<Self>,
+        topic: &Arc<Topic>,
+        rules: Rules,
+        policy: PolicyChoice,
+        run: Option<u64>,
+    ) -> Result<CleanReport> {
+        let basis = basis_of(topic, &rules);
+        let reports = match self.cluster() {
+            Some(cluster) => {
+                let question = Question::Clean(Errand { policy, basis: basis.clone(), run });
+                let (topics, view) = ([topic.clone()], cluster.refresh().await?);
+                let answers = self.ask_leaders(cluster, &topics, question, Some(&view)).await.into_iter().flatten();
+                answers.map(|answer| answer.map(|(report, warnings)| Report { warnings, ..report })).collect()
             }
+            None => {
+                let pass =
+                    async |slot: Result<Arc<Partition>, Offline>| self.pass_on(topic, &slot?, rules.clone(), run).await;
+                join_all(topic.slots().into_iter().map(pass)).await
+            }
+        };
+        let mut all = CleanReport { basis, ..CleanReport::default() };
+        for (index, report) in (0..).zip(reports) {
+            all.add(index, report?);
         }
-        first_failure.map_or_else(|| Ok(CleanReport { basis: basis_of(topic, &rules), ..all }), Err)
+        Ok(all)
+    }
+
+    /// Does another broker's errand. The report's warnings come apart, as they are otherwise never written down.
+    pub(crate) async fn run_errand(
+        self: &Arc<Self>,
+        topic: &Arc<Topic>,
+        partition: &Arc<Partition>,
+        errand: Errand,
+    ) -> Result<(Report, Vec<String>)> {
+        let rules = self.rules_with(topic, errand.policy).await?;
+        if basis_of(topic, &rules) != errand.basis {
+            return Err(Error::Interrupted(format!(
+                "the policy, settings or holds of topic {} changed meanwhile",
+                topic.name()
+            )));
+        }
+        let report = self.pass_on(topic, partition, rules, errand.run).await;
+        self.orders_changed.notify_one();
+        report.map(|report| (report.clone(), report.warnings))
+    }
+
+    /// In a task of its own, so that a client who hangs up cannot keep the pass from being recorded.
+    async fn pass_on(
+        self: &Arc<Self>,
+        topic: &Arc<Topic>,
+        partition: &Arc<Partition>,
+        rules: Rules,
+        run: Option<u64>,
+    ) -> Result<Report> {
+        let (broker, pass) =
+            (self.clone(), Pass::new(topic, partition, rules, run.map_or(Occasion::Inquiry, Occasion::Request)));
+        let report = joined(tokio::spawn(async move { broker.run_pass(pass).await })).await;
+        report.map(Option::unwrap_or_default).map_err(|error| failure(topic, partition.index(), error))
     }
 }
 
@@ -130,7 +190,7 @@ fn basis_of(topic: &Topic, rules: &Rules) -> String {
 
 pub(super) fn failure(topic: &Topic, partition: u32, error: weir_cleaner::Error) -> Error {
     match error {
-        weir_cleaner::Error::Revoked => Error::Interrupted(error.to_string()),
+        weir_cleaner::Error::Revoked | weir_cleaner::Error::Replicas(_) => Error::Interrupted(error.to_string()),
         _ => Error::Blocked(format!("{}-{partition} is blocked: {error}", topic.name())),
     }
 }

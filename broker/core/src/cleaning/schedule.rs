@@ -28,7 +28,7 @@ impl Broker {
         let (is_routine, mut work) = (due == Due::Everything && self.settings().cleaner_enabled, Vec::new());
         for topic in self.all_topics() {
             let rules = topic.rules();
-            for (nth, partition) in topic.open_partitions().into_iter().enumerate() {
+            for (nth, partition) in topic.served_partitions().into_iter().enumerate() {
                 // One partition's pass tries to load a broken policy again, on behalf of all.
                 let occasion = occasion_for(&partition, &rules, is_routine && (nth == 0 || rules.identity().is_ok()));
                 let mut activity = partition.activity.lock();
@@ -65,6 +65,9 @@ impl Broker {
 }
 
 fn occasion_for(partition: &Partition, rules: &Rules, is_routine: bool) -> Option<Occasion> {
+    if !partition.serves() {
+        return None;
+    }
     let (obstacle, activity) = (rules.obstacle().map(|status| status.state), partition.activity.lock());
     let erasures_wait = rules.orders.has_erasures() && !activity.has_seen_to_erasures;
     match obstacle {

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use weir_cleaner::{Backlog, Progress, Trace};
 use weir_log::Timestamp;
 
+use crate::orders::Unconfirmed;
 use crate::settings::CleanerMode;
 use crate::topic::Rules;
 use crate::{Broker, Partition, Topic};
 
 /// Where a partition's cleaner stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum CleanerState {
     /// Nothing is due.
@@ -28,7 +29,7 @@ pub enum CleanerState {
 }
 
 /// A state, and what the operator should know about it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CleanerStatus {
     /// The state.
     pub state: CleanerState,
@@ -52,6 +53,8 @@ pub struct Activity {
     pub has_seen_to_erasures: bool,
     /// The erasures' receipts have the figures of a pass under the current rules.
     pub has_tallied: bool,
+    /// An erasure is done here, and not known to be on every replica.
+    pub unconfirmed: Option<Unconfirmed>,
     /// A blocked partition rests until then.
     pub retry_at: Timestamp,
     /// What the cleaner had left to do when it was last free to say.

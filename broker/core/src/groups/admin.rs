@@ -8,7 +8,7 @@ use super::group::Group;
 use super::member::Member;
 use super::store::Key;
 use super::{Assignment, GroupOffset, GroupState, Opaque, offsets};
-use crate::{Broker, Error, Partition, Result, Topic, name};
+use crate::{Broker, Error, Result, Topic, name};
 
 /// A group as it stands.
 #[derive(Clone, Debug, Default)]
@@ -94,18 +94,13 @@ impl Broker {
     }
 
     /// Deletes a group's offsets in some partitions of a topic that none of its members reads.
-    pub async fn delete_offsets(
-        self: &Arc<Self>,
-        name: &str,
-        topic: &Topic,
-        partitions: &[Arc<Partition>],
-    ) -> Result<()> {
+    pub async fn delete_offsets(self: &Arc<Self>, name: &str, topic: &Topic, partitions: &[u32]) -> Result<()> {
         let may_read = |member: &Member| member.join.topics.as_ref().is_none_or(|topics| topics.contains(topic.name()));
         if self.groups.members.lock().get(name).is_some_and(|group| group.members.values().any(may_read)) {
             let (name, topic) = (name::quoted(name), topic.name());
             return Err(Error::InUse(format!("group {name} is reading topic {topic}; stop its consumers first")));
         }
-        self.change_offsets(partitions.iter().map(|partition| (offsets::key(name, topic, partition), None)).collect())
+        self.change_offsets(partitions.iter().map(|&partition| (offsets::key(name, topic, partition), None)).collect())
             .await
     }
 }

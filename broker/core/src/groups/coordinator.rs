@@ -81,6 +81,9 @@ impl Broker {
 
     /// Forgets the groups that have long had no members, and have no offsets.
     pub(crate) async fn sweep_groups(&self) {
+        if self.cluster().is_some() {
+            self.forget_offsets_of_deleted_topics().await;
+        }
         let in_use: BTreeSet<String> =
             self.groups.offsets.keys_where(|_| true).into_iter().map(|key| key.group).collect();
         let (_saving, now) = (self.groups.saving.lock().await, self.clock.now());

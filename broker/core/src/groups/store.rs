@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use weir_log::{BatchBuilder, Codec, Log, NewRecord, Offset, Record, Size};
+use weir_log::{BatchBuilder, Codec, LeaderEpoch, Log, NewRecord, Offset, Record, Size};
 
 use crate::metadata::TopicId;
 use crate::{Error, Position, ReadLimits, Result, Submitted, Topic};
@@ -61,6 +61,12 @@ impl Store {
         Self { topic }
     }
 
+    /// The epoch in which this broker serves it, if it does. A single broker does even if it is offline.
+    pub fn epoch(&self) -> Option<LeaderEpoch> {
+        let served = self.topic.partition(0).map(|partition| partition.leader_epoch());
+        if self.topic.cluster.is_some() { served.ok() } else { Some(LeaderEpoch(0)) }
+    }
+
     pub fn read(&self) -> Result<Stored> {
         let (partition, mut values, mut doubtful_below) = (self.topic.partition(0)?, BTreeMap::new(), Offset(0));
         let (mut from, all) = (partition.start_offset(), ReadLimits { records: usize::MAX, size: Size(u64::MAX) });
@@ -98,7 +104,7 @@ impl Store {
             let value = value.as_ref().map(String::as_bytes);
             prepared.push(Submitted { key: Some(&key), value, ..Submitted::default() })?;
         }
-        Ok(prepared.produce().await?.into_iter().map(|(_, offset)| offset).collect())
+        Ok(prepared.produce_here().await?.into_iter().map(|(_, offset)| offset).collect())
     }
 }
 

@@ -8,13 +8,14 @@ use serde_json::{Value as Json, json};
 use weir_cleaner::{Fingerprint, Seed};
 use weir_log::Timestamp;
 
-use super::{Change, Entry, MetadataStore, TopicId, random, unique_name};
+use super::{Changes, Entry, MetadataStore, Revision, TopicId, random, unique_name};
 use crate::orders::ErasureRecord;
 use crate::settings::PolicySpec;
 use crate::{Error, Result};
 
 const SEED: &str = "seed";
 const CLUSTER: &str = "cluster";
+const FILE: &str = "file";
 const DEFAULTS: &str = "defaults/";
 const TOPICS: &str = "topics/";
 const POLICIES: &str = "policies/";
@@ -25,6 +26,8 @@ const DELETED: &str = "deleted/";
 pub struct TopicRecord {
     pub id: TopicId,
     pub partitions: u32,
+    #[serde(default = "one")]
+    pub replication_factor: u32,
     pub config: BTreeMap<String, String>,
     /// The names that the configuration file sets, if the topic has a section there.
     pub set_by_file: Option<BTreeSet<String>>,
@@ -33,6 +36,10 @@ pub struct TopicRecord {
     /// Each subject that is under a hold, and since when.
     pub holds: BTreeMap<String, Timestamp>,
     pub erasures: Vec<ErasureRecord>,
+}
+
+fn one() -> u32 {
+    1
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,10 +57,11 @@ pub struct PluginRecord {
 
 impl TopicRecord {
     /// A topic with no partitions yet.
-    pub fn new() -> Result<Self> {
+    pub fn new(replication_factor: u32) -> Result<Self> {
         Ok(Self {
             id: TopicId::random()?,
             partitions: 0,
+            replication_factor,
             config: BTreeMap::new(),
             set_by_file: None,
             approved_policy: None,
@@ -73,8 +81,12 @@ impl TopicRecord {
 
 #[derive(Clone)]
 pub struct Catalog {
+    /// The commit that it was read at, or has made.
+    pub revision: Revision,
     pub seed: Seed,
     pub cluster_id: String,
+    /// In a cluster, the digest of the configuration file that was last laid over it.
+    pub file: Option<String>,
     /// The defaults for topics that the configuration file last gave.
     pub defaults: BTreeMap<String, String>,
     pub topics: BTreeMap<String, TopicRecord>,
@@ -87,14 +99,16 @@ pub struct Catalog {
 
 impl Catalog {
     pub async fn read(store: &dyn MetadataStore) -> Result<Self> {
-        let read = store.read().await?;
+        let (revision, read) = store.read().await?;
         let seed = match under(&read, SEED)?.into_values().next() {
             Some(seed) => seed,
             None => random()?,
         };
         let (topics, policies, deleted) = (under(&read, TOPICS)?, under(&read, POLICIES)?, under(&read, DELETED)?);
         Ok(Self {
+            revision,
             seed: Seed(seed),
+            file: under(&read, FILE)?.into_values().next(),
             cluster_id: under(&read, CLUSTER)?.into_values().next().map_or_else(unique_name, Ok)?,
             defaults: under(&read, DEFAULTS)?,
             plugins: under(&read, PLUGINS)?,
@@ -115,29 +129,25 @@ impl Catalog {
         self.topics.iter().filter(|(_, record)| names_it(record)).map(|(topic, _)| topic.clone()).collect()
     }
 
-    /// Stores what was edited, unless someone else has changed it since it was read.
-    pub async fn commit(&self, store: &dyn MetadataStore) -> Result<()> {
+    /// Stores what was edited. Returns false if someone else has changed the catalog since it was read.
+    pub async fn commit(&mut self, store: &dyn MetadataStore) -> Result<bool> {
+        let changes = self.changes();
+        let revision =
+            if changes.is_empty() { Some(self.revision) } else { store.commit(self.revision, changes).await? };
+        Ok(revision.inspect(|&revision| self.revision = revision).is_some())
+    }
+
+    fn changes(&self) -> Changes {
         let mut wanted =
             BTreeMap::from([(SEED.to_owned(), json!(self.seed.0)), (CLUSTER.to_owned(), json!(self.cluster_id))]);
+        wanted.extend(self.file.iter().map(|digest| (FILE.to_owned(), json!(digest))));
         wanted.extend(keyed(DEFAULTS, &self.defaults).chain(keyed(PLUGINS, &self.plugins)));
         wanted.extend(
             keyed(TOPICS, &self.topics).chain(keyed(POLICIES, &self.policies)).chain(keyed(DELETED, &self.deleted)),
         );
         let keys: BTreeSet<&String> = wanted.keys().chain(self.read.keys()).collect();
-        let change = |key: &String| {
-            let (old, value) = (self.read.get(key), wanted.get(key));
-            let is_changed = old.map(|old| &old.value) != value;
-            is_changed.then(|| Change {
-                key: key.clone(),
-                expected: old.map(|old| old.revision),
-                value: value.cloned(),
-            })
-        };
-        let changes: Vec<Change> = keys.into_iter().filter_map(change).collect();
-        if changes.is_empty() || store.commit(changes).await? {
-            return Ok(());
-        }
-        Err(Error::Interrupted("the metadata changed meanwhile".into()))
+        let is_changed = |key: &&String| self.read.get(*key).map(|old| &old.value) != wanted.get(*key);
+        keys.into_iter().filter(is_changed).map(|key| (key.clone(), wanted.get(key).cloned())).collect()
     }
 }
 

@@ -34,6 +34,7 @@ impl fmt::Display for TopicId {
     }
 }
 
+/// 128 random bits, as text.
 pub fn unique_name() -> Result<String> {
     Ok(BASE64_URL_SAFE_NO_PAD.encode(random::<16>()?))
 }

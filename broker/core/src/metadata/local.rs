@@ -9,7 +9,7 @@ use tokio::sync::{Mutex, watch};
 use weir_log::Folder;
 use weir_log::disk::Document;
 
-use super::{Change, Entry, MetadataStore, Revision, blob_hash};
+use super::{Changes, Entry, MetadataStore, Revision, blob_hash};
 use crate::{Result, blocking};
 
 const BLOB_PREFIX: &str = "weir-blob-";
@@ -47,29 +47,30 @@ impl LocalStore {
 
 #[async_trait]
 impl MetadataStore for LocalStore {
-    async fn read(&self) -> Result<BTreeMap<String, Entry>> {
+    async fn read(&self) -> Result<(Revision, BTreeMap<String, Entry>)> {
         let (folder, mut contents) = (self.folder.clone(), self.contents.clone().lock_owned().await);
         blocking(move || {
             if contents.in_doubt {
                 contents.store(&folder, Self::FILE)?;
                 contents.in_doubt = false;
             }
-            Ok(contents.entries.clone())
+            Ok((contents.revision, contents.entries.clone()))
         })
         .await
     }
 
-    async fn commit(&self, changes: Vec<Change>) -> Result<bool> {
+    async fn commit(&self, as_of: Revision, changes: Changes) -> Result<Option<Revision>> {
         let mut contents = self.contents.clone().lock_owned().await;
+        if contents.revision != as_of {
+            return Ok(None);
+        }
         let mut next = Contents {
             revision: Revision(contents.revision.0 + 1),
             entries: contents.entries.clone(),
             in_doubt: false,
         };
-        for Change { key, expected, value } in changes {
-            if next.entries.remove(&key).map(|old| old.revision) != expected {
-                return Ok(false);
-            }
+        for (key, value) in changes {
+            next.entries.remove(&key);
             next.entries.extend(value.map(|value| (key, Entry { revision: next.revision, value })));
         }
         let (folder, revision) = (self.folder.clone(), self.revision.clone());
@@ -77,7 +78,7 @@ impl MetadataStore for LocalStore {
             next.store(&folder, Self::FILE).inspect_err(|_| contents.in_doubt = true)?;
             revision.send_replace(next.revision);
             *contents = next;
-            Ok(true)
+            Ok(Some(contents.revision))
         })
         .await
     }
@@ -104,7 +105,11 @@ impl MetadataStore for LocalStore {
         .await
     }
 
-    async fn retain_blobs(&self, hashes: BTreeSet<String>) -> Result<()> {
+    async fn retain_blobs(&self, as_of: Revision, hashes: BTreeSet<String>) -> Result<()> {
+        let contents = self.contents.lock().await;
+        if contents.revision != as_of {
+            return Ok(());
+        }
         let folder = self.folder.clone();
         let is_stale = move |name: &String| name.strip_prefix(BLOB_PREFIX).is_some_and(|hash| !hashes.contains(hash));
         Ok(blocking(move || folder.list()?.into_iter().filter(is_stale).try_for_each(|name| folder.remove(&name)))

@@ -13,8 +13,8 @@ use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
 pub(crate) use catalog::{Catalog, PluginRecord, PolicyRecord, TopicRecord};
-pub use id::TopicId;
-pub(crate) use id::{random, unique_name};
+pub(crate) use id::random;
+pub use id::{TopicId, unique_name};
 pub use local::LocalStore;
 
 use crate::Result;
@@ -32,16 +32,8 @@ pub struct Entry {
     pub value: serde_json::Value,
 }
 
-/// A change to one key, on a condition.
-#[derive(Clone, Debug)]
-pub struct Change {
-    /// The key.
-    pub key: String,
-    /// The revision that the key must have; `None` if it must be absent.
-    pub expected: Option<Revision>,
-    /// The new value; `None` removes the key.
-    pub value: Option<serde_json::Value>,
-}
+/// Keys with their new values. `None` removes one.
+pub type Changes = Vec<(String, Option<serde_json::Value>)>;
 
 /// What a blob is stored under.
 pub fn blob_hash(bytes: &[u8]) -> String {
@@ -51,11 +43,11 @@ pub fn blob_hash(bytes: &[u8]) -> String {
 /// A durable map of keys to JSON.
 #[async_trait]
 pub trait MetadataStore: Send + Sync {
-    /// Every entry, as of one commit.
-    async fn read(&self) -> Result<BTreeMap<String, Entry>>;
+    /// The last commit, and every entry as of then.
+    async fn read(&self) -> Result<(Revision, BTreeMap<String, Entry>)>;
 
-    /// Makes all of `changes` durably, or none. Returns false if an expectation is not met.
-    async fn commit(&self, changes: Vec<Change>) -> Result<bool>;
+    /// Makes all of `changes` durably, unless there has been a commit since `as_of`. Returns this one.
+    async fn commit(&self, as_of: Revision, changes: Changes) -> Result<Option<Revision>>;
 
     /// Changes with each commit, whoever made it.
     fn watch(&self) -> watch::Receiver<Revision>;
@@ -66,6 +58,6 @@ pub trait MetadataStore: Send + Sync {
     /// The bytes that are stored under `hash`.
     async fn blob(&self, hash: &str) -> Result<Arc<[u8]>>;
 
-    /// Drops every blob but these.
-    async fn retain_blobs(&self, hashes: BTreeSet<String>) -> Result<()>;
+    /// Drops every blob but those that were wanted `as_of` a commit, unless there has been another.
+    async fn retain_blobs(&self, as_of: Revision, hashes: BTreeSet<String>) -> Result<()>;
 }

@@ -7,7 +7,8 @@ use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use weir_log::{Segment, Size};
 
 use super::registered;
-use crate::{Broker, CleanerState, Partition, Topic, blocking};
+use crate::cluster::{BrokerState, Trouble};
+use crate::{Broker, CleanerState, Ends, GroupInfo, Offline, Partition, Topic, blocking};
 
 const REASONS: [&str; 5] = ["superseded", "spent", "expired", "erased", "retention"];
 
@@ -42,11 +43,13 @@ impl Sheet {
 impl Broker {
     /// Every figure, in Prometheus's text format.
     pub async fn scrape(self: &Arc<Self>) -> String {
-        let broker = self.clone();
+        let (broker, groups) = (self.clone(), self.groups(|_| true));
+        let ends = self.high_watermarks_for(groups.values()).await;
         blocking(move || {
             let mut sheet = Sheet::default();
             broker.all_topics().iter().for_each(|topic| broker.note_topic(&mut sheet, topic));
-            broker.note_groups(&mut sheet);
+            Self::note_groups(&mut sheet, groups, &ends);
+            broker.note_cluster(&mut sheet);
             broker.note_disks(&mut sheet);
             let families = [broker.metrics.registry.gather(), sheet.registry.gather()].concat();
             TextEncoder::new().encode_to_string(&families).expect("gathered families are named and not empty")
@@ -84,7 +87,9 @@ impl Broker {
             );
         }
 
-        for (index, partition) in topic.slots().iter().enumerate() {
+        let is_here =
+            |(_, slot): &(usize, Result<Arc<Partition>, Offline>)| !slot.as_ref().is_err_and(|it| it.is_elsewhere);
+        for (index, partition) in topic.slots().into_iter().enumerate().filter(is_here) {
             let labels = [name, ("partition", &index.to_string())];
             sheet.flag("weir_partition_offline", "1 if it could not be opened.", &labels, partition.is_err());
             partition.iter().for_each(|partition| self.note_partition(sheet, &labels, topic, partition));
@@ -103,31 +108,81 @@ impl Broker {
         ] {
             sheet.gauge(metric, help, labels, value);
         }
-        let behind_since = partition.activity.lock().backlog.since(&segments);
+        // A follower's cleaner is its leader's.
+        let is_led = partition.serves();
+        let (state, behind_since) =
+            (is_led.then_some(state), partition.activity.lock().backlog.since(&segments).filter(|_| is_led));
         let is_overdue =
             behind_since.zip(topic.settings().max_lag).is_some_and(|(at, lag)| at + lag < self.clock.now());
         for (metric, help, is_so) in [
+            ("weir_partition_leader", "1 if this broker leads it.", is_led),
             ("weir_partition_stopped", "1 if a disk fault has stopped its writes.", partition.log.stopped().is_some()),
-            ("weir_partition_blocked", "1 if a broken policy or log stops cleaning.", state == CleanerState::Blocked),
-            ("weir_partition_waiting", "1 if its policy waits for approval.", state == CleanerState::Waiting),
-            ("weir_partition_paused", "1 if its cleaning is paused.", state == CleanerState::Paused),
+            (
+                "weir_partition_blocked",
+                "1 if a broken policy or log stops cleaning.",
+                state == Some(CleanerState::Blocked),
+            ),
+            ("weir_partition_waiting", "1 if its policy waits for approval.", state == Some(CleanerState::Waiting)),
+            ("weir_partition_paused", "1 if its cleaning is paused.", state == Some(CleanerState::Paused)),
             ("weir_partition_overdue", "1 if a dead record may have outstayed max.compaction.lag.ms.", is_overdue),
         ] {
             sheet.flag(metric, help, labels, is_so);
         }
     }
 
-    fn note_groups(&self, sheet: &mut Sheet) {
-        for (group, info) in self.groups(|_| true) {
+    fn note_groups(sheet: &mut Sheet, groups: BTreeMap<String, GroupInfo>, ends: &Ends) {
+        for (group, info) in groups {
             sheet.gauge("weir_group_members", "A group's members.", &[("group", &group)], info.members.len() as f64);
             for it in info.offsets {
-                let Ok(partition) = self.topic(&it.topic).and_then(|topic| topic.partition(it.partition)) else {
+                let Some(end) = ends.get(&it.topic).and_then(|ends| *ends.get(it.partition as usize)?) else {
                     continue;
                 };
                 let labels = [("group", &*group), ("topic", &it.topic), ("partition", &it.partition.to_string())];
-                let lag = (partition.high_watermark() - it.offset).max(0);
+                let lag = (end - it.offset).max(0);
                 sheet.gauge("weir_group_lag", "Offsets between a group's commit and the end.", &labels, lag as f64);
             }
+        }
+    }
+
+    fn note_cluster(&self, sheet: &mut Sheet) {
+        let Some(status) = self.cluster().map(|_| self.cluster_status()) else { return };
+        sheet.flag(
+            "weir_cluster_controller",
+            "1 on the broker that is the controller.",
+            &[],
+            status.controller == Some(status.broker),
+        );
+        sheet.flag("weir_cluster_etcd_up", "1 if this broker can read etcd.", &[], status.etcd_error.is_none());
+        for broker in &status.brokers {
+            let labels = [("broker", &*broker.id.to_string())];
+            sheet.flag(
+                "weir_cluster_broker_up",
+                "1 if a broker's lease is running.",
+                &labels,
+                broker.state != BrokerState::Down,
+            );
+            sheet.flag(
+                "weir_cluster_file_differs",
+                "1 if its file is not the one in effect.",
+                &labels,
+                broker.file_differs,
+            );
+            sheet.gauge("weir_cluster_leaders", "The partitions that it leads.", &labels, broker.leaders as f64);
+        }
+        for (name, trouble) in [
+            ("unplaced", Trouble::Unplaced),
+            ("leaderless", Trouble::Leaderless),
+            ("below_minimum", Trouble::BelowMinimum),
+            ("under_replicated", Trouble::UnderReplicated),
+            ("moving", Trouble::Moving),
+        ] {
+            let count = status.troubled.iter().filter(|partition| partition.trouble == trouble).count() as f64;
+            sheet.gauge(
+                "weir_cluster_troubled_partitions",
+                "Partitions by the worst that is so of each.",
+                &[("trouble", name)],
+                count,
+            );
         }
     }
 

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use weir_cleaner::{SubjectHash, Tally};
 use weir_log::{Offset, Timestamp};
 
-use crate::{Broker, Error, Result, Topic, blocking};
+use crate::cluster::Question;
+use crate::{Broker, Error, Figures, Partition, Result, Topic, blocking};
 
 /// An erasure as it is stored. It knows its subject only by hash.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,15 +93,15 @@ impl ErasureRecord {
 
 impl Broker {
     /// A topic's erasures, oldest first.
-    pub async fn erasures(&self, topic: &str) -> Result<Vec<Receipt>> {
+    pub async fn erasures(self: &Arc<Self>, topic: &str) -> Result<Vec<Receipt>> {
         let topic = self.topic(topic)?;
-        let is_current = topic.open_partitions().iter().all(|partition| partition.activity.lock().has_tallied);
-        let (obstacle, erasures) = (self.obstacle(&topic), self.record(topic.name()).await?.erasures);
+        let ((obstacle, is_current), erasures) =
+            (self.outlook(&topic).await, self.record(topic.name()).await?.erasures);
         Ok(erasures.iter().map(|erasure| erasure.receipt(obstacle.as_ref(), is_current)).collect())
     }
 
     /// One erasure.
-    pub async fn erasure(&self, topic: &str, id: &str) -> Result<Receipt> {
+    pub async fn erasure(self: &Arc<Self>, topic: &str, id: &str) -> Result<Receipt> {
         let receipt = self.erasures(topic).await?.into_iter().find(|receipt| receipt.id.to_string() == id);
         receipt
             .ok_or_else(|| Error::UnknownErasure(format!("topic {topic} has no erasure {}", crate::name::quoted(id))))
@@ -110,15 +111,9 @@ impl Broker {
     pub async fn erase(self: &Arc<Self>, topic: &str, subject: &str) -> Result<Receipt> {
         let topic = self.topic(topic)?;
         let checked = self.check_can_order(&topic, subject).await?;
-        let (partitions, hash, created_at) =
-            (topic.all_partitions()?, SubjectHash::of(subject.as_bytes(), self.seed), self.clock.now());
-        // Synced, since after a power cut later records could otherwise come to lie below these.
-        let end = |partition: &Arc<crate::Partition>| {
-            let end = partition.high_watermark();
-            partition.log.sync_to(end).map(|()| (end, Tally::default()))
-        };
-        let partitions = blocking(move || partitions.iter().map(end).collect::<Result<Vec<_>, _>>()).await?;
-        let obstacle = self.obstacle(&topic);
+        let (hash, created_at) = (SubjectHash::of(subject.as_bytes(), self.seed), self.clock.now());
+        let partitions = self.lasting_ends(&topic).await?.into_iter().map(|end| (end, Tally::default())).collect();
+        let (obstacle, _) = self.outlook(&topic).await;
         self.change_topic(topic.clone(), move |record| {
             super::check_has_policy_of(&topic, &checked)?;
             let id = record.erasures.len() as u64 + 1;
@@ -151,13 +146,26 @@ impl Broker {
         .await
     }
 
-    fn obstacle(&self, topic: &Topic) -> Option<String> {
-        let blocked = || topic.open_partitions().iter().find_map(|partition| partition.activity.lock().blocked.clone());
-        topic
-            .rules()
-            .obstacle()
-            .and_then(|status| status.cause)
-            .or_else(blocked)
-            .or_else(|| Some(topic.all_partitions().err()?.to_string()))
+    /// Where each partition ends, such that no later record can come to lie below that.
+    async fn lasting_ends(self: &Arc<Self>, topic: &Arc<Topic>) -> Result<Vec<Offset>> {
+        if let Some(cluster) = self.cluster() {
+            let figures: Vec<Figures> = self.insist(cluster, std::slice::from_ref(topic), Question::Figures).await?;
+            return Ok(figures.iter().map(|figures| figures.high_watermark).collect());
+        }
+        let synced = |partition: &Arc<Partition>| {
+            let end = partition.high_watermark();
+            Ok(partition.log.sync_to(end).map(|()| end)?)
+        };
+        let partitions = topic.all_partitions()?;
+        blocking(move || partitions.iter().map(synced).collect()).await
+    }
+
+    /// What stops the topic's erasures, if anything, and whether their tallies are current.
+    async fn outlook(self: &Arc<Self>, topic: &Arc<Topic>) -> (Option<String>, bool) {
+        let figures = self.figures(std::slice::from_ref(topic)).await.pop().unwrap_or_default();
+        let obstacle = (topic.rules().obstacle().and_then(|status| status.cause))
+            .or_else(|| figures.iter().flatten().find_map(|figures| figures.erasures_wait_for.clone()))
+            .or_else(|| figures.iter().find_map(|figures| Some(figures.as_ref().err()?.to_string())));
+        (obstacle, figures.iter().flatten().all(|figures| figures.has_tallied))
     }
 }

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use weir_log::Timestamp;
 
+use crate::metadata::TopicRecord;
 use crate::{Broker, Error, Result, name};
 
 /// A hold on a subject.
@@ -28,11 +29,13 @@ impl Broker {
     pub async fn hold(self: &Arc<Self>, topic: &str, subject: &str) -> Result<Hold> {
         let (topic, subject, now) = (self.topic(topic)?, subject.to_owned(), self.clock.now());
         let checked = self.check_can_order(&topic, &subject).await?;
-        self.change_topic(topic.clone(), move |record| {
-            super::check_has_policy_of(&topic, &checked)?;
+        let held = topic.clone();
+        let place = move |record: &mut TopicRecord| {
+            super::check_has_policy_of(&held, &checked)?;
             Ok(Hold { created_at: *record.holds.entry(subject.clone()).or_insert(now), subject })
-        })
-        .await
+        };
+        let hold = self.change_topic(topic.clone(), place).await?;
+        self.bind(&[topic], false).await.map(|()| hold)
     }
 
     /// Releases a hold.

@@ -2,6 +2,7 @@
 
 mod erasures;
 mod holds;
+mod replicas;
 mod subjects;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use weir_log::Offset;
 pub(crate) use erasures::ErasureRecord;
 pub use erasures::{ErasureState, Receipt};
 pub use holds::Hold;
+pub(crate) use replicas::Unconfirmed;
 pub(crate) use subjects::check_policy_serves;
 
 use crate::metadata::TopicRecord;

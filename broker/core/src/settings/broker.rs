@@ -1,6 +1,7 @@
 //! The settings of the broker as a whole.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZero;
 use std::ops::RangeInclusive;
@@ -8,8 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use weir_log::Size;
 
+use super::cluster::{self, ClusterBuilder, ClusterSettings};
 use super::topic::SETTINGS;
 use super::value::{Kind, UNLIMITED};
 use super::{Described, Limits, MAX_PARTITIONS, Source, TopicConfig, Value, limits};
@@ -63,7 +66,7 @@ const COARSER: [(&str, &str); 3] = [
 ];
 
 /// An address as clients are told it, whose host may be a name that only they can resolve.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Advertised {
     /// A name, or an IP address without brackets.
     pub host: String,
@@ -71,8 +74,15 @@ pub struct Advertised {
     pub port: u16,
 }
 
+impl fmt::Display for Advertised {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
 impl Advertised {
-    fn parse(text: &str) -> Option<Self> {
+    pub(super) fn parse(text: &str) -> Option<Self> {
         let (host, port) = text.rsplit_once(':')?;
         let host = host.trim_start_matches('[').trim_end_matches(']');
         let is_host = match host.parse::<std::net::IpAddr>() {
@@ -100,6 +110,8 @@ pub struct BrokerSettings {
     pub tls: Option<TlsFiles>,
     /// `http.allowed.hosts`, in lower case.
     pub allowed_hosts: Vec<String>,
+    /// `[cluster]`
+    pub cluster: Option<ClusterSettings>,
     /// What one client may take.
     pub limits: Limits,
     pub(crate) users: BTreeMap<String, Arc<User>>,
@@ -136,6 +148,26 @@ impl BrokerSettings {
         own.chain(defaults).filter_map(describe).collect()
     }
 
+    /// How many replicas a topic gets unless it says.
+    pub(crate) fn default_factor(&self) -> u32 {
+        self.cluster.as_ref().map_or(1, |cluster| cluster.default_factor)
+    }
+
+    /// Where other brokers send Kafka clients for this one.
+    pub(crate) fn kafka_address(&self) -> Option<Advertised> {
+        let listening = self.kafka?;
+        self.advertised_kafka.clone().or_else(|| Advertised::parse(&listening.to_string()))
+    }
+
+    /// Takes up the file's `[cluster]` table.
+    pub(super) fn join(&mut self, table: &ClusterBuilder) -> Result<(), String> {
+        self.cluster = table.finish(self.tls.is_some())?;
+        match self.kafka.filter(|_| self.cluster.is_some() && self.kafka_address().is_none()) {
+            Some(address) => Err(format!("other brokers cannot send clients to {address}; set {ADVERTISE_KAFKA}")),
+            None => Ok(()),
+        }
+    }
+
     /// The listeners that other machines can reach.
     fn exposed(&self) -> impl Iterator<Item = (&'static str, SocketAddr)> {
         let all = [(LISTEN_HTTP, self.http)].into_iter().chain(self.kafka.map(|kafka| (LISTEN_KAFKA, kafka)));
@@ -161,7 +193,11 @@ impl BrokerSettings {
             (false, None) => Some(format!("secrets and records reach {address} unencrypted; add a [tls] section")),
             (false, Some(_)) => None,
         };
-        self.exposed().filter_map(warning).collect()
+        let peers = self.cluster.iter().map(|cluster| cluster.listen);
+        let peers = peers.filter(|address| self.tls.is_none() && !address.ip().to_canonical().is_loopback());
+        let plain =
+            |address: SocketAddr| format!("other brokers' records reach {address} unencrypted; add a [tls] section");
+        self.exposed().filter_map(warning).chain(peers.map(plain)).collect()
     }
 
     /// Refuses to go over to settings that only a restart can apply.
@@ -171,6 +207,7 @@ impl BrokerSettings {
             (LISTEN_KAFKA, self.kafka == new.kafka),
             (LOG_DIRS, self.dirs == new.dirs),
             ("whether there is [tls]", self.tls.is_some() == new.tls.is_some()),
+            ("[cluster], or a file that it names,", self.cluster == new.cluster),
             ("plugin.max.bytes", self.limits.plugins.size == new.limits.plugins.size),
             ("plugin.compile.timeout.ms", self.limits.plugins.time == new.limits.plugins.time),
             ("log.cleaner.threads", self.cleaner_threads == new.cleaner_threads),
@@ -288,6 +325,7 @@ impl<'a> BrokerSettingsBuilder<'a> {
             dirs: self.dirs,
             tls: self.certificate.zip(self.key).map(|(certificate, key)| TlsFiles { certificate, key, loaded: None }),
             allowed_hosts: self.allowed_hosts,
+            cluster: None,
             limits: Limits::of(&all),
             users: BTreeMap::new(),
             allows_anonymous: is_on(ALLOW_ANONYMOUS),
@@ -323,7 +361,8 @@ fn unknown(name: &str) -> String {
     let instead = match name {
         "listeners" => Some(LISTEN_KAFKA),
         "advertised.listeners" => Some(ADVERTISE_KAFKA),
-        _ => as_topics.and_then(|setting| setting.broker_name),
+        _ => (as_topics.and_then(|setting| setting.broker_name))
+            .or_else(|| cluster::names().find(|known| known.strip_prefix("cluster.") == Some(name))),
     };
     match instead {
         Some(instead) => format!("unknown setting {}; for the whole broker it is {instead}", quoted(name)),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde_json::{Map, Value as Json};
+use serde_json::{Map, Value as Json, json};
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
@@ -13,8 +13,10 @@ use weir_log::disk::Access;
 use weir_log::{Disk, Size};
 
 use super::broker::BrokerSettingsBuilder;
+use super::cluster::ClusterBuilder;
 use super::{BrokerSettings, PolicySpec, TopicConfig, TopicSettings};
 use crate::access::{Secret, User};
+use crate::metadata::blob_hash;
 use crate::name::{self, quoted};
 use crate::{Error, Result};
 
@@ -47,6 +49,8 @@ pub struct FileTopic {
     pub place: String,
     /// Its `partitions`.
     pub partitions: Option<u32>,
+    /// Its `replication_factor`.
+    pub replication_factor: Option<u32>,
     /// Its other settings.
     pub config: TopicConfig,
 }
@@ -61,11 +65,12 @@ impl ConfigFile {
         Ok(Self { path: Some(path.into()), ..file })
     }
 
-    /// Reads the file of a broker that is to serve clients, and the certificate that it names.
+    /// Reads the file of a broker that is to serve clients, and the certificates and secrets that it names.
     pub fn read_for_serving(path: &Path, disk: &dyn Disk) -> Result<Self> {
         let mut file = Self::read(path, disk)?;
-        let ready =
-            file.broker.check_exposure().and_then(|()| file.broker.tls.iter_mut().try_for_each(|it| it.load(disk)));
+        let ready = (file.broker.check_exposure())
+            .and_then(|()| file.broker.tls.iter_mut().try_for_each(|it| it.load(disk)))
+            .and_then(|()| file.broker.cluster.iter_mut().try_for_each(|it| it.load(disk)));
         ready.map(|()| file).map_err(|cause| Error::InvalidConfig(format!("{}: {cause}", path.display())))
     }
 
@@ -82,6 +87,16 @@ impl ConfigFile {
         reader.faults.sort();
         let faults = reader.faults.into_iter().map(|(_, fault)| fault).collect::<Vec<_>>();
         file.filter(|_| faults.is_empty()).ok_or_else(|| Error::InvalidConfig(faults.join("\n")))
+    }
+
+    /// Stands for what it says of the whole cluster: topics, their defaults, and policies.
+    pub(crate) fn digest(&self) -> String {
+        let topic = |(name, it): (&String, &FileTopic)| {
+            json!([name, it.partitions, it.replication_factor, it.config.to_text()])
+        };
+        let topics = Vec::from_iter(self.topics.iter().map(topic));
+        let policies = Vec::from_iter(self.policies.iter().map(|(name, policy)| json!([name, policy.spec])));
+        blob_hash(json!([self.broker.topic_defaults.to_text(), topics, policies]).to_string().as_bytes())
     }
 
     /// What is allowed, but probably not meant.
@@ -120,7 +135,7 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn file(&mut self, root: &DeTable<'_>) -> ConfigFile {
-        let mut broker = BrokerSettingsBuilder::new(self.folder());
+        let (mut broker, mut cluster) = (BrokerSettingsBuilder::new(self.folder()), ClusterBuilder::default());
         let mut rest = root.clone();
         rest.remove("topics");
         rest.remove("policies");
@@ -130,6 +145,7 @@ impl<'a> Reader<'a> {
                 Some(("topic", _)) => Err("topics go in [topics.NAME] sections".into()),
                 Some(("policy", _)) => Err("policies go in [policies.NAME] sections".into()),
                 Some(("user", _)) => Err("users go in [users.NAME] sections".into()),
+                Some(("cluster", _)) => cluster.set(&name, &items, self.folder()),
                 _ => broker.set(&name, &items),
             };
             self.check(span, set);
@@ -137,6 +153,10 @@ impl<'a> Reader<'a> {
         self.check(root.get("tls").map_or(0..0, Spanned::span), broker.check_is_whole());
         let mut file =
             ConfigFile { path: None, broker: broker.finish(), policies: BTreeMap::new(), topics: BTreeMap::new() };
+        // What is missing from the table may just have been refused.
+        let joined =
+            file.broker.join(&cluster).or_else(|cause| if self.faults.is_empty() { Err(cause) } else { Ok(()) });
+        self.check(root.get("cluster").map_or(0..0, Spanned::span), joined);
         self.check(0..0, TopicSettings::resolve(TopicConfig::default(), &file.broker));
 
         for section in self.sections(root, "users", "user") {
@@ -144,6 +164,15 @@ impl<'a> Reader<'a> {
         }
         let policies = self.sections(root, "policies", "policy");
         file.policies.extend(policies.iter().filter_map(|section| Some((section.name.into(), self.policy(section)?))));
+        for section in policies.iter().filter(|_| file.broker.cluster.is_some()) {
+            if file.policies.get(section.name).and_then(|it| it.spec.plugin()).is_some_and(|it| it.ends_with(".wasm")) {
+                let remedy = "so upload it with `weir plugin deploy`, and give its name in place of the path";
+                self.fault(
+                    section.span.clone(),
+                    format!("policy {}: every broker needs the plugin, {remedy}", section.name),
+                );
+            }
+        }
         for section in self.sections(root, "topics", "topic") {
             let topic = self.topic(&section, &file, &policies);
             file.topics.insert(section.name.into(), topic);
@@ -181,8 +210,8 @@ impl<'a> Reader<'a> {
     }
 
     fn topic(&mut self, section: &Section<'_>, file: &ConfigFile, policies: &[Section<'_>]) -> FileTopic {
-        let mut topic =
-            FileTopic { place: self.place(&section.span), partitions: None, config: TopicConfig::default() };
+        let (place, config) = (self.place(&section.span), TopicConfig::default());
+        let mut topic = FileTopic { place, partitions: None, replication_factor: None, config };
         let in_topic = |cause: String| format!("topic {}: {cause}", section.name);
         let faults_before = self.faults.len();
         for Line { name, items, span } in self.lines(section.table) {
@@ -191,7 +220,8 @@ impl<'a> Reader<'a> {
                 || text.parse().map_err(|_| format!("{name} is {}, and must be a whole number", quoted(&text)));
             let set = match name.as_str() {
                 "partitions" => number().and_then(super::partition_count).map(|count| topic.partitions = Some(count)),
-                "replication_factor" => number().and_then(super::check_replication_factor),
+                "replication_factor" => (number().and_then(|factor| super::replica_count(factor, &file.broker)))
+                    .map(|factor| topic.replication_factor = Some(factor)),
                 "weir.policy" if !text.is_empty() && policies.iter().all(|policy| policy.name != text) => {
                     Err(name::unknown("policy", &text, policies.iter().map(|policy| policy.name)))
                 }

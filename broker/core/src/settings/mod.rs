@@ -1,6 +1,7 @@
 //! Settings: their names, which are Kafka's wherever it has one, their values, and the file.
 
 mod broker;
+mod cluster;
 mod file;
 mod limits;
 mod policy;
@@ -9,6 +10,7 @@ mod topic;
 mod value;
 
 pub use broker::{Advertised, BrokerSettings};
+pub use cluster::{ClusterSettings, EtcdSettings, NamedFile};
 pub use file::{ConfigFile, FilePolicy, FileTopic};
 pub use limits::Limits;
 pub(crate) use policy::Body;
@@ -27,9 +29,16 @@ pub fn partition_count(count: i64) -> Result<u32, String> {
     allowed.ok_or_else(|| format!("partitions is {count}, and must be from 1 to {MAX_PARTITIONS}"))
 }
 
-/// Checks a topic's `replication_factor`.
-pub fn check_replication_factor(factor: i64) -> Result<(), String> {
-    if factor == 1 { Ok(()) } else { Err(format!("replication_factor is {factor}, and must be 1 on a single broker")) }
+/// The most replicas that a partition may have.
+const MAX_REPLICAS: u32 = 16;
+
+/// Checks a topic's `replication_factor`, as far as that can be done without counting brokers.
+pub(crate) fn replica_count(factor: i64, broker: &BrokerSettings) -> Result<u32, String> {
+    let allowed = u32::try_from(factor).ok().filter(|factor| (1..=MAX_REPLICAS).contains(factor));
+    match &broker.cluster {
+        None if factor != 1 => Err(format!("replication_factor is {factor}, and must be 1 on a single broker")),
+        _ => allowed.ok_or_else(|| format!("replication_factor is {factor}, and must be from 1 to {MAX_REPLICAS}")),
+    }
 }
 
 #[cfg(test)]

@@ -29,6 +29,7 @@ const fn bytes(min: i64) -> Kind {
 const NEVER: &str = "9223372036854775807";
 const CODECS: &[&str] = &["producer", "uncompressed", "none", "gzip", "snappy", "lz4", "zstd"];
 const MAX_LAG: &str = "max.compaction.lag.ms";
+const MIN_IN_SYNC: &str = "min.insync.replicas";
 const MIN_LAG: &str = "min.compaction.lag.ms";
 
 #[rustfmt::skip]
@@ -47,7 +48,7 @@ pub(super) const SETTINGS: [Setting; 23] = [
     setting("message.timestamp.type", "log.message.timestamp.type", Kind::Choice(&["CreateTime", "LogAppendTime"]), "CreateTime"),
     setting("min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio", Kind::Ratio, "0.5"),
     setting(MIN_LAG, "log.cleaner.min.compaction.lag.ms", Kind::millis(0), "0"),
-    setting("min.insync.replicas", "min.insync.replicas", Kind::Count { min: 1, max: i32::MAX as i64 }, "1"),
+    setting(MIN_IN_SYNC, MIN_IN_SYNC, Kind::Count { min: 1, max: i32::MAX as i64 }, "1"),
     setting("retention.bytes", "log.retention.bytes", Kind::Bytes { min: UNLIMITED, max: i64::MAX }, "-1"),
     setting("retention.ms", "log.retention.ms", Kind::millis(UNLIMITED), "7d"),
     setting("segment.bytes", "log.segment.bytes", bytes(1024), "1GiB"),
@@ -155,6 +156,8 @@ pub struct TopicSettings {
     pub(crate) cleaner: CleanerConfig,
     pub(crate) mode: CleanerMode,
     pub(crate) codec: Codec,
+    /// `min.insync.replicas`
+    pub(crate) min_in_sync: usize,
     /// `max.compaction.lag.ms`, if it applies to the topic.
     pub(crate) max_lag: Option<Duration>,
     /// The broker's `message.max.decompressed.bytes`
@@ -172,6 +175,11 @@ impl TopicSettings {
         if has_policy && !all.contains_key(MAX_LAG) {
             let lag = all.get(MIN_LAG).map_or(Duration::ZERO, Value::time) + Duration::from_hours(24);
             all.insert(MAX_LAG, Value::Number(lag.as_millis().try_into().unwrap_or(i64::MAX)));
+        }
+        if broker.cluster.is_some() {
+            all.entry(MIN_IN_SYNC).or_insert(Value::Number(2));
+            // A replica that could lose what it has acknowledged would not be fit to lead.
+            all.insert("flush.messages", Value::Number(1));
         }
         for setting in &SETTINGS {
             all.entry(setting.name).or_insert(setting.kind.parse(setting.name, setting.default)?);
@@ -199,6 +207,7 @@ impl TopicSettings {
         Ok(Self {
             log: log_config(&all, broker, deadline.filter(|_| cleaner.compact || has_policy)),
             cleaner,
+            min_in_sync: all[MIN_IN_SYNC].number() as usize,
             max_lag: all[MAX_LAG].time_limit().filter(|_| cleaner.compact || has_policy),
             max_decompressed: broker.limits.decompressed,
             mode: match text("weir.cleaner.mode").as_str() {
@@ -250,6 +259,7 @@ fn log_config(all: &BTreeMap<&str, Value>, broker: &BrokerSettings, cleaning_dea
         producer_expiry: broker.producer_expiry,
         min_free: broker.limits.min_free,
         keeps_torn_batch: false,
+        is_replica: broker.cluster.is_some(),
     }
 }
 

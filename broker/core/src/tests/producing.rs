@@ -22,7 +22,7 @@ async fn batches_that_are_in_flight_together_share_one_sync_and_are_not_read_bef
     let appended = Vec::from_iter((0..5).map(|sequence| topic.append(&partition, batch(&machine, sequence)).unwrap()));
     assert_eq!(offsets(&broker), [0]);
     for appended in appended {
-        topic.commit(&partition, appended.offsets.end).await.unwrap();
+        topic.commit(&partition, &appended).await.unwrap();
     }
     assert_eq!((machine.disk.syncs() - syncs, offsets(&broker).len()), (1, 6));
 }

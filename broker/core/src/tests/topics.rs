@@ -1,7 +1,7 @@
 //! Topics, their folders and the metadata.
 
 use super::*;
-use crate::metadata::{Change, LocalStore, MetadataStore, Revision};
+use crate::metadata::{LocalStore, MetadataStore, Revision};
 
 #[tokio::test]
 async fn the_file_owns_only_what_it_sets_and_cannot_drop_partitions() {
@@ -69,20 +69,15 @@ async fn a_folder_that_no_topic_has_is_never_removed_or_reused() {
 async fn the_store_commits_all_or_nothing_and_only_over_the_revision_that_was_read() {
     let machine = Machine::new();
     let open = || LocalStore::open(Folder::new(Arc::new(machine.disk.clone()), machine.folder.path())).unwrap();
-    let put = |key: &str, expected: Option<u64>| Change {
-        key: key.into(),
-        expected: expected.map(Revision),
-        value: Some(1.into()),
-    };
+    let put = |key: &str| vec![(key.into(), Some(1.into()))];
     let store = open();
     let watch = store.watch();
 
-    assert!(store.commit(vec![put("a", None)]).await.unwrap());
-    assert!(!store.commit(vec![put("b", None), put("a", None)]).await.unwrap());
-    assert!(store.commit(vec![put("a", Some(1))]).await.unwrap());
-    assert!(!store.commit(vec![put("a", Some(1))]).await.unwrap());
+    assert_eq!(store.commit(Revision(0), put("a")).await.unwrap(), Some(Revision(1)));
+    assert_eq!(store.commit(Revision(0), put("b")).await.unwrap(), None);
+    assert_eq!(store.commit(Revision(1), put("a")).await.unwrap(), Some(Revision(2)));
     assert_eq!(*watch.borrow(), Revision(2));
-    assert_eq!(Vec::from_iter(open().read().await.unwrap().into_keys()), ["a"]);
+    assert_eq!(Vec::from_iter(open().read().await.unwrap().1.into_keys()), ["a"]);
 }
 
 #[tokio::test]

@@ -33,22 +33,36 @@ impl Topic {
     }
 
     pub(super) fn write(&self, partition: &Partition, batches: &mut [u8]) -> Result<Appended> {
-        let appended = partition.log.append(batches, partition.leader_epoch())?;
+        let appended = partition.append(batches)?;
         self.counts.records_in.add((appended.offsets.end - appended.offsets.start).unsigned_abs());
         self.counts.bytes_in.add(Size::of(batches).0);
         Ok(appended)
     }
 
-    /// Makes the records below `end` durable and readable. Those who wait together share a sync.
-    pub async fn commit(&self, partition: &Arc<Partition>, end: Offset) -> Result<()> {
-        let mut result = Ok(());
-        if partition.high_watermark() < end {
+    /// Makes what was `appended` durable and readable. Those who wait together share a sync.
+    pub async fn commit(&self, partition: &Arc<Partition>, appended: &Appended) -> Result<()> {
+        let (mut result, end) = (Ok(()), appended.offsets.end);
+        if partition.high_watermark().max(partition.log.synced_offset()) < end {
             let partition = partition.clone();
             result = blocking(move || partition.commit(end)).await;
         }
         // Whoever made the sync may not have been a writer, and so may have woken nobody.
-        partition.committed.send_modify(|_| ());
+        partition.advance();
+        partition.wake();
+        if let Some(cluster) = self.cluster.as_ref().filter(|_| result.is_ok()) {
+            result = partition.await_commit(appended, cluster.patience()).await;
+        }
         self.unless_deleted(result)
+    }
+
+    /// Appends and commits batches that a broker has made, if this one leads the partition.
+    pub(crate) async fn produce_here(self: &Arc<Self>, index: u32, mut batches: Vec<u8>) -> Result<Range<Offset>> {
+        let (topic, partition) = (self.clone(), self.partition(index.into())?);
+        let written = partition.clone();
+        let append =
+            move || topic.write(&written, &mut batches).and_then(|it| written.commit(it.offsets.end).map(|()| it));
+        let appended = blocking(append).await?;
+        self.commit(&partition, &appended).await.map(|()| appended.offsets)
     }
 
     /// The batches from the first that reaches `offset`: up to `max` bytes of them, and at least
@@ -67,7 +81,7 @@ impl Topic {
             let end = if batches.is_some() { partition.high_watermark() } else { before };
             Fetched { batches, log: partition.start_offset()..end }
         });
-        self.unless_deleted(fetched.map_err(Error::from))
+        self.unless_deleted(partition.check_serves().and(fetched.map_err(Error::from)))
     }
 }
 

@@ -68,15 +68,18 @@ impl Topic {
                 Err(weir_log::Error::OutOfRange { .. }) if from == Position::Earliest => continue,
                 result => result.map(|()| page).map_err(Into::into),
             };
-            return self.unless_deleted(result);
+            // A follower that is making up for missed decisions may have a record without its tombstone.
+            return self.unless_deleted(partition.check_serves().and(result));
         }
     }
 
-    /// Waits until a partition has grown past `offset`. Returns false if the broker is stopping.
+    /// Waits until a partition has grown past `offset`. Returns false if the broker is stopping, or no longer leads it.
     pub async fn wait_beyond(&self, partition: &Partition, offset: Offset) -> Result<bool> {
-        let mut committed = partition.committed.subscribe();
-        let woken = committed.wait_for(|&is_over| is_over || partition.high_watermark() > offset).await;
-        self.unless_deleted(Ok(woken.is_ok_and(|is_over| !*is_over)))
+        let (mut changes, is_served) = (partition.changes(), || partition.is_open() && partition.serves());
+        while is_served() && partition.high_watermark() <= offset {
+            let _ = changes.changed().await;
+        }
+        self.unless_deleted(Ok(is_served()))
     }
 
     /// Whether a record has `offset`.
@@ -130,11 +133,4 @@ fn fill(
         }
     }
     Ok(())
-}
-
-impl Partition {
-    /// False once the topic is deleted or the broker is stopping.
-    pub fn is_open(&self) -> bool {
-        !*self.committed.borrow()
-    }
 }

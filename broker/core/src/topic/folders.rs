@@ -13,6 +13,7 @@ use weir_log::{Disk, Folder};
 use super::ownership::{
     check_partition_is_unused, claim, destroy, is_blank, is_of, is_unused, owner, parse_folder_name,
 };
+use crate::cluster::NODE_FILE;
 use crate::metadata::{Catalog, LocalStore, TopicId};
 use crate::{Error, Result, groups};
 
@@ -70,36 +71,73 @@ impl DataFolders {
         counts
     }
 
-    /// The root that has the metadata, or else the first.
-    pub fn metadata_folder(&self) -> Result<Folder> {
+    /// The root that has `file`, of which a broker has only one.
+    pub fn holder_of(&self, file: &str) -> Result<Option<Folder>> {
         let mut holders = Vec::new();
         for root in &self.roots {
-            holders.extend(root.size_of(LocalStore::FILE)?.map(|_| root));
+            holders.extend(root.size_of(file)?.map(|_| root));
         }
-        let file = LocalStore::FILE;
-        if let ([], [(_, cause), ..]) = (holders.as_slice(), self.failed.as_slice()) {
-            return Err(Error::Inconsistent(format!("{cause}; no other folder of log.dirs has {file}")));
-        }
-        let mut partitions = self.all().into_iter().map(|(topic, index, root)| self.child(root, &topic, index));
-        match (holders.as_slice(), partitions.find(|folder| !is_unused(folder))) {
-            ([holder], _) => Ok((*holder).clone()),
-            ([], None) => {
-                let path = self.roots[0].path().display();
-                tracing::warn!(
-                    "{path} has no {file}, so this is a new, empty broker; if it should not be, is its disk mounted?"
-                );
-                Ok(self.roots[0].clone())
-            }
-            ([], Some(folder)) => Err(Error::Inconsistent(format!(
-                "{} holds a log, but no folder of log.dirs has {file}; restore that file, or list the folder that has it",
-                folder.path().display()
-            ))),
-            ([first, second, ..], _) => Err(Error::Inconsistent(format!(
+        match holders[..] {
+            [first, second, ..] => Err(Error::Inconsistent(format!(
                 "{} and {} each have a {file}, so they belong to different brokers; take one out of log.dirs",
                 first.path().display(),
                 second.path().display()
             ))),
+            _ => Ok(holders.pop().cloned()),
         }
+    }
+
+    /// The first root that can be used.
+    pub fn first(&self) -> Result<&Folder> {
+        let cause = || self.failed.first().map(|(_, cause)| cause.clone()).unwrap_or_default();
+        self.roots.first().ok_or_else(|| Error::Inconsistent(format!("{}; log.dirs has no other folder", cause())))
+    }
+
+    /// The root that has a single broker's metadata, or else the first.
+    pub fn metadata_folder(&self) -> Result<Folder> {
+        let file = LocalStore::FILE;
+        if let Some(root) = self.holder_of(NODE_FILE)? {
+            return Err(Error::InvalidConfig(format!(
+                "{} has the data of a broker in a cluster; give the file its [cluster] table, or choose other log.dirs",
+                root.path().display()
+            )));
+        }
+        if let Some(holder) = self.holder_of(file)? {
+            return Ok(holder);
+        }
+        if let Some((_, cause)) = self.failed.first() {
+            return Err(Error::Inconsistent(format!("{cause}; no other folder of log.dirs has {file}")));
+        }
+        let mut partitions = self.all().into_iter().map(|(topic, index, root)| self.child(root, &topic, index));
+        if let Some(folder) = partitions.find(|folder| !is_unused(folder)) {
+            return Err(Error::Inconsistent(format!(
+                "{} holds a log, but no folder of log.dirs has {file}; restore that file, or list the folder that has it",
+                folder.path().display()
+            )));
+        }
+        let path = self.first()?.path().display();
+        tracing::warn!(
+            "{path} has no {file}, so this is a new, empty broker; if it should not be, is its disk mounted?"
+        );
+        self.first().cloned()
+    }
+
+    /// Whether some root has a folder that says that it is this partition's.
+    pub fn has(&self, topic: &str, index: u32, id: &TopicId) -> Result<bool> {
+        Ok(!self.roots_owned(topic, index, id)?.is_empty())
+    }
+
+    /// Removes any such folder.
+    pub fn remove(&self, topic: &str, index: u32, id: &TopicId) -> Result<()> {
+        self.roots_owned(topic, index, id)?.into_iter().try_for_each(|root| self.destroy(root, topic, index))
+    }
+
+    fn roots_owned(&self, topic: &str, index: u32, id: &TopicId) -> Result<Vec<usize>> {
+        let mut owned = Vec::new();
+        for root in self.roots_with(topic, index) {
+            owned.extend(is_of(&self.child(root, topic, index), id)?.then_some(root));
+        }
+        Ok(owned)
     }
 
     /// The folder of a partition that the metadata says exists.
@@ -134,10 +172,8 @@ impl DataFolders {
 
     /// The roots that may have the partition: those that say so, or else all that have its name.
     fn candidates(&self, topic: &str, index: u32, id: &TopicId) -> Result<Vec<usize>> {
-        let (named, mut owned) = (self.roots_with(topic, index), Vec::new());
-        for &root in named.iter().filter(|_| named.len() > 1) {
-            owned.extend(is_of(&self.child(root, topic, index), id)?.then_some(root));
-        }
+        let named = self.roots_with(topic, index);
+        let owned = if named.len() > 1 { self.roots_owned(topic, index, id)? } else { Vec::new() };
         Ok(if owned.is_empty() { named } else { owned })
     }
 
@@ -165,8 +201,8 @@ impl DataFolders {
             .map_or(Ok(()), |it| Err(self.missing(topic, it)))
     }
 
-    /// Makes a partition's folder in the root that has the fewest. `known` has the partitions that exist.
-    pub fn create(&self, topic: &str, index: u32, id: &TopicId, known: &Catalog) -> Result<()> {
+    /// Makes a partition's folder in the root that has the fewest. `expected` is how many there should be so far.
+    pub fn create(&self, topic: &str, index: u32, id: &TopicId, expected: u64) -> Result<()> {
         for root in self.roots_with(topic, index) {
             let stray = self.child(root, topic, index);
             if !is_blank(&stray)? {
@@ -179,7 +215,7 @@ impl DataFolders {
         let mut placed = self.placed.lock();
         let counts = self.counts(&placed);
         // While partitions are missing, an empty root may be the mount point of their disk.
-        let may_be_unmounted = counts.contains(&0) && (placed.len() as u64) < known.partition_count();
+        let may_be_unmounted = counts.contains(&0) && (placed.len() as u64) < expected;
         let emptiest = (0..counts.len()).min_by_key(|&at| (may_be_unmounted && counts[at] == 0, counts[at]));
         // Groups go beside the metadata, so that the broker depends on only one root.
         let root = emptiest.filter(|_| topic != groups::TOPIC).unwrap_or(0);
@@ -215,17 +251,24 @@ impl DataFolders {
     pub fn sweep(&self, catalog: &Catalog) -> Result<Vec<Folder>> {
         let mut strays = Vec::new();
         for (topic, index, root) in self.all() {
-            if let Some(record) = catalog.topics.get(&topic).filter(|record| index < record.partitions)
-                && self.candidates(&topic, index, &record.id)?.contains(&root)
-            {
+            let is_named_by_deleted = catalog.deleted.values().any(|(name, _)| *name == topic);
+            let is_current = match catalog.topics.get(&topic).filter(|record| index < record.partitions) {
+                Some(record) => self.candidates(&topic, index, &record.id)?.contains(&root),
+                None => false,
+            };
+            // In a cluster the name may have been given to a new topic while this broker was away.
+            if is_current && !is_named_by_deleted {
                 continue;
             }
             let folder = self.child(root, &topic, index);
             let owner = owner(&folder)?;
             let deleted = owner.as_ref().and_then(|owner| catalog.deleted.get(&owner.0));
             let was_deleted = deleted.is_some_and(|(name, partitions)| *name == topic && index < *partitions);
+            if is_current && !was_deleted {
+                continue;
+            }
             // A removal that was cut short may have left an empty folder.
-            let is_ours = owner.is_some() || catalog.deleted.values().any(|(name, _)| *name == topic);
+            let is_ours = owner.is_some() || is_named_by_deleted;
             if was_deleted || is_ours && is_blank(&folder)? {
                 self.destroy(root, &topic, index)?;
             } else {

@@ -2,6 +2,7 @@
 
 mod batches;
 mod fetch;
+mod figures;
 mod folders;
 mod ownership;
 mod partition;
@@ -15,6 +16,7 @@ use weir_cleaner::{Fingerprint, Permit};
 
 pub use batches::Fetched;
 pub use fetch::{Page, Position, ReadLimits};
+pub use figures::{Ends, Figures};
 pub(crate) use folders::DataFolders;
 pub use ownership::parse_folder_name;
 pub(crate) use ownership::{check_partition_is_unused, is_of, owner};
@@ -22,6 +24,7 @@ pub use partition::{Offline, Partition, SegmentState};
 pub use produce::{Prepared, Submitted};
 
 use crate::cleaning::{Activity, PolicySlot};
+use crate::cluster::Cluster;
 use crate::metadata::TopicId;
 use crate::metrics::TopicCounts;
 use crate::orders::Pending;
@@ -32,6 +35,7 @@ use crate::{Error, Result};
 pub struct Topic {
     name: String,
     pub(crate) id: TopicId,
+    pub(crate) cluster: Option<Arc<Cluster>>,
     partitions: RwLock<Vec<Result<Arc<Partition>, Offline>>>,
     /// Held from replacing the permit until the old one is revoked, so that nobody returns before that.
     revoking: Mutex<()>,
@@ -47,6 +51,7 @@ pub struct Topic {
 #[derive(Clone)]
 pub(crate) struct Rules {
     pub settings: Arc<TopicSettings>,
+    pub replication_factor: u32,
     pub policy: Option<Arc<PolicySlot>>,
     /// The identity of the policy that the operator has approved.
     pub approved: Option<Fingerprint>,
@@ -61,6 +66,11 @@ impl Rules {
         self.policy.as_ref().map(|slot| slot.identity()).transpose()
     }
 
+    /// Whether a `delete_segment` may be asked, which sees groups' offsets.
+    pub fn may_go_by_groups(&self) -> bool {
+        self.policy.is_some() && self.settings.cleaner.retention.is_some()
+    }
+
     pub fn has_same_policy(&self, other: &Self) -> bool {
         self.policy.as_ref().map(Arc::as_ptr) == other.policy.as_ref().map(Arc::as_ptr)
     }
@@ -71,9 +81,20 @@ impl Rules {
 }
 
 impl Topic {
-    pub(crate) fn new(name: String, id: TopicId, rules: Rules) -> Self {
+    pub(crate) fn new(name: String, id: TopicId, rules: Rules, cluster: Option<Arc<Cluster>>) -> Self {
         let (partitions, revoking, rotation, last_run_id, deleted, counts) = Default::default();
-        Self { name, id, partitions, revoking, rules: RwLock::new(rules), rotation, last_run_id, deleted, counts }
+        Self {
+            name,
+            id,
+            cluster,
+            partitions,
+            revoking,
+            rules: RwLock::new(rules),
+            rotation,
+            last_run_id,
+            deleted,
+            counts,
+        }
     }
 
     /// Its name.
@@ -102,12 +123,17 @@ impl Topic {
         self.partitions.read().len()
     }
 
-    /// Each of its partitions in order, or why it is offline.
-    pub fn slots(&self) -> Vec<Result<Arc<Partition>, Offline>> {
+    /// How many replicas each is to have.
+    pub fn replication_factor(&self) -> u32 {
+        self.rules.read().replication_factor
+    }
+
+    /// Each of its partitions in order, or why this broker has no open replica of it.
+    pub(crate) fn slots(&self) -> Vec<Result<Arc<Partition>, Offline>> {
         self.partitions.read().clone()
     }
 
-    /// The partitions that are not offline, in order.
+    /// The partitions that are open here, in order. In a cluster, some of them only follow.
     pub fn open_partitions(&self) -> Vec<Arc<Partition>> {
         self.partitions.read().iter().flatten().cloned().collect()
     }
@@ -117,15 +143,34 @@ impl Topic {
         self.slots().into_iter().collect()
     }
 
-    /// One partition.
+    /// The partitions that this broker serves, in order.
+    pub(crate) fn served_partitions(&self) -> Vec<Arc<Partition>> {
+        self.open_partitions().into_iter().filter(|partition| partition.serves()).collect()
+    }
+
+    /// Checks that it has a partition of this number.
+    pub fn check_index(&self, index: i64) -> Result<u32> {
+        let count = self.partition_count();
+        let known = u32::try_from(index).ok().filter(|&index| (index as usize) < count);
+        known.ok_or_else(|| Error::UnknownPartition { topic: self.name.clone(), index, count })
+    }
+
+    /// One partition, if this broker serves it.
     pub fn partition(&self, index: i64) -> Result<Arc<Partition>> {
-        let partitions = self.partitions.read();
-        let slot = usize::try_from(index).ok().and_then(|index| partitions.get(index)).cloned();
-        Ok(slot.ok_or_else(|| Error::UnknownPartition {
-            topic: self.name.clone(),
-            index,
-            count: partitions.len(),
-        })??)
+        let index = self.check_index(index)?;
+        let slot = self.partitions.read()[index as usize].clone();
+        let is_its_leader =
+            || self.cluster.as_ref().is_none_or(|it| it.view().leader(&self.id, index) == Some(it.node()));
+        match slot {
+            Ok(partition) if partition.serves() => Ok(partition),
+            Err(offline) if !offline.is_elsewhere && is_its_leader() => Err(offline.into()),
+            _ => Err(self.no_leader(index)),
+        }
+    }
+
+    /// This broker's copy of one, whatever its role.
+    pub(crate) fn replica(&self, index: u32) -> Option<Arc<Partition>> {
+        self.partitions.read().get(index as usize)?.clone().ok()
     }
 
     /// Adds the next partition, or replaces one that was offline.
@@ -172,6 +217,10 @@ impl Topic {
     }
 
     pub(crate) fn next_run_id(&self) -> u64 {
+        // Brokers number their runs without asking each other, so the time keeps them apart.
+        self.cluster
+            .iter()
+            .for_each(|it| _ = self.last_run_id.fetch_max(it.clock.now().0.unsigned_abs(), Ordering::Relaxed));
         self.last_run_id.fetch_add(1, Ordering::Relaxed) + 1
     }
 
@@ -179,16 +228,22 @@ impl Topic {
     pub(crate) fn forget_groups(&self) {
         let _revoking = self.revoking.lock();
         let mut rules = self.rules.write();
-        if rules.policy.is_some() && rules.settings.cleaner.retention.is_some() {
+        if rules.may_go_by_groups() {
             let old = std::mem::take(&mut rules.permit);
             drop(rules);
             old.revoke();
         }
     }
 
+    /// Ends its passes, and every wait for its records.
+    pub(crate) fn release(&self) {
+        self.open_partitions().iter().for_each(|partition| partition.release_readers());
+        self.rules().permit.revoke();
+    }
+
     /// Stops cleaning and writing, and syncs what was written.
     pub(crate) fn close(&self) -> Result<()> {
-        self.rules().permit.revoke();
+        self.release();
         let closed: Vec<Result<()>> = self.open_partitions().iter().map(|partition| partition.close()).collect();
         closed.into_iter().collect()
     }

@@ -1,5 +1,6 @@
 //! A partition: its log, its cleaner, and who is waiting on it.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,18 +11,21 @@ use weir_cleaner::{Cleaner, Fates, History, past_retention};
 use weir_log::{Clock, Folder, LeaderEpoch, Log, LogConfig, Offset, Segment, Size};
 
 use crate::cleaning::Activity;
+use crate::cluster::Replica;
 use crate::settings::TopicSettings;
 use crate::{Error, Result, blocking};
 
 /// One partition of a topic.
 pub struct Partition {
     index: u32,
+    name: String,
     pub(crate) log: Log,
+    pub(crate) replica: Replica,
     /// Held for the length of a pass.
     pub(crate) cleaner: Arc<tokio::sync::Mutex<Cleaner>>,
     pub(crate) activity: Mutex<Activity>,
-    /// Wakes readers at each commit. True once there will be no more.
-    pub(super) committed: watch::Sender<bool>,
+    /// Wakes whoever waits for its log or its replica to change. True once there will be no more commits.
+    changes: watch::Sender<bool>,
     /// The last run in its history when it was opened.
     pub(super) last_run_id: u64,
     maintenance_fails: AtomicBool,
@@ -29,18 +33,31 @@ pub struct Partition {
 
 /// Why a partition is not being served.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{name} is offline: {cause}")]
+#[error("{message}")]
 pub struct Offline {
-    name: String,
-    cause: String,
+    message: String,
     /// The disk failed, and may not next time. Anything else waits for the operator, and a restart.
     pub(crate) may_pass: bool,
+    /// Nothing is wrong: other brokers have it.
+    pub(crate) is_elsewhere: bool,
 }
 
 impl Offline {
     pub(crate) fn new(topic: &str, index: u32, error: &Error) -> Self {
-        let may_pass = matches!(error, Error::Log(weir_log::Error::Io { .. }));
-        Self { name: format!("{topic}-{index}"), cause: error.to_string(), may_pass }
+        Self { may_pass: matches!(error, Error::Log(weir_log::Error::Io { .. })), ..Self::for_now(topic, index, error) }
+    }
+
+    pub(crate) fn for_now(topic: &str, index: u32, cause: impl fmt::Display) -> Self {
+        Self { message: format!("{topic}-{index} is offline: {cause}"), may_pass: true, is_elsewhere: false }
+    }
+
+    pub(crate) fn elsewhere(topic: &str, index: u32) -> Self {
+        Self { message: format!("{topic}-{index} is on other brokers"), may_pass: false, is_elsewhere: true }
+    }
+
+    /// Another broker could not serve it, and said so.
+    pub(crate) fn remote(message: String) -> Self {
+        Self { message, may_pass: false, is_elsewhere: false }
     }
 }
 
@@ -63,8 +80,15 @@ impl Partition {
         history.tidy(log.folder())?;
         let last_run_id = history.runs.iter().map(|run| run.header.id).max().unwrap_or(0);
         let activity = Mutex::new(Activity { backlog: cleaner.backlog(), ..Activity::default() });
-        let (cleaner, (committed, maintenance_fails)) = (Arc::new(cleaner.into()), Default::default());
-        Ok(Self { index, log, cleaner, activity, committed, last_run_id, maintenance_fails })
+        let (cleaner, (changes, maintenance_fails)) = (Arc::new(cleaner.into()), Default::default());
+        let (name, replica) =
+            (log.folder().path().file_name().unwrap_or_default().display().to_string(), Replica::open(&log)?);
+        Ok(Self { index, name, log, replica, cleaner, activity, changes, last_run_id, maintenance_fails })
+    }
+
+    /// Its topic and its number, as in `orders-0`.
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     /// Its number.
@@ -84,7 +108,7 @@ impl Partition {
 
     /// The term of its leader. A single broker leads for good, from the last term of an imported log.
     pub fn leader_epoch(&self) -> LeaderEpoch {
-        self.log.leader_epoch()
+        self.replica.epoch().unwrap_or_else(|| self.log.leader_epoch())
     }
 
     /// The term in which `offset` was written.
@@ -94,7 +118,10 @@ impl Partition {
 
     /// The latest term up to `epoch`, and the offset after its last. `None` if `epoch` is yet to come.
     pub async fn end_of_epoch(self: Arc<Self>, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
-        blocking(move || self.log.end_of_epoch(epoch)).await
+        // A leader that has not written yet is not in the log's list.
+        let (current, written) = (self.leader_epoch(), self.log.leader_epoch());
+        let found = blocking(move || self.log.end_of_epoch(epoch.min(written))).await.filter(|_| epoch <= current);
+        found.map(|(found, end)| (if epoch == current && current > written { current } else { found }, end))
     }
 
     /// Its folder.
@@ -119,11 +146,25 @@ impl Partition {
         segments.into_iter().map(state).collect()
     }
 
-    /// Commits the records below `end`, and wakes their readers. This blocks on the disk.
+    /// Syncs the records below `end`, which on a single broker commits them. This blocks on the disk.
     pub fn commit(&self, end: Offset) -> Result<()> {
         self.log.commit(end)?;
-        self.committed.send_modify(|_| ());
+        self.advance();
+        self.wake();
         Ok(())
+    }
+
+    pub(crate) fn wake(&self) {
+        self.changes.send_modify(|_| ());
+    }
+
+    pub(crate) fn changes(&self) -> watch::Receiver<bool> {
+        self.changes.subscribe()
+    }
+
+    /// False once the topic is deleted, the replica has moved, or the broker is stopping.
+    pub fn is_open(&self) -> bool {
+        !*self.changes.borrow()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -133,13 +174,13 @@ impl Partition {
     /// Does what is due by the clock. A failure is logged once, however often it recurs.
     pub(crate) fn maintain(&self) {
         let high_watermark = self.high_watermark();
-        let result = self.log.maintain();
+        let result = if self.replica.follows() { self.log.maintain_copy() } else { self.log.maintain() };
         let was_failing = self.maintenance_fails.swap(result.is_err(), Ordering::Relaxed);
         if let (Err(error), false) = (result, was_failing) {
             tracing::error!("{error}");
         }
         if self.high_watermark() > high_watermark {
-            self.committed.send_modify(|_| ());
+            self.wake();
         }
     }
 
@@ -149,10 +190,10 @@ impl Partition {
 
     /// Ends every wait for records, now and from now on.
     pub(crate) fn release_readers(&self) {
-        self.committed.send_replace(true);
+        self.changes.send_replace(true);
     }
 
-    pub(super) fn close(&self) -> Result<()> {
+    pub(crate) fn close(&self) -> Result<()> {
         self.release_readers();
         // A revoked pass still has its drafts to remove.
         let _no_pass = self.cleaner.blocking_lock();

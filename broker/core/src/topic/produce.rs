@@ -1,12 +1,14 @@
 //! Turns loose records into batches, and appends them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use weir_log::{BatchBuilder, Header, NewRecord, Offset, Size, Timestamp, TimestampType};
+use futures_util::future::join_all;
+use weir_log::{Batch, BatchBuilder, Header, NewRecord, Offset, Size, Timestamp, TimestampType};
 
-use super::{Offline, Partition, Topic};
+use super::{Partition, Topic};
 use crate::settings::TopicSettings;
 use crate::{Error, Result, blocking};
 
@@ -32,7 +34,7 @@ pub struct Submitted<'a> {
 pub struct Prepared {
     topic: Arc<Topic>,
     settings: Arc<TopicSettings>,
-    partitions: Vec<Result<Arc<Partition>, Offline>>,
+    partitions: usize,
     keyless_partition: usize,
     now: Timestamp,
     batches: BTreeMap<usize, BatchBuilder>,
@@ -43,15 +45,28 @@ pub struct Prepared {
 impl Topic {
     /// Starts a request to produce.
     pub fn prepare(self: &Arc<Self>) -> Result<Prepared> {
-        let partitions = self.slots();
-        let turn = self.rotation.fetch_add(1, Ordering::Relaxed) % partitions.len();
-        let keyless = partitions[turn..].iter().chain(&partitions).find(|slot| slot.is_ok()).unwrap_or(&partitions[0]);
-        let keyless = keyless.clone()?;
+        let partitions = self.partition_count();
+        let turn = self.rotation.fetch_add(1, Ordering::Relaxed) % partitions;
+        let mut in_turn = (turn..partitions).chain(0..turn);
+        let (keyless_partition, now) = match &self.cluster {
+            Some(cluster) => {
+                let view = cluster.view();
+                (
+                    in_turn.find(|&index| view.leader(&self.id, index as u32).is_some()).unwrap_or(turn),
+                    cluster.clock.now(),
+                )
+            }
+            None => {
+                let partition =
+                    in_turn.find_map(|index| self.replica(index as u32)).map_or_else(|| self.partition(0), Ok)?;
+                (partition.index() as usize, partition.log.clock().now())
+            }
+        };
         Ok(Prepared {
             topic: self.clone(),
             settings: self.settings(),
-            keyless_partition: keyless.index() as usize,
-            now: keyless.log.clock().now(),
+            keyless_partition,
+            now,
             partitions,
             batches: BTreeMap::new(),
             routes: Vec::new(),
@@ -71,7 +86,7 @@ impl Prepared {
         if size > limit {
             return Err(weir_log::Error::TooLarge { size, setting: "message.max.decompressed.bytes", limit }.into());
         }
-        let count = self.partitions.len();
+        let count = self.partitions;
         let index = match (record.partition, key) {
             (Some(index), _) => usize::try_from(index)
                 .ok()
@@ -89,12 +104,53 @@ impl Prepared {
 
     /// Writes and commits the records, and returns each one's partition and offset.
     pub async fn produce(self) -> Result<Vec<(u32, Offset)>> {
+        let (topic, cluster) = (self.topic.clone(), self.topic.cluster.clone());
+        let Some(cluster) = cluster else { return topic.unless_deleted(blocking(move || self.write()).await) };
+        self.send(|index, batches| cluster.deliver(&topic, index, batches)).await
+    }
+
+    /// The same, but only to partitions that this broker leads.
+    pub(crate) async fn produce_here(self) -> Result<Vec<(u32, Offset)>> {
         let topic = self.topic.clone();
-        topic.unless_deleted(blocking(move || self.write()).await)
+        if topic.cluster.is_some() {
+            self.send(|index, it| topic.produce_here(index, it)).await
+        } else {
+            self.produce().await
+        }
+    }
+
+    /// Has each partition's batches delivered at once.
+    async fn send<Delivery: Future<Output = Result<Range<Offset>>>>(
+        self,
+        deliver: impl Fn(u32, Vec<u8>) -> Delivery,
+    ) -> Result<Vec<(u32, Offset)>> {
+        let (indexes, (limit, setting)) =
+            (Vec::from_iter(self.batches.keys().copied()), self.settings.log.batch_limit());
+        let batches: Vec<Vec<u8>> =
+            blocking(move || self.batches.into_values().map(BatchBuilder::finish).collect()).await;
+        if let Some(size) =
+            batches.iter().flat_map(|all| Batch::frames(all)).map(|it| it.size()).find(|&size| size > limit)
+        {
+            return Err(weir_log::Error::TooLarge { size, setting, limit }.into());
+        }
+        let outcomes =
+            join_all(indexes.iter().zip(batches).map(|(&index, batches)| deliver(index as u32, batches))).await;
+        let is_clean = |it: &Result<Range<Offset>>| {
+            !matches!(it, Ok(_) | Err(Error::InDoubt(_) | Error::TooFewReplicas { is_written: true, .. }))
+        };
+        let may_be_partial = outcomes.len() > 1 && !outcomes.iter().all(is_clean);
+        match outcomes.into_iter().collect::<Result<Vec<_>>>() {
+            Ok(offsets) => Ok(place(self.routes, indexes.into_iter().zip(offsets).collect())),
+            Err(error) if may_be_partial => {
+                Err(Error::InDoubt(format!("other partitions may have their records, but {error}")))
+            }
+            Err(error) => self.topic.unless_deleted(Err(error)),
+        }
     }
 
     fn write(self) -> Result<Vec<(u32, Offset)>> {
-        let finish = |(index, builder): (usize, BatchBuilder)| Ok((self.partitions[index].clone()?, builder.finish()));
+        let finish =
+            |(index, builder): (usize, BatchBuilder)| Ok((self.topic.partition(index as i64)?, builder.finish()));
         let mut batches: Vec<(Arc<Partition>, Vec<u8>)> =
             self.batches.into_iter().map(finish).collect::<Result<_>>()?;
         if batches.len() > 1 {
@@ -109,15 +165,19 @@ impl Prepared {
         });
         let commits = batches.iter().zip(offsets.values()).map(|((partition, _), range)| partition.commit(range.end));
         Vec::from_iter(commits).into_iter().fold(appended, Result::and)?;
-
-        let next_offset = |index: usize| {
-            let range = offsets.get_mut(&index)?;
-            let offset = range.start;
-            range.start = offset + 1;
-            Some((index as u32, offset))
-        };
-        Ok(self.routes.into_iter().filter_map(next_offset).collect())
+        Ok(place(self.routes, offsets))
     }
+}
+
+/// Each record's partition and offset, given its partition and the offsets that each partition gave out.
+fn place(routes: Vec<usize>, mut offsets: BTreeMap<usize, Range<Offset>>) -> Vec<(u32, Offset)> {
+    let next_offset = |index: usize| {
+        let range = offsets.get_mut(&index)?;
+        let offset = range.start;
+        range.start = offset + 1;
+        Some((index as u32, offset))
+    };
+    routes.into_iter().filter_map(next_offset).collect()
 }
 
 impl TopicSettings {

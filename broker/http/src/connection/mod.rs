@@ -20,6 +20,7 @@ use weir_log::Size;
 use weir_net::{Connection, Gate, Share};
 
 use crate::error::Failure;
+use crate::forward::Tunnels;
 use crate::guard::origin;
 pub use pace::too_slow;
 use pace::{Pace, Paced};
@@ -34,15 +35,22 @@ pub struct Visit {
     pub peer: SocketAddr,
     /// Stands for its body, until it is answered.
     pub share: Arc<Share>,
+    /// `None` if it came through one, and so goes no further.
+    pub tunnels: Option<Arc<Tunnels>>,
 }
 
-pub async fn serve(gate: Arc<Gate>, router: Router, Connection { stream, local, peer, refusal }: Connection) {
+pub async fn serve(gate: Arc<Gate>, router: Router, client: Connection, tunnels: Option<Arc<Tunnels>>) {
+    let Connection { stream, local, peer, refusal } = client;
     let (pace, router) = (Arc::new(Pace::new()), TowerToHyperService::new(router));
     let answer = |mut request: Request<Incoming>| {
-        let (busy, visit) = (pace.begin_request(), Visit { gate: gate.clone(), peer, share: Arc::new(gate.share()) });
+        let (busy, visit) = (
+            pace.begin_request(),
+            Visit { gate: gate.clone(), peer, share: Arc::new(gate.share()), tunnels: tunnels.clone() },
+        );
         request.extensions_mut().insert(visit.clone());
         let admitted = match &refusal {
             Some(cause) => Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "too_many_connections", cause)),
+            None if tunnels.is_none() => Ok(()),
             None => origin::check(request.headers(), local, &gate.broker().settings().allowed_hosts)
                 .inspect_err(|failure| gate.note_refusal("origin", peer, &failure.message)),
         };

@@ -8,7 +8,8 @@ use std::task::{Context, Poll};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, sleep_until};
-use weir_net::{Gate, Stream};
+use weir_core::cluster::Stream;
+use weir_net::Gate;
 
 pub struct Pace(Mutex<State>);
 

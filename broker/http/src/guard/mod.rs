@@ -17,6 +17,7 @@ use weir_core::{Broker, Error};
 
 use crate::connection::Visit;
 use crate::error::Result;
+use crate::forward;
 use crate::request::Path;
 
 /// A [`Need`], of the topic or the group that the path names.
@@ -58,7 +59,7 @@ pub async fn by_rule(
     let started = Instant::now();
     let response = match admit(rule, &visit, &mut request).await {
         Ok(()) => {
-            let response = next.run(request).await;
+            let response = forward::to_owner(route, &visit, request, next).await.into_response();
             if response.status() == StatusCode::FORBIDDEN {
                 visit.gate.note_refusal(
                     "rights",
@@ -92,9 +93,6 @@ async fn admit(rule: Rule, visit: &Visit, request: &mut Request) -> Result<()> {
         Rule::Metrics => Need::Metrics,
     };
     caller.check(need).inspect_err(|refusal| visit.gate.note_refusal("rights", visit.peer, refusal))?;
-    if rule == Rule::Group {
-        broker.check_groups_are_served()?;
-    }
     request.extensions_mut().insert(caller);
     Ok(())
 }

@@ -126,7 +126,7 @@ async fn events(mut reader: Reader) -> Result<Encoded<Fetched>> {
     // The first page is read before the status is sent, so that a bad offset gets a plain error.
     let (first, ..) = reader.next(COMMENT.to_vec(), Duration::ZERO).await?;
     let rest = stream::unfold(Some(reader), |reader| async {
-        let mut reader = reader.filter(|reader| reader.at.partition.is_open())?;
+        let mut reader = reader.filter(|reader| reader.at.partition.is_open() && reader.at.partition.serves())?;
         Some(match reader.next(Vec::new(), KEEP_ALIVE).await {
             Ok((events, _)) => {
                 (if events.bytes.is_empty() { COMMENT.into() } else { Bytes::from_owner(events) }, Some(reader))

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use weir_core::access::{Need, Right};
-use weir_core::{GroupInfo, GroupState, MemberInfo, quoted};
+use weir_core::{Error, GroupInfo, GroupState, MemberInfo, quoted};
 
 use crate::call::Call;
 use crate::fault::{Fault, Outcome};
@@ -39,9 +39,14 @@ pub async fn list(call: &Call, request: ListGroupsRequest) -> ListGroupsResponse
         Some(listed.with_group_state(text(state)).with_group_type(text(CLASSIC)))
     };
     let groups = call.check(Need::Somewhere(Right::Read)).and_then(|()| {
-        call.broker()
-            .groups_of(&call.caller, |_| is_of_type)
-            .map_err(|error| Fault::of_group(error, ResponseError::NonEmptyGroup))
+        match call.broker().groups_of(&call.caller, |_| is_of_type) {
+            // Clients ask every broker, and add up the answers.
+            Err(Error::NotLeader(_)) if call.broker().coordinator().is_some_and(|it| it != call.broker().node()) => {
+                Ok(Default::default())
+            }
+            Err(error @ Error::NotLeader(_)) => Err(Fault::new(ResponseError::CoordinatorLoadInProgress, error)),
+            groups => groups.map_err(|error| Fault::of_group(error, ResponseError::NonEmptyGroup)),
+        }
     });
     let response = ListGroupsResponse::default().with_error_code(groups.code());
     response.with_groups(groups.into_iter().flatten().filter_map(listed).collect())

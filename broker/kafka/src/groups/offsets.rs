@@ -19,7 +19,7 @@ use weir_core::access::{Need, Right};
 use weir_core::{Claim, Commit, Error, quoted};
 use weir_log::{LeaderEpoch, Offset};
 
-use crate::call::{Call, NONE, Place};
+use crate::call::{Call, NONE};
 use crate::fault::{Fault, Outcome, Result};
 use crate::wire::text;
 
@@ -31,9 +31,9 @@ pub async fn commit(call: &Call, request: OffsetCommitRequest) -> OffsetCommitRe
     let allowed = call.check_group(&request.group_id);
     for topic in &request.topics {
         let check = |asked: &OffsetCommitRequestPartition| {
-            let place = allowed.clone().and_then(|()| call.place(&topic.name, asked.partition_index, Right::Read));
-            let checked = place.and_then(|place| {
-                commits.push((place.topic, place.partition, commit_of(asked)?));
+            let topic = allowed.clone().and_then(|()| call.topic(&topic.name, Uuid::nil(), Right::Read));
+            let checked = topic.and_then(|topic| {
+                commits.push((topic.clone(), topic.check_index(asked.partition_index.into())?, commit_of(asked)?));
                 Ok(())
             });
             OffsetCommitResponsePartition::default()
@@ -151,11 +151,11 @@ pub async fn delete(call: &Call, request: OffsetDeleteRequest) -> OffsetDeleteRe
     let mut response = OffsetDeleteResponse::default().with_error_code(known.code());
     for asked in request.topics.into_iter().filter(|_| known.is_ok()) {
         let topic = call.topic(&asked.name, Uuid::nil(), Right::Admin);
-        let places: Vec<Result<Place>> =
-            asked.partitions.iter().map(|it| Place::of(&topic, it.partition_index)).collect();
+        let place = |index: i32| Ok(topic.clone()?.check_index(index.into())?);
+        let places: Vec<Result<u32>> = asked.partitions.iter().map(|it| place(it.partition_index)).collect();
         let deleted = match &topic {
             Ok(topic) => {
-                let partitions: Vec<_> = places.iter().flatten().map(|place| place.partition.clone()).collect();
+                let partitions: Vec<_> = places.iter().flatten().copied().collect();
                 call.caller.audit(format_args!(
                     "delete the offsets of group {} in topic {}",
                     quoted(&request.group_id),

@@ -97,11 +97,11 @@ async fn commit_partition((index, appended): (i32, Result<(Place, Appended)>)) -
 }
 
 async fn commit(appended: Result<(Place, Appended)>) -> Result<PartitionProduceResponse> {
-    let (Place { topic, partition }, Appended { offsets, time }) = appended?;
-    topic.commit(&partition, offsets.end).await?;
+    let (Place { topic, partition }, appended) = appended?;
+    topic.commit(&partition, &appended).await?;
     Ok(PartitionProduceResponse::default()
-        .with_base_offset(offsets.start.0)
-        .with_log_append_time_ms(time.unwrap_or(Timestamp::NONE).0)
+        .with_base_offset(appended.offsets.start.0)
+        .with_log_append_time_ms(appended.time.unwrap_or(Timestamp::NONE).0)
         .with_log_start_offset(partition.start_offset().0))
 }
 

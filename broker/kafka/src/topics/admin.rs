@@ -20,7 +20,6 @@ use weir_core::{Topic, TopicChange, quoted};
 
 use super::configs::{apply, source_code};
 use crate::call::{Call, NONE, id_of};
-use crate::cluster::NODE;
 use crate::fault::{Fault, Outcome, Result};
 use crate::wire::text;
 
@@ -38,8 +37,8 @@ pub async fn create(call: &Call, request: CreateTopicsRequest) -> CreateTopicsRe
 
 async fn create_one(call: &Call, asked: &CreatableTopic, is_trial: bool) -> Result<CreatableTopicResult> {
     call.check(Need::Topic(Right::Admin, &asked.name))?;
-    let (broker, change) = (call.broker(), creation(asked)?);
-    let (partitions, settings) = broker.check_creation(&asked.name, change.clone()).await?;
+    let (broker, change) = (call.broker(), creation(call, asked)?);
+    let (partitions, factor, settings) = broker.check_creation(&asked.name, change.clone()).await?;
     if !is_trial {
         call.caller.audit(format_args!("create topic {} with {change}", quoted(&asked.name)));
     }
@@ -51,11 +50,11 @@ async fn create_one(call: &Call, asked: &CreatableTopic, is_trial: bool) -> Resu
     Ok(CreatableTopicResult::default()
         .with_topic_id(id)
         .with_num_partitions(partitions as i32)
-        .with_replication_factor(1)
+        .with_replication_factor(factor as i16)
         .with_configs(Some(settings.describe(&broker.settings()).into_iter().map(config).collect())))
 }
 
-fn creation(asked: &CreatableTopic) -> Result<TopicChange> {
+fn creation(call: &Call, asked: &CreatableTopic) -> Result<TopicChange> {
     let given = |number: i64| Some(number).filter(|&number| number != i64::from(NONE));
     let (mut partitions, factor) = (given(asked.num_partitions.into()), given(asked.replication_factor.into()));
     if !asked.assignments.is_empty() {
@@ -66,23 +65,28 @@ fn creation(asked: &CreatableTopic) -> Result<TopicChange> {
         if !numbers.into_iter().eq(0..asked.assignments.len() as i32) {
             return Err(Fault::new(ResponseError::InvalidReplicaAssignment, "number the partitions from 0, each once"));
         }
-        asked.assignments.iter().try_for_each(|assignment| check_replicas(&assignment.broker_ids))?;
+        asked.assignments.iter().try_for_each(|assignment| check_replicas(call, &assignment.broker_ids))?;
         partitions = Some(asked.assignments.len() as i64);
     }
     partitions.map(check_count).transpose()?;
-    let checked = factor.map_or(Ok(()), settings::check_replication_factor);
+    let checked = factor.map(|factor| call.broker().check_replication_factor(factor)).transpose();
     checked.map_err(|cause| Fault::new(ResponseError::InvalidReplicationFactor, cause))?;
     let config = asked.configs.iter().map(|it| (it.name.to_string(), it.value.as_deref().map(String::from))).collect();
-    Ok(TopicChange { partitions, config, ..TopicChange::default() })
+    Ok(TopicChange { partitions, replication_factor: factor, config, ..TopicChange::default() })
 }
 
 fn check_count(count: i64) -> Result<u32> {
     settings::partition_count(count).map_err(|cause| Fault::new(ResponseError::InvalidPartitions, cause))
 }
 
-fn check_replicas(brokers: &[BrokerId]) -> Result<()> {
-    let refusal = || Fault::new(ResponseError::InvalidReplicaAssignment, format!("the only broker is {}", NODE.0));
-    if brokers == [NODE] { Ok(()) } else { Err(refusal()) }
+fn check_replicas(call: &Call, brokers: &[BrokerId]) -> Result<()> {
+    let (node, is_alone) = (call.broker().node(), call.broker().settings().cluster.is_none());
+    let cause = match is_alone {
+        true if brokers == [BrokerId(node.0)] => return Ok(()),
+        true => format!("the only broker is {node}"),
+        false => "weir places replicas itself; give a replication factor instead".into(),
+    };
+    Err(Fault::new(ResponseError::InvalidReplicaAssignment, cause))
 }
 
 pub async fn add_partitions(call: &Call, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
@@ -101,7 +105,7 @@ async fn grow(call: &Call, asked: &CreatePartitionsTopic, is_trial: bool) -> Res
         let cause = format!("topic {} has {has} partitions; ask for more than that", asked.name.as_str());
         return Err(Fault::new(ResponseError::InvalidPartitions, cause));
     }
-    asked.assignments.iter().flatten().try_for_each(|assignment| check_replicas(&assignment.broker_ids))?;
+    asked.assignments.iter().flatten().try_for_each(|assignment| check_replicas(call, &assignment.broker_ids))?;
     apply(call, &asked.name, TopicChange { partitions: Some(asked.count.into()), ..TopicChange::default() }, is_trial)
         .await
 }

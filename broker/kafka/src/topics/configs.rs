@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
 };
 use weir_core::access::{Need, Right};
 use weir_core::settings::{Described, Source, Value};
-use weir_core::{NODE_ID, TopicChange, quoted};
+use weir_core::{TopicChange, quoted};
 
 use crate::call::Call;
 use crate::fault::{Fault, Outcome, Result};
@@ -72,8 +72,8 @@ fn settings_of(call: &Call, kind: i8, name: &str) -> Result<Vec<Described>> {
         TOPIC => Ok(call.broker().topic(name)?.settings().describe(&broker)),
         // What has been set for all brokers while they ran.
         BROKER if name.is_empty() => Ok(Vec::new()),
-        BROKER if name.parse() == Ok(NODE_ID) => Ok(broker.describe()),
-        BROKER => Err(Fault::invalid_request(format!("the only broker is {NODE_ID}"))),
+        BROKER if name.parse() == Ok(call.broker().node().0) => Ok(broker.describe()),
+        BROKER => Err(Fault::invalid_request(format!("this broker is {}", call.broker().node()))),
         _ => Err(Fault::invalid_request("only topics and the broker have settings")),
     }
 }

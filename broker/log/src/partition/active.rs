@@ -52,12 +52,17 @@ impl Active {
 
     /// Whether `batch` may go here, or has to start a new segment.
     pub fn admits(&self, batch: &Batch<'_>, config: &LogConfig, now: Timestamp) -> bool {
+        let is_late = |first: Timestamp| batch.max_timestamp().since(first) > config.segment_age;
+        let old = self.is_due(config, now) || self.tracker.first_timestamp.is_some_and(is_late);
+        self.has_room_for(batch, config) && (self.is_empty() || !old)
+    }
+
+    /// The same, whatever the time.
+    pub fn has_room_for(&self, batch: &Batch<'_>, config: &LogConfig) -> bool {
         let (tracker, segment) = (&self.tracker, &self.tracker.segment);
         let full = segment.size + batch.size() > config.segment_size
             || batch.last_offset() - segment.base_offset > MAX_SPAN
             || tracker.index_is_full(config.index_size);
-        let old = self.is_due(config, now)
-            || tracker.first_timestamp.is_some_and(|first| batch.max_timestamp().since(first) > config.segment_age);
-        self.is_empty() || !(full || old)
+        self.is_empty() || !full
     }
 }

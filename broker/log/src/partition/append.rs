@@ -1,6 +1,7 @@
 //! Appending batches, and rolling to a new segment.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 
 use super::active::Active;
 use super::sync::SyncedFile;
@@ -17,6 +18,8 @@ pub struct Appended {
     pub offsets: Range<Offset>,
     /// Their timestamp, under `LogAppendTime`.
     pub time: Option<Timestamp>,
+    /// The log's [`Log::truncations`] at the time.
+    pub truncations: u64,
 }
 
 impl Log {
@@ -47,11 +50,15 @@ impl Log {
         let mut active = self.active.lock();
         self.check_writable()?;
         let (first, now) = (active.tracker.segment.next_offset, self.clock.now());
-        let stamps = config.timestamp_type == TimestampType::LogAppendTime;
+        let (stamps, truncations) = (config.timestamp_type == TimestampType::LogAppendTime, self.truncations());
         if let Ok(batch) = Batch::frame(batches)
             && let Some(written) = self.producers.lock().check(&batch)?
         {
-            return Ok(Appended { offsets: written.offsets, time: stamps.then_some(written.max_timestamp) });
+            return Ok(Appended {
+                offsets: written.offsets,
+                time: stamps.then_some(written.max_timestamp),
+                truncations,
+            });
         }
         self.check_room(Size::of(batches))?;
         self.epochs.lock().begin(&self.folder, epoch, first)?;
@@ -64,7 +71,11 @@ impl Log {
             if stamps {
                 BatchMut(bytes).stamp_append_time(now);
             }
-            self.write(&mut active, &Batch::frame(bytes)?, &config, now)?;
+            let batch = Batch::frame(bytes)?;
+            if !active.admits(&batch, &config, now) {
+                self.roll_locked(&mut active)?;
+            }
+            self.write(&mut active, &batch, &config, now)?;
         }
         let end = active.tracker.segment.next_offset;
         drop(active);
@@ -72,13 +83,16 @@ impl Log {
         if SyncedFile::are_too_many() {
             self.sync_to(end)?;
         }
-        Ok(Appended { offsets: first..end, time: stamps.then_some(now) })
+        Ok(Appended { offsets: first..end, time: stamps.then_some(now), truncations })
     }
 
-    fn write(&self, active: &mut Active, batch: &Batch<'_>, config: &LogConfig, now: Timestamp) -> Result<()> {
-        if !active.admits(batch, config, now) {
-            self.roll_locked(active)?;
-        }
+    pub(super) fn write(
+        &self,
+        active: &mut Active,
+        batch: &Batch<'_>,
+        config: &LogConfig,
+        now: Timestamp,
+    ) -> Result<()> {
         let (file, end) = (active.writer(&self.folder)?, active.tracker.segment.size);
         if let Err(error) = file.write_at(batch.bytes(), end) {
             // A full disk is no reason to stop for good, as long as no half batch stays behind.
@@ -86,6 +100,7 @@ impl Log {
             return Err(error);
         }
         active.tracker.add(batch, config.index_interval);
+        self.end_offset.store(batch.next_offset().0, Ordering::Release);
         self.producers.lock().note(batch, now);
         active.tracker.segment.opened_at.get_or_insert(now);
         active.unsynced_since.get_or_insert(now);

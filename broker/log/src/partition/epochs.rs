@@ -1,6 +1,7 @@
 //! Kafka's `leader-epoch-checkpoint`: the offset at which each leader began to write.
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use super::Log;
 use crate::{Error, Folder, LeaderEpoch, Offset, Result};
@@ -24,16 +25,33 @@ impl LeaderEpochs {
         store(folder, epochs)
     }
 
-    /// Records that `epoch` writes from `start`, if it is new.
+    /// Records that `epoch` writes from `start`, where the log ends, if it is new.
     pub fn begin(&mut self, folder: &Folder, epoch: LeaderEpoch, start: Offset) -> Result<()> {
-        if self.0.last().is_some_and(|&(latest, _)| latest >= epoch) {
+        self.extend(folder, &[(epoch, start)])
+    }
+
+    /// The same for several in a row. They replace any that were begun there, and never wrote.
+    pub fn extend(&mut self, folder: &Folder, later: &[(LeaderEpoch, Offset)]) -> Result<()> {
+        let Some(&(first, end)) = later.first() else { return Ok(()) };
+        if later.len() == 1 && self.0.last().is_some_and(|&(latest, began)| latest == first && began <= end) {
             return Ok(());
         }
-        let wrote = self.0.iter().copied().filter(|&(_, began)| began < start);
-        let epochs: Vec<_> = wrote.chain([(epoch, start)]).collect();
-        store(folder, &epochs)?;
-        self.0 = epochs;
+        let mut epochs = Vec::from_iter(self.within(Offset(0)..end));
+        for &(epoch, start) in later {
+            if epochs.last().is_none_or(|&(latest, _)| latest < epoch) {
+                epochs.push((epoch, start));
+            }
+        }
+        if epochs != self.0 {
+            store(folder, &epochs)?;
+            self.0 = epochs;
+        }
         Ok(())
+    }
+
+    /// Those that begin among `offsets`.
+    pub fn within(&self, offsets: Range<Offset>) -> impl Iterator<Item = (LeaderEpoch, Offset)> {
+        self.0.iter().copied().filter(move |(_, start)| offsets.contains(start))
     }
 }
 
@@ -61,6 +79,11 @@ impl Log {
         let found = earlier.last().map_or(epoch, |&(found, _)| found);
         (epoch <= latest).then(|| (found, later.first().map_or(end, |&(_, start)| start)))
     }
+}
+
+/// The latest epoch that has written to the log in `folder`, which need not be open.
+pub fn last_epoch(folder: &Folder) -> Result<LeaderEpoch> {
+    Ok(read(folder)?.last().map_or(LeaderEpoch(0), |&(epoch, _)| epoch))
 }
 
 pub fn read(folder: &Folder) -> Result<Vec<(LeaderEpoch, Offset)>> {

@@ -4,6 +4,7 @@ mod active;
 mod append;
 mod audit;
 mod config;
+mod copy;
 mod epochs;
 mod import;
 mod read;
@@ -16,10 +17,11 @@ mod swap;
 mod sync;
 mod tail;
 mod time;
+mod truncate;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -28,6 +30,8 @@ use parking_lot::{Mutex, RwLock};
 pub use append::Appended;
 pub use audit::{Audit, Finding};
 pub use config::{LogConfig, TimestampType};
+pub use copy::Layout;
+pub use epochs::last_epoch;
 pub use import::ForeignLog;
 pub use read::FileRange;
 pub use repair::{Loss, Repair};
@@ -48,6 +52,8 @@ pub struct Log {
     folder: Folder,
     clock: Arc<dyn Clock>,
     config: RwLock<LogConfig>,
+    /// Held by those who read past the high watermark, where a truncation would pull the file from under their maps.
+    reading: RwLock<()>,
     /// Held through a sync, so that those who queue behind it share the next one.
     syncing: Mutex<()>,
     active: Mutex<Active>,
@@ -62,8 +68,10 @@ pub struct Log {
     /// Offsets at which damage has been seen.
     suspect: Mutex<BTreeSet<Offset>>,
     start_offset: AtomicI64,
+    end_offset: AtomicI64,
     synced_offset: AtomicI64,
     high_watermark: AtomicI64,
+    truncations: AtomicU64,
     /// Why the log takes no more writes.
     stopped: OnceLock<String>,
     /// Where a swap failed midway, leaving files that only recovery can sort out.
@@ -104,7 +112,7 @@ impl Log {
 
     /// The offset that the next record gets.
     pub fn end_offset(&self) -> Offset {
-        self.active.lock().tracker.segment.next_offset
+        Offset(self.end_offset.load(Ordering::Acquire))
     }
 
     /// Every segment, oldest first. The last is the active one.
@@ -157,6 +165,15 @@ impl Log {
 
     /// Does what is due by the clock: rolls, syncs, and unlinks `.deleted` files.
     pub fn maintain(&self) -> Result<()> {
+        self.do_what_is_due(true)
+    }
+
+    /// The same for a follower, which rolls where its leader does.
+    pub fn maintain_copy(&self) -> Result<()> {
+        self.do_what_is_due(false)
+    }
+
+    fn do_what_is_due(&self, may_roll: bool) -> Result<()> {
         let (config, now) = (self.config(), self.clock.now());
         let is_pressed = !self.trash.lock().is_empty() && self.is_short_of_room();
         self.empty_trash(now, if is_pressed { Duration::ZERO } else { config.file_delete_delay })?;
@@ -165,7 +182,7 @@ impl Log {
             return Ok(());
         }
         self.producers.lock().expire(now, config.producer_expiry);
-        if active.is_due(&config, now) {
+        if may_roll && active.is_due(&config, now) {
             return self.roll_locked(&mut active);
         }
         active.tracker.write_indexes(&self.folder, Stage::Live)?;

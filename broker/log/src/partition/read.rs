@@ -25,6 +25,10 @@ impl FileRange {
         Batch::frames(self.bytes())
     }
 
+    pub(super) fn segment_base(&self) -> Offset {
+        self.file.start().offset
+    }
+
     /// Describes a flaw found inside one of the batches.
     pub fn damage_in(&self, batch: &Batch<'_>, flaw: Flaw) -> Damage {
         self.file.damage_in(batch, flaw)
@@ -74,12 +78,22 @@ impl Log {
         self.read_between(offset..log.end, max)
     }
 
-    pub(super) fn read_between(&self, mut wanted: Range<Offset>, max: Size) -> Result<Option<FileRange>> {
+    pub(super) fn read_between(&self, wanted: Range<Offset>, max: Size) -> Result<Option<FileRange>> {
+        let _reading = self.reading.read();
+        self.find_range(wanted, max)
+    }
+
+    /// For one who holds `reading`.
+    pub(super) fn find_range(&self, mut wanted: Range<Offset>, max: Size) -> Result<Option<FileRange>> {
         while !wanted.is_empty() {
             let opened = self.open_segment(wanted.start, FileKind::Index)?;
             self.check_offsets_once(&opened)?;
             if let Some(bytes) = self.find_batches(&opened, &wanted, max)? {
                 return Ok(Some(FileRange { file: opened.file, bytes }));
+            }
+            // A log that has been truncated meanwhile ends sooner than was thought.
+            if opened.segment.next_offset <= wanted.start {
+                break;
             }
             wanted.start = opened.segment.next_offset;
         }

@@ -3,6 +3,7 @@
 //! | Found                                             | Done                                    |
 //! |---------------------------------------------------|-----------------------------------------|
 //! | `.summary.swap`                                   | The swap is completed                   |
+//! | `weir-truncation`                                 | The follower's truncation is completed  |
 //! | Other `.cleaned` and `.deleted` files             | Unlinked                                |
 //! | A closed segment without summary or sound indexes | Scanned, and those are rebuilt          |
 //! | A closed segment that is short or missing         | Kept as damaged                         |
@@ -11,7 +12,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::atomic::AtomicI64;
+use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
@@ -20,7 +21,7 @@ use super::active::Active;
 use super::epochs::LeaderEpochs;
 use super::sync::Mark;
 use super::tail::Tail;
-use super::{Log, LogConfig, start, swap};
+use super::{Log, LogConfig, start, swap, truncate};
 use crate::disk::{Access, Document};
 use crate::producers::Producers;
 use crate::segment::{FileKind, FileName, SegmentBytes, Stage, Summary, Tracker};
@@ -30,6 +31,7 @@ impl Log {
     /// Opens the log in `folder`, which must exist, and repairs what a crash left undone.
     pub fn open(folder: Folder, clock: Arc<dyn Clock>, config: LogConfig) -> Result<Self> {
         swap::complete_interrupted(&folder)?;
+        let is_cut = truncate::begin(&folder)?;
         let mut recovery =
             Recovery { folder: &folder, config, now: clock.now(), mark: Mark::read(&folder)?, damage: Vec::new() };
         let mut bases = recovery.find_segments()?;
@@ -48,6 +50,9 @@ impl Log {
         Mark::write(&folder, &segment)?.sync()?;
         // This syncs the folder, and so all that a killed process or this recovery has done to it.
         let active = Active::open(&folder, tracker)?;
+        if is_cut {
+            truncate::finish(&folder)?;
+        }
 
         let log = Self {
             producers: Mutex::new(producers),
@@ -55,6 +60,7 @@ impl Log {
             folder,
             clock,
             config: RwLock::new(config),
+            reading: RwLock::default(),
             syncing: Mutex::default(),
             active: Mutex::new(active),
             trash: Mutex::default(),
@@ -62,8 +68,10 @@ impl Log {
             suspect: Mutex::default(),
             start_offset: AtomicI64::new(start.0),
             closed: RwLock::new(closed),
+            end_offset: AtomicI64::new(segment.next_offset.0),
             synced_offset: AtomicI64::new(segment.next_offset.0),
-            high_watermark: AtomicI64::new(segment.next_offset.0),
+            high_watermark: AtomicI64::new(if config.is_replica { start } else { segment.next_offset }.0),
+            truncations: AtomicU64::new(0),
             stopped: OnceLock::new(),
             half_swapped: OnceLock::new(),
             sync_observer: OnceLock::new(),

@@ -85,6 +85,8 @@ impl Log {
                 start = old.next_offset;
             }
         }
+        // A replica that has only just been opened may not have heard how far records are committed.
+        self.high_watermark.fetch_max(start.0, Ordering::AcqRel);
         self.start_offset.fetch_max(start.0, Ordering::Release);
         drop(closed);
 

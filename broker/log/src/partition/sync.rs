@@ -20,7 +20,7 @@ impl Log {
         if self.config().flush_records.is_some_and(|most| unsynced >= most) {
             self.sync_to(end)?;
         }
-        self.high_watermark.fetch_max(end.0, Ordering::AcqRel);
+        self.note_committed(end);
         Ok(())
     }
 
@@ -58,13 +58,20 @@ impl Log {
         self.sync_observer.get_or_init(|| Box::new(observe));
     }
 
-    fn synced_offset(&self) -> Offset {
+    /// The offset below which records are durable.
+    pub fn synced_offset(&self) -> Offset {
         Offset(self.synced_offset.load(Ordering::Acquire))
     }
 
     pub(super) fn note_synced(&self, end: Offset) {
-        self.high_watermark.fetch_max(end.0, Ordering::AcqRel);
+        self.note_committed(end);
         self.synced_offset.fetch_max(end.0, Ordering::AcqRel);
+    }
+
+    fn note_committed(&self, end: Offset) {
+        if !self.config().is_replica {
+            self.high_watermark.fetch_max(end.0, Ordering::AcqRel);
+        }
     }
 }
 

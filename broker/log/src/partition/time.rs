@@ -64,7 +64,7 @@ impl Log {
             if segment.max_timestamp < Some(least) {
                 break;
             }
-            let offsets = segment.base_offset.max(self.start_offset())..segment.next_offset;
+            let offsets = segment.base_offset.max(self.start_offset())..segment.next_offset.min(self.high_watermark());
             let later = |found: Stamp| ControlFlow::Continue(Timestamp(found.timestamp.0.saturating_add(1)));
             let found = self.search(offsets, least, later)?;
             best = best.into_iter().chain(found).max_by_key(|it| (it.timestamp, Reverse(it.offset)));

@@ -138,6 +138,38 @@ impl Producers {
         }
     }
 
+    /// Forgets the batches that reach `offset`.
+    pub fn forget_from(&mut self, offset: Offset) {
+        self.by_id.retain(|_, producer| {
+            producer.batches.retain(|batch| batch.offsets.end <= offset);
+            !producer.batches.is_empty()
+        });
+    }
+
+    pub fn export(&self) -> Vec<u8> {
+        self.encode()
+    }
+
+    /// Takes the word of another replica for the batches below `end`, and stores the result.
+    pub fn adopt(&mut self, folder: &Folder, exported: &[u8], end: Offset) -> Result<()> {
+        let mut theirs = Self::decode(exported, &folder.path().join(FILE))?;
+        theirs.forget_from(end);
+        for (id, mut producer) in theirs.by_id {
+            if let Some(own) = self.by_id.remove(&id) {
+                if own.epoch == producer.epoch {
+                    let mut all = Vec::from_iter(producer.batches.into_iter().chain(own.batches));
+                    all.sort_by_key(|batch| batch.offsets.start);
+                    all.dedup_by_key(|batch| batch.offsets.start);
+                    producer.batches = all.split_off(all.len().saturating_sub(WINDOW)).into();
+                } else if own.epoch > producer.epoch {
+                    producer = own;
+                }
+            }
+            self.by_id.insert(id, producer);
+        }
+        self.save(folder, end)
+    }
+
     /// Durably stores the state of a log that ends at `end`, and is synced that far.
     pub fn save(&mut self, folder: &Folder, end: Offset) -> Result<()> {
         self.has_files |= !self.by_id.is_empty();

@@ -1,6 +1,7 @@
 //! Commands that talk to a running broker over HTTP.
 
 pub mod clean;
+pub mod cluster;
 pub mod consume;
 pub mod explain;
 pub mod group;

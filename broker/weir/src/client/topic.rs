@@ -10,7 +10,7 @@ use ureq::http::Method;
 use weir_log::Offset;
 
 use super::{Options, pair, topic_path};
-use crate::output::{confirm, size, table};
+use crate::output::{confirm, list, size, table};
 
 #[derive(clap::Args)]
 pub struct Topic {
@@ -31,7 +31,7 @@ enum Action {
         /// The topic
         topic: String,
     },
-    /// Change a topic's settings, or add partitions
+    /// Change a topic's settings, or add partitions or replicas
     Alter {
         #[command(flatten)]
         change: Change,
@@ -56,6 +56,9 @@ struct Change {
     /// How many partitions it has
     #[arg(short, long, value_name = "COUNT")]
     partitions: Option<u32>,
+    /// How many brokers have a copy of each
+    #[arg(short, long, value_name = "COUNT")]
+    replication_factor: Option<u32>,
     /// A setting, such as cleanup.policy=compact; may be repeated
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = pair)]
     config: Vec<(String, String)>,
@@ -73,6 +76,9 @@ pub(super) struct Description {
 #[derive(Deserialize)]
 pub(super) struct PartitionState {
     pub partition: u32,
+    leader: Option<i32>,
+    replicas: Vec<i32>,
+    isr: Vec<i32>,
     log_start_offset: Option<Offset>,
     high_watermark: Option<Offset>,
     records: Option<u64>,
@@ -111,8 +117,10 @@ impl Topic {
             Action::List => options.show(client.get("/topics")?, |list: List| summary(&list.topics)),
             Action::Describe { topic } => options.show(client.get(&topic_path(&topic))?, details),
             Action::Alter { change, reset } => {
-                let is_a_change = change.partitions.is_some() || !change.config.is_empty() || !reset.is_empty();
-                ensure!(is_a_change, "nothing to change; give --config, --reset or --partitions");
+                let is_a_change = change.partitions.or(change.replication_factor).is_some()
+                    || !change.config.is_empty()
+                    || !reset.is_empty();
+                ensure!(is_a_change, "nothing to change; give --config, --reset, --partitions or --replication-factor");
                 let reply = client.send(Method::PATCH, &topic_path(&change.topic), change.body(reset))?;
                 options.show(reply, |topic: Description| summary(&[topic]))
             }
@@ -129,7 +137,7 @@ impl Change {
     fn body(&self, reset: Vec<String>) -> Value {
         let set = self.config.iter().map(|(name, value)| (name.clone(), json!(value)));
         let config: Map<String, Value> = reset.into_iter().map(|name| (name, Value::Null)).chain(set).collect();
-        json!({"partitions": self.partitions, "config": config})
+        json!({"partitions": self.partitions, "replication_factor": self.replication_factor, "config": config})
     }
 }
 
@@ -158,17 +166,24 @@ fn summary(topics: &[Description]) -> String {
 }
 
 fn details(topic: Description) -> String {
+    let is_spread = topic.partition_states.iter().any(|state| state.replicas != [weir_core::NodeId::ALONE.0]);
     let partitions = topic.partition_states.iter().map(|state| {
         let cause = state.cleaner.cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
         let [start, end] = [state.log_start_offset, state.high_watermark].map(|offset| offset.map(|it| it.to_string()));
         let figures = [start, end, state.records.map(|count| count.to_string()), state.bytes.map(size)];
         let [start, end, records, bytes] = figures.map(|figure| figure.unwrap_or("-".into()));
-        [state.partition.to_string(), start, end, records, bytes, format!("{}{cause}", state.cleaner.state)]
+        let brokers = [list(state.leader), list(&state.replicas), list(&state.isr)].into_iter().filter(|_| is_spread);
+        let rest = [start, end, records, bytes, format!("{}{cause}", state.cleaner.state)];
+        [state.partition.to_string()].into_iter().chain(brokers).chain(rest)
     });
     let settings = topic.effective_config.iter().map(|(name, value)| {
         [name.clone(), value.clone(), if topic.config.contains_key(name) { "topic" } else { "default" }.into()]
     });
-    let partitions = table(["PARTITION", "START", "END", "RECORDS", "SIZE", "CLEANER"], partitions);
+    let brokers = ["LEADER", "REPLICAS", "IN SYNC"].into_iter().filter(|_| is_spread);
+    let partitions = table(
+        ["PARTITION"].into_iter().chain(brokers).chain(["START", "END", "RECORDS", "SIZE", "CLEANER"]),
+        partitions,
+    );
     let settings = table(["SETTING", "VALUE", "FROM"], settings);
     format!("{}\n\n{partitions}\n\n{settings}", summary(&[topic]))
 }

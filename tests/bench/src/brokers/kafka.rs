@@ -1,4 +1,4 @@
-//! Apache Kafka, as one node with its start script's heap and collector.
+//! Apache Kafka, with each node as broker and controller, and its start script's heap and collector.
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -19,29 +19,46 @@ pub struct Kafka {
 
 impl Kafka {
     pub fn new(jars: &Path, scratch: &Path) -> Result<Self> {
-        let free = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
-        let (address, controller, folder) =
-            (free[0].local_addr()?.to_string(), free[1].local_addr()?, scratch.join("kafka"));
-        let settings = format!(
-            "process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@{controller}\n\
-             controller.listener.names=CONTROLLER\nlisteners=PLAINTEXT://{address},CONTROLLER://{controller}\nlog.dirs=data\n\
-             offsets.topic.replication.factor=1\nlog.retention.ms=-1\ngroup.initial.rebalance.delay.ms=0\n\
-             log.cleaner.min.cleanable.ratio=0\nlog.cleaner.backoff.ms=1000\n"
-        );
-        std::fs::create_dir(&folder)?;
-        std::fs::write(folder.join("server.properties"), settings)?;
-        output(
-            java(jars, "kafka.tools.StorageTool format -t d2Vpci1iZW5jaG1hcmstMQ -c server.properties")
-                .current_dir(&folder),
-        )?;
-        Ok(Self { jars: jars.into(), folder, address })
+        Self::cluster(jars, scratch, 1)?.pop().context("no node")
+    }
+
+    /// Nodes that are numbered from 1.
+    pub fn cluster(jars: &Path, scratch: &Path, count: usize) -> Result<Vec<Self>> {
+        let free: Vec<TcpListener> =
+            (0..2 * count).map(|_| TcpListener::bind("127.0.0.2:0")).collect::<Result<_, _>>()?;
+        let free: Vec<String> = free.iter().map(|it| Ok(it.local_addr()?.to_string())).collect::<Result<_>>()?;
+        let (addresses, controllers) = free.split_at(count);
+        let voters = Vec::from_iter((1..).zip(controllers).map(|(id, address)| format!("{id}@{address}"))).join(",");
+        let node = |(id, (address, controller)): (u32, (&String, &String))| {
+            let settings = format!(
+                "process.roles=broker,controller\nnode.id={id}\ncontroller.quorum.voters={voters}\n\
+                 controller.listener.names=CONTROLLER\nlisteners=PLAINTEXT://{address},CONTROLLER://{controller}\nlog.dirs=data\n\
+                 offsets.topic.replication.factor=1\nlog.retention.ms=-1\ngroup.initial.rebalance.delay.ms=0\n\
+                 log.cleaner.min.cleanable.ratio=0\nlog.cleaner.backoff.ms=1000\n"
+            );
+            let folder = scratch.join(format!("kafka-{id}"));
+            std::fs::create_dir(&folder)?;
+            std::fs::write(folder.join("server.properties"), settings)?;
+            output(
+                java(jars, "kafka.tools.StorageTool format -t d2Vpci1iZW5jaG1hcmstMQ -c server.properties")
+                    .current_dir(&folder),
+            )?;
+            Ok(Self { jars: jars.into(), folder, address: address.clone() })
+        };
+        (1..).zip(addresses.iter().zip(controllers)).map(node).collect()
     }
 
     pub fn start(&self) -> Result<Process> {
+        Self::start_all(std::slice::from_ref(self))?.pop().context("no node")
+    }
+
+    /// None is ready until most are running.
+    pub fn start_all(nodes: &[Self]) -> Result<Vec<Process>> {
         let arguments =
             "-Xms1G -Xmx1G -XX:+UseG1GC -Dorg.slf4j.simpleLogger.showDateTime=true kafka.Kafka server.properties";
-        let broker = Process::start(java(&self.jars, arguments).current_dir(&self.folder))?;
-        broker.wait_for("Kafka Server started").map(|_| broker)
+        let start = |node: &Self| Process::start(java(&node.jars, arguments).current_dir(&node.folder));
+        let brokers: Vec<Process> = nodes.iter().map(start).collect::<Result<_>>()?;
+        brokers.into_iter().map(|broker| broker.wait_for("Kafka Server started").map(|_| broker)).collect()
     }
 
     pub fn partition(&self, topic: &str) -> PathBuf {

@@ -20,8 +20,13 @@ pub struct Weir {
 
 impl Weir {
     pub fn new(binary: &Path, scratch: &Path, settings: &str) -> Result<Self> {
+        Self::at("127.0.0.1:0", binary, scratch, settings)
+    }
+
+    /// The same, with this address for Kafka clients.
+    pub fn at(address: &str, binary: &Path, scratch: &Path, settings: &str) -> Result<Self> {
         let folder = tempfile::tempdir_in(scratch)?;
-        let listeners = "listen = { http = '127.0.0.1:0', kafka = '127.0.0.1:0' }";
+        let listeners = format!("listen = {{ http = '127.0.0.1:0', kafka = '{address}' }}");
         std::fs::write(folder.path().join("weir.toml"), format!("{listeners}\n{settings}"))?;
         Ok(Self { binary: binary.into(), folder, url: String::new(), address: String::new() })
     }

@@ -3,5 +3,6 @@
 pub mod cleaning;
 pub mod growth;
 pub mod latency;
+pub mod replication;
 pub mod starting;
 pub mod traffic;

@@ -1,6 +1,6 @@
 //! Producing and fetching. weir syncs each write, as it does by default. Kafka does not, and then does.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
@@ -15,12 +15,12 @@ const HTTP_BATCH: u32 = 100;
 /// As many as a Kafka producer has requests in flight.
 const HTTP_CONNECTIONS: u32 = 5;
 
-/// One broker, and how to reach it.
-struct Side<'a> {
-    broker: Process,
-    address: String,
-    jars: &'a Path,
-    records: u32,
+/// One broker or several, and how to reach them. Costs are those of the first.
+pub struct Side<'a> {
+    pub brokers: Vec<Process>,
+    pub address: String,
+    pub jars: &'a Path,
+    pub records: u32,
 }
 
 /// Records a second, and what they cost the broker.
@@ -29,20 +29,16 @@ type Flow = (f64, Cost);
 pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) -> Result<()> {
     let (kafka, mut weir) = (Kafka::new(jars, scratch)?, Weir::new(&options.weir, scratch, "topics.http = {}")?);
     let records = (options.records / 4).next_multiple_of(HTTP_BATCH * HTTP_CONNECTIONS);
-    let ours = Side { broker: weir.start()?, address: weir.address.clone(), jars, records };
-    let theirs = Side { broker: kafka.start()?, address: kafka.address.clone(), jars, records };
-    let idle = [ours.broker.megabytes()?, theirs.broker.megabytes()?];
+    let ours = Side { brokers: vec![weir.start()?], address: weir.address.clone(), jars, records };
+    let theirs = Side { brokers: vec![kafka.start()?], address: kafka.address.clone(), jars, records };
+    let idle = [ours.brokers[0].megabytes()?, theirs.brokers[0].megabytes()?];
     for partitions in [1, 16] {
         let create = |name: &str| format!("TopicCommand --create --topic {name}{partitions} --partitions {partitions}");
         tool(jars, &ours.address, &create("t"))?;
         tool(jars, &theirs.address, &create("t"))?;
         tool(jars, &theirs.address, &(create("synced") + " --config flush.messages=1"))?;
     }
-    let lines = scratch.join("lines");
-    std::fs::write(
-        &lines,
-        String::from_iter((0..records).map(|id| order(id, id)).map(|(key, value)| format!("{key} {value}\n"))),
-    )?;
+    let lines = write_lines(scratch, records)?;
 
     report.repeat(options.runs, |run, report| {
         let mut peaks = [0.0f64; 2];
@@ -79,14 +75,21 @@ pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) 
     })
 }
 
+/// A file of keys and values for kcat.
+pub fn write_lines(scratch: &Path, records: u32) -> Result<PathBuf> {
+    let (path, lines) = (scratch.join("lines"), (0..records).map(|id| order(id, id)));
+    std::fs::write(&path, String::from_iter(lines.map(|(key, value)| format!("{key} {value}\n"))))?;
+    Ok(path)
+}
+
 impl Side<'_> {
     /// By kcat if there are `lines`, and otherwise by Kafka's test, which times itself.
-    fn produce(&self, name: &str, partitions: u32, lines: Option<&Path>) -> Result<Flow> {
+    pub fn produce(&self, name: &str, partitions: u32, lines: Option<&Path>) -> Result<Flow> {
         let (Self { address, records, .. }, topic) = (self, format!("{name}{partitions}"));
         // Neither broker's run pays for writing out the other's.
         rustix::fs::sync();
         let before = written(address, &topic, partitions)?;
-        let (said, cost) = self.broker.measure(|| match lines {
+        let (said, cost) = self.brokers[0].measure(|| match lines {
             Some(lines) => output(kcat(address, &format!("-P -t {topic} -l")).arg(lines).args(["-K", " "])),
             None => tool(
                 self.jars,
@@ -106,7 +109,7 @@ impl Side<'_> {
     /// The rate leaves out the time to join the group.
     fn fetch(&self, run: u32) -> Result<Flow> {
         let command = format!("ConsumerPerformance --topic t1 --group g{run} --num-records {}", self.records);
-        let (said, cost) = self.broker.measure(|| tool(self.jars, &self.address, &command))?;
+        let (said, cost) = self.brokers[0].measure(|| tool(self.jars, &self.address, &command))?;
         let figures = Vec::from_iter(said.lines().last().unwrap_or_default().split(", "));
         let [_, _, _, _, count, .., rate] = figures[..] else { anyhow::bail!("no figures in: {said}") };
         ensure!(count.parse::<u32>()? >= self.records, "{} served too few: {said}", self.address);
@@ -121,7 +124,7 @@ fn over_http(side: &Side<'_>, url: &str, first: u64) -> Result<(f64, f64)> {
         (0..records / HTTP_BATCH / HTTP_CONNECTIONS)
             .try_for_each(|_| call(&format!("{url}/v1/topics/http/records"), Some(&batch)).map(drop))
     };
-    let ((), produced) = side.broker.measure(|| {
+    let ((), produced) = side.brokers[0].measure(|| {
         std::thread::scope(|scope| {
             let senders = Vec::from_iter((0..HTTP_CONNECTIONS).map(|_| scope.spawn(send)));
             senders.into_iter().try_for_each(|sender| sender.join().ok().context("a sender panicked")?)
@@ -134,7 +137,7 @@ fn over_http(side: &Side<'_>, url: &str, first: u64) -> Result<(f64, f64)> {
         ensure!(end.contains(&format!(r#""next_offset":{},"#, offset + u64::from(HTTP_BATCH))), "a short page: {end}");
         Ok(())
     };
-    let ((), fetched) =
-        side.broker.measure(|| (first..first + u64::from(records)).step_by(HTTP_BATCH as usize).try_for_each(read))?;
+    let ((), fetched) = side.brokers[0]
+        .measure(|| (first..first + u64::from(records)).step_by(HTTP_BATCH as usize).try_for_each(read))?;
     Ok((f64::from(records) / produced.seconds, f64::from(records) / fetched.seconds))
 }

@@ -1,6 +1,6 @@
 //! Loads the catalog's policies, and keeps those that have not changed.
 
-use super::{Loaded, Registry};
+use super::{Loaded, Purpose, Registry};
 use crate::metadata::Catalog;
 use crate::settings::ConfigFile;
 use crate::{Error, Result};
@@ -11,6 +11,7 @@ impl Registry {
         catalog: &Catalog,
         file: Option<&ConfigFile>,
         loaded: &mut Loaded,
+        purpose: Purpose,
     ) -> Result<()> {
         let current = self.loaded();
         for (name, record) in &catalog.policies {
@@ -30,7 +31,7 @@ impl Registry {
                         known.filter(|known| known.identity() == Ok(identity)).cloned().unwrap_or(slot)
                     }
                     // It may be mended while the broker runs, and until then blocks only its own topics.
-                    (Err(cause), slot) if self.is_starting() => {
+                    (Err(cause), slot) if self.is_starting() || purpose == Purpose::Following => {
                         tracing::error!("{}", placed(cause));
                         slot
                     }

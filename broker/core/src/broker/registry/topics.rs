@@ -3,79 +3,75 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use weir_cleaner::Seed;
 use weir_log::{LogConfig, Size};
 
-use super::{Loaded, Opened, Registry, Staged};
-use crate::metadata::{Catalog, TopicRecord};
+use super::{Loaded, Opened, Purpose, Registry, Staged};
+use crate::cluster::View;
+use crate::metadata::{Catalog, TopicId, TopicRecord};
 use crate::settings::{BrokerSettings, CleanerMode, TopicConfig, TopicSettings};
 use crate::topic::Rules;
 use crate::{Error, Offline, Partition, Result, groups, name, orders};
 
 impl Registry {
-    pub(super) fn open_topics(&self, old: &Catalog, mut catalog: Catalog, loaded: Loaded) -> Result<Staged> {
+    pub(super) fn open_topics(
+        &self,
+        old: &Catalog,
+        mut catalog: Catalog,
+        loaded: Loaded,
+        purpose: Purpose,
+    ) -> Result<Staged> {
         let rules = catalog
             .topics
             .iter()
             .map(|(name, record)| rules_of(name, record, &catalog, &loaded))
             .collect::<Result<Vec<_>>>()?;
         check_partition_limit(old, &catalog, &loaded.settings)?;
-        if self.is_starting() || !old.deleted.is_empty() {
+        if self.is_starting() || !old.deleted.is_empty() && self.cluster.is_none() {
             for stray in self.sweep(old).into_iter().filter(|_| self.is_starting()) {
                 tracing::warn!("{} belongs to no topic, and is left alone", stray.path().display());
             }
         }
 
-        let mut topics = BTreeMap::new();
+        let (mut topics, view) =
+            (BTreeMap::new(), self.cluster.as_ref().map(|cluster| (cluster.node(), cluster.view())));
         for ((name, record), mut rules) in catalog.topics.iter_mut().zip(rules) {
-            let before = old.topics.get(name);
-            let existing = before.map_or(0, |before| before.partitions);
-            (existing..record.partitions).try_for_each(|index| self.folders.create(name, index, &record.id, old))?;
-
+            let existing = old.topics.get(name).map_or(0, |before| before.partitions);
             let known = self.get(name).filter(|topic| topic.id == record.id);
             let serving = known.as_ref().map(|topic| topic.slots()).unwrap_or_default();
-            let opened = self.open_partitions(name, record, existing, &serving, rules.settings.log)?;
-            let partitions = || serving.iter().flatten().map(Arc::as_ref).chain(opened.values().flatten());
-            let is_whole = partitions().count() == record.partitions as usize;
-
-            let before = known.map(|topic| topic.rules());
-            let is_as_before = before.as_ref().is_some_and(|before| before.has_same_policy(&rules));
-            // What passed no check, for it had not loaded or was refused at start, waits for `weir clean`.
-            let mut may_skip_approval = rules.orders.is_empty();
-            if !is_as_before && !is_whole && before.is_some() && !rules.orders.is_empty() {
-                return Err(Error::Held(format!(
-                    "topic {name} has a hold or a pending erasure, and a new policy cannot be checked while a partition is offline"
-                )));
-            }
-            if !is_as_before {
-                match orders::check_policy_serves(
-                    name,
-                    before.as_ref(),
-                    &rules,
-                    &Vec::from_iter(partitions()),
-                    catalog.seed,
-                ) {
-                    Ok(()) => may_skip_approval |= is_whole,
-                    Err(refusal) if before.is_some() || rules.policy.is_none() => return Err(refusal),
-                    // Only a running broker can release a hold, so it starts, and the topic waits.
-                    Err(refusal) => {
-                        tracing::error!("{refusal}");
-                        record.approve(None);
-                        rules.approved = None;
-                    }
-                }
-            }
-            // Without records there is nothing for a wrong policy to destroy.
-            if let Ok(identity) = rules.identity()
-                && identity != record.approved()
-                && may_skip_approval
-                && (rules.settings.mode == CleanerMode::Auto || is_whole && partitions().all(Partition::is_empty))
-            {
-                record.approve(identity);
-                rules.approved = identity;
+            let opened = if view.is_some() {
+                // The controller has yet to say where they go.
+                (serving.len() as u32..record.partitions)
+                    .map(|it| (it as usize, Err(Offline::elsewhere(name, it))))
+                    .collect()
+            } else {
+                (existing..record.partitions)
+                    .try_for_each(|it| self.folders.create(name, it, &record.id, old.partition_count()))?;
+                self.open_partitions(name, record, existing, &serving, rules.settings.log)?
+            };
+            if purpose == Purpose::Deciding {
+                let is_current = |partition: &&Partition| {
+                    let is_in_sync = |(node, view): &(_, Arc<View>)| {
+                        view.placement(&record.id, partition.index()).is_some_and(|it| it.in_sync.contains(node))
+                    };
+                    view.as_ref().is_none_or(is_in_sync)
+                };
+                let here = serving.iter().flatten().map(Arc::as_ref).chain(opened.values().flatten());
+                let partitions = Vec::from_iter(here.filter(is_current));
+                let is_whole = partitions.len() >= if view.is_some() { existing } else { record.partitions } as usize;
+                let seen = Seen { partitions, is_whole, may_be_elsewhere: view.is_some() };
+                settle_approval(name, record, known.map(|topic| topic.rules()), &mut rules, &seen, catalog.seed)?;
             }
             topics.insert(name.clone(), (rules, opened));
         }
         Ok(Staged { catalog, loaded, topics })
+    }
+
+    pub fn open_partition(&self, topic: &str, index: u32, id: &TopicId, config: LogConfig) -> Result<Partition> {
+        let partition = Partition::open(index, self.folders.find(topic, index, id)?, self.clock.clone(), config)?;
+        let syncs = self.metrics.syncs.clone();
+        partition.log.observe_syncs(move |took| syncs.observe(took.as_secs_f64()));
+        Ok(partition)
     }
 
     /// Opens what is not `serving` yet. One of the `existing` partitions that fails is offline, and spoils nothing else.
@@ -94,13 +90,8 @@ impl Registry {
                 Some(Err(offline)) if offline.may_pass => Some(offline),
                 Some(_) => continue,
             };
-            let folder = self.folders.find(topic, index, &record.id);
-            let partition = match folder.and_then(|folder| Partition::open(index, folder, self.clock.clone(), config)) {
-                Ok(partition) => {
-                    let syncs = self.metrics.syncs.clone();
-                    partition.log.observe_syncs(move |took| syncs.observe(took.as_secs_f64()));
-                    Ok(partition)
-                }
+            let partition = match self.open_partition(topic, index, &record.id, config) {
+                Ok(partition) => Ok(partition),
                 Err(error @ Error::Log(weir_log::Error::NewerFormat { .. })) if before.is_none() => return Err(error),
                 Err(error) if index >= existing => return Err(error),
                 Err(error) => Err(Offline::new(topic, index, &error)),
@@ -115,6 +106,56 @@ impl Registry {
         }
         Ok(opened)
     }
+}
+
+/// What this broker can read of a topic.
+struct Seen<'a> {
+    partitions: Vec<&'a Partition>,
+    /// Whether those have all its records.
+    is_whole: bool,
+    /// Whether the rest may be sound, and on other brokers.
+    may_be_elsewhere: bool,
+}
+
+/// Refuses a policy that would void the topic's orders, and approves one that can do no harm.
+fn settle_approval(
+    name: &str,
+    record: &mut TopicRecord,
+    before: Option<Rules>,
+    rules: &mut Rules,
+    Seen { partitions, is_whole, may_be_elsewhere }: &Seen<'_>,
+    seed: Seed,
+) -> Result<()> {
+    let is_as_before = before.as_ref().is_some_and(|before| before.has_same_policy(rules));
+    // What passed no check, for it had not loaded or was refused at start, waits for `weir clean`.
+    let mut may_skip_approval = rules.orders.is_empty();
+    if !is_as_before && !is_whole && !may_be_elsewhere && before.is_some() && !rules.orders.is_empty() {
+        return Err(Error::Held(format!(
+            "topic {name} has a hold or a pending erasure, and a new policy cannot be checked while a partition is offline"
+        )));
+    }
+    if !is_as_before {
+        match orders::check_policy_serves(name, before.as_ref(), rules, partitions, seed) {
+            Ok(()) => may_skip_approval |= is_whole,
+            Err(refusal) if before.is_some() || rules.policy.is_none() => return Err(refusal),
+            // Only a running broker can release a hold, so it starts, and the topic waits.
+            Err(refusal) => {
+                tracing::error!("{refusal}");
+                record.approve(None);
+                rules.approved = None;
+            }
+        }
+    }
+    // Without records there is nothing for a wrong policy to destroy.
+    if let Ok(identity) = rules.identity()
+        && identity != record.approved()
+        && may_skip_approval
+        && (rules.settings.mode == CleanerMode::Auto || *is_whole && partitions.iter().all(|it| it.is_empty()))
+    {
+        record.approve(identity);
+        rules.approved = identity;
+    }
+    Ok(())
 }
 
 pub fn rules_of(topic: &str, record: &TopicRecord, catalog: &Catalog, loaded: &Loaded) -> Result<Rules> {
@@ -132,7 +173,8 @@ pub fn rules_of(topic: &str, record: &TopicRecord, catalog: &Catalog, loaded: &L
     }
     policy.as_ref().map_or(Ok(()), |slot| slot.spec().check_suits(&settings)).map_err(invalid)?;
     let orders = Arc::new(orders::Pending::of(record, catalog.seed));
-    Ok(Rules { policy, settings: Arc::new(settings), approved: record.approved(), orders, permit: Arc::default() })
+    let (settings, replication_factor) = (Arc::new(settings), record.replication_factor);
+    Ok(Rules { policy, settings, replication_factor, approved: record.approved(), orders, permit: Arc::default() })
 }
 
 /// A broker that is over the limit keeps what it has, and may not grow.

@@ -203,10 +203,12 @@ impl World {
             (self.producer.last, self.producer.is_waiting) = (Some((batch, numbers)), true);
         }
         let ((batch, numbers), partition) = (self.producer.last.clone().unwrap(), topic.partition(0)?);
-        let offsets = topic.append(&partition, batch)?.offsets;
-        topic.commit(&partition, offsets.end).await?;
+        let appended = topic.append(&partition, batch)?;
+        topic.commit(&partition, &appended).await?;
         self.producer.is_waiting = false;
-        (offsets.start.0..).zip(numbers).for_each(|(offset, number)| self.topic.place(0, Offset(offset), number));
+        (appended.offsets.start.0..)
+            .zip(numbers)
+            .for_each(|(offset, number)| self.topic.place(0, Offset(offset), number));
         Ok(())
     }
 

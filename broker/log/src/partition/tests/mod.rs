@@ -1,5 +1,6 @@
 //! Logs in real folders. Each record's value is its own offset, padded, so any read checks itself.
 
+mod copying;
 mod recovery;
 mod serving;
 

@@ -1,0 +1,126 @@
+//! Three brokers of each kind, three replicas, and two of them in sync for every write.
+
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use super::traffic::{Side, write_lines};
+use crate::Options;
+use crate::brokers::clients::{kcat, output, tool};
+use crate::brokers::{Kafka, Process, Weir};
+use crate::report::{Against, Report, Unit};
+
+const NODES: usize = 3;
+
+pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) -> Result<()> {
+    let (etcd, mut weirs) = weirs(&options.weir, scratch)?;
+    let (kafkas, records) = (Kafka::cluster(jars, scratch, NODES)?, options.records / 4);
+    let brokers = weirs.iter_mut().map(Weir::start).chain([Ok(etcd)]).collect::<Result<_>>()?;
+    let mut ours = Side { brokers, address: addresses(weirs.iter().map(|it| &it.address)), jars, records };
+    let brokers = Kafka::start_all(&kafkas)?;
+    let mut theirs = Side { brokers, address: addresses(kafkas.iter().map(|it| &it.address)), jars, records };
+
+    let create = |side: &Side<'_>, name: &str, partitions: u32, config: &str| {
+        let replicas = format!("--replication-factor {NODES} --config min.insync.replicas=2{config}");
+        tool(
+            jars,
+            &side.address,
+            &format!("TopicCommand --create --topic {name}{partitions} --partitions {partitions} {replicas}"),
+        )
+    };
+    for partitions in [1, 12] {
+        create(&ours, "t", partitions, "")?;
+        create(&theirs, "t", partitions, "")?;
+        create(&theirs, "synced", partitions, " --config flush.messages=1")?;
+    }
+    let lines = write_lines(scratch, records)?;
+    report.repeat(options.runs, |_, report| {
+        for (client, lines) in [("Java", None), ("kcat", Some(lines.as_path()))] {
+            for (partitions, noun) in [(1, "partition"), (12, "partitions")] {
+                let (unsynced, rate) =
+                    (theirs.produce("t", partitions, lines)?.0, ours.produce("t", partitions, lines)?.0);
+                for (how, theirs) in
+                    [("Kafka unsynced", unsynced), ("both synced", theirs.produce("synced", partitions, lines)?.0)]
+                {
+                    let work = format!("Three replicas, {client}, {partitions} {noun}, {how}");
+                    report.add(work, Unit::Rate, rate / 1e3, Against::Kafka(Some(theirs / 1e3)), 1.0);
+                }
+            }
+        }
+        Ok(())
+    })?;
+
+    let line = scratch.join("line");
+    std::fs::write(&line, "value\n")?;
+    for side in [&ours, &theirs] {
+        create(side, "failover", 1, "")?;
+    }
+    report.repeat(options.runs, |_, report| {
+        let their_time = fail_over(&mut theirs, &line, |at| kafkas[at].start())?;
+        let time = fail_over(&mut ours, &line, |at| weirs[at].start())?;
+        report.add(
+            "From killing a leader to the next write",
+            Unit::Seconds,
+            time,
+            Against::Kafka(Some(their_time)),
+            1.0,
+        );
+        report.add("The same against its bound", Unit::Seconds, time, Against::Other("the bound", 5.0), 1.0);
+        Ok(())
+    })
+}
+
+fn addresses<'a>(all: impl Iterator<Item = &'a String>) -> String {
+    Vec::from_iter(all.cloned()).join(",")
+}
+
+/// etcd, and the folders of its brokers.
+fn weirs(binary: &Path, scratch: &Path) -> Result<(Process, Vec<Weir>)> {
+    let free: Vec<TcpListener> =
+        (0..2 + 2 * NODES).map(|_| TcpListener::bind("127.0.0.2:0")).collect::<Result<_, _>>()?;
+    let free: Vec<String> = free.into_iter().map(|it| Ok(it.local_addr()?.to_string())).collect::<Result<_>>()?;
+    let (clients, peers, secret) = (&free[0], &free[1], scratch.join("secret"));
+    let arguments = format!(
+        "--listen-client-urls http://{clients} --advertise-client-urls http://{clients} --listen-peer-urls http://{peers} \
+         --initial-advertise-peer-urls http://{peers} --initial-cluster default=http://{peers}"
+    );
+    let etcd = Process::start(Command::new("etcd").args(arguments.split(' ')).current_dir(scratch))?;
+    std::fs::write(&secret, "the benchmark's secret")?;
+    let weir = |(node, own): (usize, &[String])| {
+        let table = format!(
+            "node.id = {node}\nlisten = '{}'\nsecret.file = {secret:?}\netcd.endpoints = ['http://{clients}']",
+            own[0]
+        );
+        Weir::at(&own[1], binary, scratch, &format!("[cluster]\n{table}"))
+    };
+    Ok((etcd, (1..).zip(free[2..].chunks(2)).map(weir).collect::<Result<_>>()?))
+}
+
+/// Kills the topic's leader, times a write, and has the broker with that index `start` again.
+fn fail_over(side: &mut Side<'_>, line: &Path, start: impl FnOnce(usize) -> Result<Process>) -> Result<f64> {
+    let began = Instant::now();
+    let leader = loop {
+        let said = output(&mut kcat(&side.address, "-L -t failover1"))?;
+        let (_, partition) = said.split_once("partition 0, leader ").context("no such partition")?;
+        let in_sync = partition.split("isrs: ").nth(1).unwrap_or_default().split(',').count();
+        if let (Some(leader), NODES) = (partition.split(',').next().and_then(|id| id.parse::<usize>().ok()), in_sync) {
+            break leader - 1;
+        }
+        ensure!(began.elapsed() < Duration::from_mins(5), "the replicas never got in sync: {said}");
+        std::thread::sleep(Duration::from_millis(500));
+    };
+    drop(side.brokers.remove(leader));
+    let killed = Instant::now();
+    // A new client each time, so that no client's own pauses count.
+    while output(kcat(&side.address, "-P -t failover1 -X message.timeout.ms=200 -l").arg(line)).is_err() {
+        ensure!(killed.elapsed() < Duration::from_mins(2), "writes never resumed");
+    }
+    let seconds = killed.elapsed().as_secs_f64();
+    side.brokers.insert(leader, start(leader)?);
+    // For leaders to have gone back where they belong.
+    std::thread::sleep(Duration::from_secs(5));
+    Ok(seconds)
+}
