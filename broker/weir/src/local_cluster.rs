@@ -135,7 +135,12 @@ impl LocalCluster {
             "\nSee how they stand with `weir cluster status{flag}`. Kill one, and start it again with `weir serve -c FILE`.\n\
              Ctrl-C stops those that were started here."
         ))?;
-        std::future::pending().await
+        loop {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            for (_, log) in [&mut etcd, &mut brokers].into_iter().flat_map(Running::take_ended) {
+                output::print(format_args!("a process has ended; its log is {}", log.display()))?;
+            }
+        }
     }
 }
 
@@ -150,20 +155,20 @@ fn start(command: &mut Command, log: &Path) -> Result<(Child, PathBuf)> {
 }
 
 impl Running {
+    fn take_ended(&mut self) -> Vec<(Child, PathBuf)> {
+        self.0.extract_if(.., |(child, _)| !matches!(child.try_wait(), Ok(None))).collect()
+    }
+
     fn check(&mut self) -> Result<()> {
-        for (child, log) in &mut self.0 {
-            if child.try_wait()?.is_some() {
-                let text = std::fs::read_to_string(&log).unwrap_or_default();
-                bail!("{} ends with: {}", log.display(), text.lines().last().unwrap_or_default());
-            }
-        }
-        Ok(())
+        let Some((_, log)) = self.take_ended().pop() else { return Ok(()) };
+        let text = std::fs::read_to_string(&log).unwrap_or_default();
+        bail!("{} ends with: {}", log.display(), text.lines().last().unwrap_or_default());
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.0.retain_mut(|(child, _)| matches!(child.try_wait(), Ok(None)));
+        self.take_ended();
         for signal in [Signal::TERM, Signal::CONT] {
             self.0.iter().for_each(|(child, _)| _ = kill_process(Pid::from_child(child), signal));
         }

@@ -24,6 +24,13 @@ fn etcd_a_file_that_differs_is_reported_and_counts_only_when_it_is_reloaded() {
     cluster[2].ok("POST /v1/config/reload", Value::Null);
     assert_eq!((retention(3), &cluster[3].get("/topics/u")["name"]), (json!("1000"), &json!("u")));
     eventually("the others' files differ", || differing() == [0, 2]);
+
+    // The file that it replaced counts again only where someone has gone back to it.
+    assert!(cluster[1].ok("POST /v1/config/reload", Value::Null)["warnings"][0].to_string().contains("out of date"));
+    assert_eq!(retention(1), "1000");
+    cluster.configure(2, "log.retention.ms = '30d'\n[topics.t]");
+    assert!(cluster[2].ok("POST /v1/config/reload", Value::Null)["warnings"][0].to_string().contains("every broker"));
+    assert_eq!(retention(1), "2592000000");
 }
 
 #[test]

@@ -99,27 +99,27 @@ fn etcd_data_that_is_not_this_brokers_in_this_cluster_is_refused_and_left_alone(
 
 #[test]
 #[ignore = "needs etcd"]
-fn etcd_a_broker_with_another_secret_gets_no_records_and_a_stranger_no_answer() {
+fn etcd_a_broker_with_another_secret_does_not_start_and_a_stranger_gets_no_answer() {
     let mut cluster = Cluster::with("[topics.t]");
-    let (leader, [impostor, other]) = (cluster.leader("t"), cluster.followers("t"));
+    let (leader, [impostor, _]) = (cluster.leader("t"), cluster.followers("t"));
     cluster[impostor].stop(Signal::TERM);
     std::fs::write(cluster[impostor].path("secret"), "not the cluster's secret").unwrap();
     cluster[leader].produce_keys("t", "a");
-    cluster.start(impostor);
-    [leader, impostor].iter().for_each(|&node| cluster[node].logs("it has another secret"));
-    assert_eq!(
-        (cluster.stored(impostor, "t-0").unwrap(), cluster[other].state("t")["isr"].as_array().unwrap().len()),
-        (vec![], 2)
-    );
+    serve(&cluster[impostor]).fails_with("has another secret");
 
     let listen = cluster.tables[&leader].1.split('\'').nth(1).unwrap();
-    let (mut stranger, mut answer) = (std::net::TcpStream::connect(listen).unwrap(), Vec::new());
-    stranger.write_all(b"GET /v1/topics HTTP/1.1\r\n\r\n").unwrap();
-    let _ = stranger.read_to_end(&mut answer);
-    assert!(answer.is_empty());
+    let answer_to = |bytes: &[u8]| {
+        let (mut stranger, mut answer) = (std::net::TcpStream::connect(listen).unwrap(), Vec::new());
+        stranger.write_all(bytes).unwrap();
+        let _ = stranger.read_to_end(&mut answer);
+        answer.len()
+    };
+    assert_eq!(answer_to(b"GET /v1/topics HTTP/1.1\r\n\r\n"), 0);
+    // The greeting and a challenge, and no proof in return for a wrong one.
+    assert_eq!(answer_to(&[&b"weirpp01"[..], &[0; 16 + 32]].concat()), 8 + 16);
+    cluster[leader].logs("it has another secret");
 
     // As a Windows editor saves it.
-    cluster[impostor].stop(Signal::TERM);
     std::fs::write(cluster[impostor].path("secret"), format!("\u{feff}{SECRET}\r\n\r\n")).unwrap();
     cluster.start(impostor);
     assert_eq!(cluster.agree_on("t-0").len(), 1);
@@ -247,6 +247,8 @@ fn a_cluster_table_that_cannot_work_is_refused_with_its_remedy() {
         (format!("{good}[policies.p]\nplugin = 'mine.wasm'"), "weir plugin deploy"),
         (format!("{good}[topics.t]\nreplication_factor = 0"), "from 1 to 16"),
         (format!("listen.kafka = '0.0.0.0:9092'\nallow.anonymous = true\n{good}"), "set advertise.kafka"),
+        (format!("listen.kafka = '127.0.0.1:9093'\n{good}"), "a port of its own"),
+        (format!("{good}min.insync.replicas = 2"), "move it above"),
         ("node.id = 1".into(), "it is cluster.node.id"),
     ] {
         broker.configure(&text);

@@ -187,6 +187,27 @@ fn etcd_a_broker_with_an_empty_disk_is_not_in_sync_even_if_it_is_the_first_back(
 
 #[test]
 #[ignore = "needs etcd"]
+fn etcd_a_damaged_leader_gives_way_and_is_mended_by_removing_its_folder() {
+    let mut cluster = Cluster::with("[topics.t]");
+    let (leader, [follower, other]) = (cluster.leader("t"), cluster.followers("t"));
+    cluster[leader].produce_keys("t", "ab");
+    let file = std::fs::File::options().write(true).open(&cluster[leader].files("t", ".log")[0]).unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&file, b"XXXX", 65).unwrap();
+    cluster[follower].refuses("GET /v1/topics/t/partitions/0/records", "", (500, "damaged", "checksum"));
+    cluster[leader].logs("remove that folder");
+    cluster.in_sync_become(follower, "t", &[follower, other]);
+    cluster[follower].produce_keys("t", "c");
+    assert_eq!((keys(&cluster[leader].read("t")), cluster.followers("t").contains(&leader)), ("abc".into(), true));
+
+    cluster[leader].stop(Signal::TERM);
+    std::fs::remove_dir_all(cluster[leader].path("data/t-0")).unwrap();
+    cluster.start(leader);
+    cluster.settles();
+    assert_eq!(cluster.agree_on("t-0").len(), 3);
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn etcd_records_flow_while_etcd_is_down_and_changes_are_refused() {
     let mut cluster = Cluster::with("[topics.t]");
     cluster.etcd.kill();

@@ -7,6 +7,9 @@ use crate::metadata::{Catalog, PolicyRecord, TopicRecord};
 use crate::settings::{self, ConfigFile};
 use crate::{Error, Result, groups};
 
+/// How many of a cluster's earlier files are known for that.
+const FORMER_FILES: usize = 1000;
+
 type Settings = BTreeMap<String, String>;
 
 /// Lays the file over the catalog. A topic whose section has left keeps its last settings, and so
@@ -15,6 +18,9 @@ pub fn apply_file(file: &ConfigFile, catalog: &mut Catalog) -> Result<()> {
     let before = catalog.clone();
     catalog.defaults = file.broker.topic_defaults.to_text();
     catalog.file = file.broker.cluster.as_ref().map(|_| file.digest());
+    catalog.former_files.extend(before.file.clone());
+    catalog.former_files.retain(|digest| Some(digest) != catalog.file.as_ref());
+    catalog.former_files.drain(..catalog.former_files.len().saturating_sub(FORMER_FILES));
     let new = || TopicRecord::new(file.broker.default_factor());
     for (name, section) in &file.topics {
         let mut record = catalog.topics.remove(name).map_or_else(new, Ok)?;

@@ -113,7 +113,7 @@ impl Broker {
                 if catalog.file != Some(digest) {
                     tracing::warn!(
                         "the topics, topic defaults or policies in this broker's file are not the cluster's, and are \
-                         ignored; to give them to the whole cluster, reload this broker"
+                         ignored; bring the file up to date, or if it is the newer, reload this broker"
                     );
                 }
                 (store, catalog)
@@ -148,10 +148,17 @@ impl Broker {
         let (path, disk) = (self.file.clone().ok_or_else(no_file)?, self.disk.clone());
         let file = blocking(move || ConfigFile::read_for_serving(&path, &*disk)).await?;
         self.settings().check_can_become(&file.broker).map_err(Error::InvalidConfig)?;
-        let mut warnings = file.warnings();
+        let (mut warnings, before) = (file.warnings(), self.registry.loaded().file.clone());
         self.change_with(Some(file.clone()), |_| Ok(())).await?;
         self.reloaded.notify_one();
-        self.cluster().inspect(|cluster| cluster.announce(&file));
+        if let Some(cluster) = self.cluster() {
+            cluster.announce(&file);
+            let (own, now) = (Some(file.digest()), self.registry.loaded().file.clone());
+            let outcome = if now == own { "now apply to every broker" } else { "are out of date, and were ignored" };
+            let news = (before != own)
+                .then(|| format!("the topics, topic defaults and policies in this broker's file {outcome}"));
+            warnings.extend(news.inspect(|news| tracing::warn!("{news}")));
+        }
         warnings.extend(self.bind(&self.topics(), false).await.err().map(|error| error.to_string()));
         warnings.extend(self.topics().iter().filter_map(|topic| topic.waiting()));
         tracing::info!("reloaded the configuration");

@@ -15,7 +15,7 @@ use super::replica::Journal;
 use super::store::{ADOPTING, ENTRIES, EtcdStore, new_commit};
 use super::view::{Member, PLACEMENTS, View, decode, placements_key, put};
 use super::{Cluster, Links, NodeId, Placement, Session, TICK};
-use crate::metadata::{Catalog, LocalStore, MetadataStore, Revision, random, unique_name};
+use crate::metadata::{Catalog, LocalStore, MetadataStore, Revision, blob_hash, random, unique_name};
 use crate::settings::{ClusterSettings, ConfigFile};
 use crate::topic::DataFolders;
 use crate::{Error, Result};
@@ -37,12 +37,17 @@ impl Document for Identity {
     const VERSION: u32 = 1;
 }
 
+fn hash_of_secret(settings: &ClusterSettings, session: Session) -> String {
+    blob_hash(&[&session.run.to_be_bytes()[..], &settings.secret.contents].concat())
+}
+
 impl Cluster {
     pub fn new(file: &ConfigFile, settings: ClusterSettings, links: Links, clock: Arc<dyn Clock>) -> Result<Arc<Self>> {
         let session = Session { node: settings.node, run: u64::from_be_bytes(random()?) };
         let member = watch::Sender::new(Member {
             session,
             disk: unique_name()?,
+            secret: hash_of_secret(&settings, session),
             address: settings.advertised.clone(),
             kafka: file.broker.kafka_address(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -80,6 +85,7 @@ impl Cluster {
             }
             sleep(Duration::from_secs(1)).await;
         }
+        self.check_secret(&*self.refresh().await?)?;
         let store = EtcdStore(self.clone());
         let identity =
             folders.holder_of(NODE_FILE)?.map(|root| Identity::load(&root, NODE_FILE)).transpose()?.flatten();
@@ -110,6 +116,18 @@ impl Cluster {
         Ok(Arc::new(store))
     }
 
+    /// A member that the others cannot talk to would be given partitions all the same.
+    fn check_secret(&self, view: &View) -> Result<()> {
+        let mut others = view.members.values().filter(|member| member.session.node != self.node());
+        match others.find(|member| member.secret != hash_of_secret(&self.settings, member.session)) {
+            Some(member) => Err(Error::InvalidConfig(format!(
+                "broker {} has another secret than {:?}; give every broker the same, and to change it stop them all",
+                member.session.node, self.settings.secret
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// Marks the folders as this broker's in the cluster with this id.
     pub fn claim(&self, folders: &DataFolders, cluster: &str) -> Result<()> {
         if folders.holder_of(NODE_FILE)?.is_none() {
@@ -122,6 +140,12 @@ impl Cluster {
     /// A registration from this disk is left from a run that has ended, or the folders would be locked.
     async fn succeed_last_run(&self) -> Result<()> {
         let (deadline, disk) = (Instant::now() + self.settings.session_timeout * 3, self.member.borrow().disk.clone());
+        if self.view().members.get(&self.node()).is_some_and(|known| known.disk != disk) {
+            tracing::warn!(
+                "a broker with other folders has cluster.node.id {}; waiting to see if it has died",
+                self.node()
+            );
+        }
         while let Some(known) = self.refresh().await?.members.get(&self.node()) {
             match known.lease.filter(|_| known.disk == disk) {
                 Some(lease) => self.links.etcd.revoke(lease).await?,

@@ -70,6 +70,11 @@ impl Cluster {
         self.transact_all(vec![(conditions, vec![step])]).await;
     }
 
+    /// The digest of this broker's file, as it was last read.
+    pub(crate) fn announced_file(&self) -> String {
+        self.member.borrow().file.clone()
+    }
+
     /// Tells the others what this broker's file says now.
     pub(crate) fn announce(&self, file: &crate::settings::ConfigFile) {
         self.member.send_modify(|member| (member.file, member.kafka) = (file.digest(), file.broker.kafka_address()));

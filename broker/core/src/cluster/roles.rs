@@ -48,13 +48,15 @@ impl Broker {
             self.see_to_leaders_work(topic, &partition);
             if partition.log.stopped().is_some() {
                 placement.step_out(node);
+            } else if partition.log.has_damage() && placement.in_sync.contains(&node) && placement.in_sync.len() > 1 {
+                let path = partition.path().display();
+                tracing::error!(
+                    "{path} is damaged, so other replicas serve; to mend it, stop this broker and remove that folder"
+                );
+                placement.step_out(node);
             } else if placement.leader == Some(cluster.session) && placement.in_sync.is_empty() {
                 placement.in_sync.insert(node);
             } else if let Some(in_sync) = partition.review_followers(view, cluster.settings.max_lag) {
-                if in_sync != placement.in_sync {
-                    let ids = Vec::from_iter(in_sync.iter().map(|node| node.0));
-                    tracing::info!("in sync for {}-{}: brokers {ids:?}", topic.name(), partition.index());
-                }
                 joiners.extend(in_sync.difference(&placement.in_sync));
                 (placement.in_sync, must_store) = (in_sync, true);
             }

@@ -28,6 +28,8 @@ pub struct Member {
     pub session: Session,
     /// Tells a restart from a second broker that has been given the same id.
     pub disk: String,
+    /// The hash of its session and the cluster's secret.
+    pub secret: String,
     pub address: Advertised,
     pub kafka: Option<Advertised>,
     pub version: String,

@@ -16,6 +16,7 @@ use crate::{Error, Result};
 const SEED: &str = "seed";
 const CLUSTER: &str = "cluster";
 const FILE: &str = "file";
+const FORMER_FILES: &str = "former-files";
 const DEFAULTS: &str = "defaults/";
 const TOPICS: &str = "topics/";
 const POLICIES: &str = "policies/";
@@ -87,6 +88,8 @@ pub struct Catalog {
     pub cluster_id: String,
     /// In a cluster, the digest of the configuration file that was last laid over it.
     pub file: Option<String>,
+    /// Those of the files that it has replaced, oldest first.
+    pub former_files: Vec<String>,
     /// The defaults for topics that the configuration file last gave.
     pub defaults: BTreeMap<String, String>,
     pub topics: BTreeMap<String, TopicRecord>,
@@ -108,6 +111,7 @@ impl Catalog {
         Ok(Self {
             revision,
             seed: Seed(seed),
+            former_files: under(&read, FORMER_FILES)?.into_values().next().unwrap_or_default(),
             file: under(&read, FILE)?.into_values().next(),
             cluster_id: under(&read, CLUSTER)?.into_values().next().map_or_else(unique_name, Ok)?,
             defaults: under(&read, DEFAULTS)?,
@@ -141,6 +145,7 @@ impl Catalog {
         let mut wanted =
             BTreeMap::from([(SEED.to_owned(), json!(self.seed.0)), (CLUSTER.to_owned(), json!(self.cluster_id))]);
         wanted.extend(self.file.iter().map(|digest| (FILE.to_owned(), json!(digest))));
+        wanted.extend((!self.former_files.is_empty()).then(|| (FORMER_FILES.to_owned(), json!(self.former_files))));
         wanted.extend(keyed(DEFAULTS, &self.defaults).chain(keyed(PLUGINS, &self.plugins)));
         wanted.extend(
             keyed(TOPICS, &self.topics).chain(keyed(POLICIES, &self.policies)).chain(keyed(DELETED, &self.deleted)),

@@ -162,6 +162,10 @@ impl BrokerSettings {
     /// Takes up the file's `[cluster]` table.
     pub(super) fn join(&mut self, table: &ClusterBuilder) -> Result<(), String> {
         self.cluster = table.finish(self.tls.is_some())?;
+        let peers = self.cluster.as_ref().map(|cluster| cluster.listen);
+        if let Some(shared) = peers.filter(|&peers| peers == self.http || Some(peers) == self.kafka) {
+            return Err(format!("cluster.listen is {shared}, which is for clients; give it a port of its own"));
+        }
         match self.kafka.filter(|_| self.cluster.is_some() && self.kafka_address().is_none()) {
             Some(address) => Err(format!("other brokers cannot send clients to {address}; set {ADVERTISE_KAFKA}")),
             None => Ok(()),

@@ -149,7 +149,12 @@ impl ClusterBuilder {
                 ENDPOINTS => self.endpoints = text.split(',').map(endpoint).collect::<Result<_, _>>()?,
                 PREFIX => self.prefix = Some(format!("{}/", text.trim_end_matches('/'))),
                 ETCD_USER => self.user = Some(text),
-                _ => return Err(name::unknown("setting", name, names())),
+                _ => {
+                    let misplaced = name.strip_prefix("cluster.").filter(|name| super::broker::is_known(name));
+                    let remedy =
+                        misplaced.map(|name| format!("{name} is not of the [cluster] table; move it above that"));
+                    return Err(remedy.unwrap_or_else(|| name::unknown("setting", name, names())));
+                }
             }
         }
         Ok(())

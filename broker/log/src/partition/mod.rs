@@ -140,6 +140,11 @@ impl Log {
         self.unverified.lock().remove(&segment.base_offset);
     }
 
+    /// Whether damage has been seen, and not found mended since.
+    pub fn has_damage(&self) -> bool {
+        !self.suspect.lock().is_empty()
+    }
+
     /// Fails if damage that was seen earlier is still there.
     pub fn recheck_damage(&self) -> Result<()> {
         let suspect = self.suspect.lock().clone();

@@ -162,7 +162,13 @@ fn summary(topics: &[Description]) -> String {
     };
     let table =
         table(["TOPIC", "PARTITIONS", "RECORDS", "SIZE", "CLEANUP", "POLICY", "CLEANER"], topics.iter().map(row));
-    topics.iter().flat_map(|topic| &topic.warnings).fold(table, |text, warning| format!("{text}\nwarning: {warning}"))
+    let warnings = |topic: &Description| {
+        let missing = topic.partition_states.iter().filter(|partition| partition.offline.is_some()).count();
+        let partial =
+            (missing > 0).then(|| format!("the figures of {} leave out {missing} of its partitions", topic.name));
+        topic.warnings.clone().into_iter().chain(partial)
+    };
+    topics.iter().flat_map(warnings).fold(table, |text, warning| format!("{text}\nwarning: {warning}"))
 }
 
 fn details(topic: Description) -> String {

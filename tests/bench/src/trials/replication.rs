@@ -17,7 +17,7 @@ const NODES: usize = 3;
 
 pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) -> Result<()> {
     let (etcd, mut weirs) = weirs(&options.weir, scratch)?;
-    let (kafkas, records) = (Kafka::cluster(jars, scratch, NODES)?, options.records / 4);
+    let (kafkas, records) = (Kafka::cluster(jars, scratch, NODES)?, options.records / 20);
     let brokers = weirs.iter_mut().map(Weir::start).chain([Ok(etcd)]).collect::<Result<_>>()?;
     let mut ours = Side { brokers, address: addresses(weirs.iter().map(|it| &it.address)), jars, records };
     let brokers = Kafka::start_all(&kafkas)?;

@@ -149,7 +149,12 @@ impl Registry {
             self.take_up(store, old.clone()).await?;
         }
         let mut new = old.clone();
-        file.as_ref().map_or(Ok(()), |file| apply_file(file, &mut new))?;
+        // A reload for the sake of a certificate must not bring back settings that another broker's file has replaced.
+        let is_outdated = |file: &ConfigFile| {
+            let digest = self.cluster.as_ref().map(|cluster| cluster.announced_file());
+            digest.is_some_and(|digest| digest == file.digest() && old.former_files.contains(&digest))
+        };
+        file.as_ref().filter(|file| !is_outdated(file)).map_or(Ok(()), |file| apply_file(file, &mut new))?;
         let answer = edit(&mut new)?;
         let mut staged = self.stage(store, old, new, file, Purpose::Deciding).await?;
         if !staged.catalog.commit(store).await? {

@@ -160,10 +160,6 @@ fn conform(topic: &Topic, placements: &mut Vec<Placement>, load: &mut Load) {
             placement.aim_at(replicas);
         }
     }
-    let count = wanted[placements.len()];
-    while placements.len() < topic.partition_count()
-        && let Some(replicas) = load.resize(&[], count, &BTreeSet::new())
-    {
-        placements.push(Placement { replicas, ..Placement::default() });
-    }
+    let new = load.place(topic.partition_count().saturating_sub(placements.len()), wanted[placements.len()]);
+    placements.extend(new.into_iter().map(|replicas| Placement { replicas, ..Placement::default() }));
 }

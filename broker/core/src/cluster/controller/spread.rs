@@ -9,6 +9,8 @@ struct Share {
     replicas: usize,
     /// The partitions that prefer it as leader.
     firsts: usize,
+    /// Those of them that are of the topic which is being placed.
+    firsts_in_topic: usize,
     /// Those that would have it lead next.
     seconds: usize,
 }
@@ -33,7 +35,7 @@ impl Load {
 
     fn count(&mut self, replicas: &[NodeId], change: isize) {
         for (rank, node) in replicas.iter().enumerate() {
-            let Some(Share { replicas, firsts, seconds }) = self.0.get_mut(node) else { continue };
+            let Some(Share { replicas, firsts, seconds, .. }) = self.0.get_mut(node) else { continue };
             let counts = [Some(replicas), (rank == 0).then_some(firsts), (rank == 1).then_some(seconds)];
             counts.into_iter().flatten().for_each(|count| *count = count.saturating_add_signed(change));
         }
@@ -56,11 +58,23 @@ impl Load {
     /// The best broker to come after `chosen`.
     fn next(&self, chosen: &[NodeId]) -> Option<NodeId> {
         let weight = |&(node, share): &(&NodeId, &Share)| match chosen.first() {
-            None => (share.firsts, share.replicas, false),
+            // A new broker has the least of all, and must not come to lead a whole topic for that.
+            None => (share.firsts_in_topic, share.firsts, false),
             // Round the ring from the leader, so that one broker's partitions do not all fall to one other.
             Some(first) => (share.replicas, share.seconds, node < first),
         };
         self.0.iter().filter(|(node, _)| !chosen.contains(node)).min_by_key(weight).map(|(&node, _)| node)
+    }
+
+    /// The replicas of a new topic's partitions, or of those that a topic gains. None unless there are the brokers.
+    pub fn place(&mut self, partitions: usize, count: usize) -> Vec<Vec<NodeId>> {
+        self.0.values_mut().for_each(|share| share.firsts_in_topic = 0);
+        let place = |_| {
+            let replicas = self.resize(&[], count, &BTreeSet::new())?;
+            self.0.get_mut(replicas.first()?)?.firsts_in_topic += 1;
+            Some(replicas)
+        };
+        (0..partitions).map_while(place).collect()
     }
 
     /// `replicas` with more or fewer, to make `count`, if there are the brokers. Those `in_sync` are the last to go.
@@ -107,8 +121,7 @@ mod tests {
     use crate::cluster::tests::nodes;
 
     fn placed(brokers: &[i32], partitions: usize, factor: usize) -> Vec<Vec<NodeId>> {
-        let mut load = Load::new(&nodes::<Vec<_>>(brokers), std::iter::empty());
-        (0..partitions).map(|_| load.resize(&[], factor, &BTreeSet::new()).unwrap()).collect()
+        Load::new(&nodes::<Vec<_>>(brokers), std::iter::empty()).place(partitions, factor)
     }
 
     /// Each broker's replicas, and the partitions that prefer it.
@@ -123,6 +136,13 @@ mod tests {
         assert_eq!(shares(&placed(&[1, 2, 3], 12, 3), &[1, 2, 3]), [(12, 4); 3]);
         assert_eq!(shares(&placed(&[1, 2, 3, 4], 12, 2), &[1, 2, 3, 4]), [(6, 3); 4]);
         assert_eq!(Load::new(&nodes::<Vec<_>>(&[1, 2]), std::iter::empty()).resize(&[], 3, &BTreeSet::new()), None);
+    }
+
+    #[test]
+    fn a_new_broker_does_not_lead_all_of_a_new_topic() {
+        let old = placed(&[1, 2, 3], 12, 3);
+        let new = Load::new(&nodes::<Vec<_>>(&[1, 2, 3, 4]), old.iter().map(Vec::as_slice)).place(4, 3);
+        assert!(shares(&new, &[1, 2, 3, 4]).iter().all(|&(_, firsts)| firsts == 1), "{new:?}");
     }
 
     #[test]

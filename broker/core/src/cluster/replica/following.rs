@@ -88,8 +88,13 @@ impl Follower {
             return self.write(move |log| Ok(log.sync_to(end)?)).await;
         }
         let (session, sequence) = (self.cluster.session, self.cluster.fetches.fetch_add(1, Ordering::Relaxed));
-        let position =
-            Position { session, sequence, end, standing, has_failed: self.has_failed.load(Ordering::Relaxed) };
+        let position = Position {
+            session,
+            sequence,
+            end,
+            standing,
+            has_failed: self.has_failed.load(Ordering::Relaxed) || log.has_damage(),
+        };
         let (last_epoch, wait) =
             ((end > log.start_offset()).then(|| log.epoch_at(end + -1)), self.cluster.settings.max_lag / 4);
         let size = Size(IN_FLIGHT.0 / self.cluster.replicas.load(Ordering::Relaxed).max(1)).min(FETCH_SIZE);

@@ -17,7 +17,7 @@ pub struct Position {
     pub sequence: u64,
     pub end: Offset,
     pub standing: Standing,
-    /// It could not store or carry out a decision, and is trying again.
+    /// It is damaged, or could not store or carry out a decision.
     pub has_failed: bool,
 }
 

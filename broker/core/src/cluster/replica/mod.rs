@@ -123,6 +123,11 @@ impl Partition {
             };
         }
         if let Role::Leader(term) = &mut state.role {
+            let (was, ids) = (&term.placement.in_sync, Vec::from_iter(placement.in_sync.iter().map(|node| node.0)));
+            let has_become_whole = ids.len() > was.len() && ids.len() == placement.holders().len();
+            if !is_new && (ids.len() < was.len() || has_become_whole) {
+                tracing::info!("in sync for {}: brokers {ids:?}", self.name());
+            }
             term.observe(placement, revision, topic.settings().min_in_sync);
         }
         let followed = if let Role::Follower(leader) = state.role { Some(leader) } else { None };

@@ -130,7 +130,7 @@ impl Term {
             let Position { session, end, standing, .. } = follower.position;
             let is_sound = view.is_up(node) && standing.keeps_up_with(own);
             // It takes more to get in than to stay, so that one on the edge does not go in and out.
-            let is_recent = follower.fit_at.is_some_and(|at| now - at < max_lag / 2);
+            let is_recent = !follower.position.has_failed && follower.fit_at.is_some_and(|at| now - at < max_lag / 2);
             follower.is_awaited = !is_in && is_sound && is_recent && view.has(session);
             let stays = is_in && is_sound && now - follower.fit_at.unwrap_or(self.began) < max_lag;
             // A proposal that this leader has inherited may have been carried out elsewhere.
