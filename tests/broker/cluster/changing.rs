@@ -80,6 +80,9 @@ fn etcd_a_topic_that_was_deleted_and_made_again_while_a_broker_was_away_starts_e
     cluster[1].create("t", json!({}));
     cluster[1].produce_keys("t", "old");
     cluster[3].stop(Signal::TERM);
+    // It is no longer even one of the replicas.
+    cluster[1].weir("topic alter t --replication-factor 2", "").ok();
+    eventually("it has been dropped", || cluster[1].state("t")["replicas"].as_array().unwrap().len() == 2);
     cluster[1].ok("DELETE /v1/topics/t", Value::Null);
     cluster[2].ok("PUT /v1/topics/t", json!({"replication_factor": 2}));
     cluster[2].produce_keys("t", "n");
@@ -88,6 +91,31 @@ fn etcd_a_topic_that_was_deleted_and_made_again_while_a_broker_was_away_starts_e
     assert!(!cluster[3].path("data/t-0").exists());
     cluster[3].weir("topic alter t --replication-factor 3", "").ok();
     assert_eq!(cluster.agree_on("t-0").len(), 1);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn etcd_a_move_does_not_end_on_a_broker_that_has_come_back_with_an_empty_disk() {
+    let mut cluster = Cluster::with("");
+    cluster[1].create("t", json!({"min.insync.replicas": 1}));
+    cluster[1].weir("topic alter t --replication-factor 2", "").ok();
+    eventually("it has two replicas", || cluster[1].state("t")["replicas"].as_array().unwrap().len() == 2);
+    cluster[1].produce_keys("t", "ab");
+    let [first, second] = [0, 1].map(|at| cluster[1].state("t")["replicas"][at].as_i64().unwrap());
+    let third = 6 - first - second;
+    // With etcd stopped, neither can drop the other from the in-sync set.
+    cluster.etcd.signal(Signal::STOP);
+    [first, second].into_iter().for_each(|node| cluster.kill(node));
+    cluster.etcd.signal(Signal::CONT);
+    eventually("nobody leads", || cluster[third].state("t")["leader"].is_null());
+    cluster[third].send("PATCH /v1/topics/t", "application/json", br#"{"replication_factor": 1}"#);
+
+    std::fs::remove_dir_all(cluster[first].path("data/t-0")).unwrap();
+    cluster.start(first);
+    cluster.in_sync_become(third, "t", &[second]);
+    cluster.start(second);
+    cluster.in_sync_become(third, "t", &[first]);
+    assert_eq!(cluster[third].offsets("t"), [0, 1]);
 }
 
 #[test]

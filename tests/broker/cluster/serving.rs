@@ -194,7 +194,7 @@ fn etcd_a_damaged_leader_gives_way_and_is_mended_by_removing_its_folder() {
     let file = std::fs::File::options().write(true).open(&cluster[leader].files("t", ".log")[0]).unwrap();
     std::os::unix::fs::FileExt::write_all_at(&file, b"XXXX", 65).unwrap();
     cluster[follower].refuses("GET /v1/topics/t/partitions/0/records", "", (500, "damaged", "checksum"));
-    cluster[leader].logs("remove that folder");
+    cluster[leader].logs("move that folder out of log.dirs");
     cluster.in_sync_become(follower, "t", &[follower, other]);
     cluster[follower].produce_keys("t", "c");
     assert_eq!((keys(&cluster[leader].read("t")), cluster.followers("t").contains(&leader)), ("abc".into(), true));

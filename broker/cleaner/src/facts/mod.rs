@@ -66,7 +66,10 @@ impl<'a> FactsCache<'a> {
             }
             _ => {}
         }
-        self.judge(segment, None).inspect(|_| log.note_verified(segment))
+        match self.judge(segment, None) {
+            Err(crate::Error::Log(weir_log::Error::Damaged(damage))) => Err(log.found(damage).into()),
+            judged => judged.inspect(|_| log.note_verified(segment)),
+        }
     }
 
     /// Judges the part of `segment` that follows what is `known`.

@@ -234,6 +234,14 @@ fn damage_to_the_winner_blocks_the_removal_of_the_loser_until_it_is_mended() {
 }
 
 #[test]
+fn the_log_hears_of_damage_that_is_met_in_judging() {
+    let mut rig = Rig::new(None);
+    rig.write_segment(&keys([1, 2, 1]));
+    flip_a_bit(&rig, "00000000000000000000.log");
+    assert!(rig.clean().is_err() && rig.log.has_damage());
+}
+
+#[test]
 fn a_retention_offset_past_the_end_of_a_replaced_log_is_dropped() {
     let mut rig = Rig::new(None);
     rig.config.retention = Some(Retention { age: Some(Duration::from_secs(1)), size: None });

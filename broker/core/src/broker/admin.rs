@@ -1,6 +1,6 @@
 //! Changes to topics, from the configuration file and from requests. Each is an edit of the catalog.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use super::Broker;
 use super::registry::rules_of;
 use crate::metadata::{Catalog, TopicRecord};
 use crate::settings::{self, ConfigFile, TopicConfig, TopicSettings};
-use crate::{Error, NodeId, Result, Topic, joined, name};
+use crate::{Error, Result, Topic, joined, name};
 
 /// Among the names that the file sets, these stand for what is not in the topic's `config`.
 pub(super) const PARTITIONS: &str = "partitions";
@@ -105,10 +105,8 @@ impl Broker {
 
     /// Deletes a topic with all its records, and the offsets that groups committed in it.
     pub async fn delete_topic(self: &Arc<Self>, topic: Arc<Topic>) -> Result<()> {
-        let (id, indexes) = (topic.id.to_string(), 0..topic.partition_count() as u32);
-        let holders: BTreeSet<NodeId> = indexes.clone().flat_map(|index| topic.placement(index).holders()).collect();
         if self.cluster().is_none() {
-            self.registry.folders.check_has_all(topic.name(), indexes.end)?;
+            self.registry.folders.check_has_all(topic.name(), topic.partition_count() as u32)?;
         }
         self.change(move |catalog| {
             let TopicRecord { partitions, ref set_by_file, ref holds, .. } = *record_of(&topic, catalog)?;
@@ -122,14 +120,12 @@ impl Broker {
                 return Err(Error::SetByFile(format!("topic {}", topic.name())));
             }
             catalog.topics.remove(topic.name());
+            // A cluster keeps this for good, since any broker that ever had a replica may yet come back.
             catalog.deleted.insert(topic.id.to_string(), (topic.name().into(), partitions));
             Ok(())
         })
         .await?;
-        // A broker that is away has to find word of it when it comes back.
-        if self.cluster().is_some() && self.spread_news().await.is_superset(&holders) {
-            self.change(move |catalog| Ok(_ = catalog.deleted.remove(&id))).await?;
-        }
+        self.spread_news().await;
         self.forget_offsets_of_deleted_topics().await;
         Ok(())
     }

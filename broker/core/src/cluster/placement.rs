@@ -34,8 +34,8 @@ pub struct Session {
 
 /// How one partition is replicated.
 ///
-/// The controller chooses replicas and leaders. The leader keeps the in-sync set, and any broker may
-/// take itself out of that.
+/// The controller chooses replicas and leaders. The leader keeps the in-sync set and ends moves, and any
+/// broker may take itself out of that set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
     /// The first is preferred as leader.
@@ -72,6 +72,17 @@ impl Placement {
         self.replicas =
             self.holders().into_iter().filter(|it| self.replicas.contains(it) || self.in_sync.contains(it)).collect();
         self.target = Some(replicas).filter(|target| *target != self.replicas);
+    }
+
+    /// Lets the old replicas go, if each that is to stay is the `leader` or one of its `sound` followers.
+    pub(super) fn end_move(&mut self, leader: NodeId, sound: &BTreeSet<NodeId>) -> bool {
+        let has_arrived = |target: &mut Vec<NodeId>| {
+            target.contains(&leader) && target.iter().all(|node| *node == leader || sound.contains(node))
+        };
+        let Some(replicas) = self.target.take_if(has_arrived) else { return false };
+        self.in_sync.retain(|node| replicas.contains(node));
+        self.replicas = replicas;
+        true
     }
 
     pub(super) fn hand_to(&mut self, leader: Option<Session>) {

@@ -34,7 +34,7 @@ impl Broker {
         view: &View,
     ) -> Option<(Vec<Condition>, Vec<Step>)> {
         let (stored, node) = (view.placements.get(topic.id())?, cluster.node());
-        let (mut wanted, mut joiners, mut must_store) = (stored.value.clone(), BTreeSet::new(), false);
+        let (mut wanted, mut relied_on, mut must_store) = (stored.value.clone(), BTreeSet::new(), false);
         for (placement, slot) in wanted.iter_mut().zip(topic.slots()) {
             let partition = match slot {
                 Ok(partition) => partition,
@@ -48,21 +48,23 @@ impl Broker {
             self.see_to_leaders_work(topic, &partition);
             if partition.log.stopped().is_some() {
                 placement.step_out(node);
-            } else if partition.log.has_damage() && placement.in_sync.contains(&node) && placement.in_sync.len() > 1 {
-                let path = partition.path().display();
-                tracing::error!(
-                    "{path} is damaged, so other replicas serve; to mend it, stop this broker and remove that folder"
-                );
-                placement.step_out(node);
             } else if placement.leader == Some(cluster.session) && placement.in_sync.is_empty() {
                 placement.in_sync.insert(node);
             } else if let Some(in_sync) = partition.review_followers(view, cluster.settings.max_lag) {
-                joiners.extend(in_sync.difference(&placement.in_sync));
+                relied_on.extend(in_sync.difference(&placement.in_sync));
                 (placement.in_sync, must_store) = (in_sync, true);
+            } else if let Some(sound) = partition.sound_followers(view) {
+                // Both give up a copy, so it is not enough that others are listed as in sync.
+                if partition.log.has_damage() && !sound.is_empty() {
+                    placement.step_out(node);
+                    relied_on.extend(sound);
+                } else if !partition.log.has_damage() && placement.end_move(node, &sound) {
+                    relied_on.extend(sound);
+                }
             }
         }
         // A follower that has been restarted since it was heard from may no longer have what it said.
-        let conditions = joiners.into_iter().map(|node| view.if_member_unchanged(node));
+        let conditions = relied_on.into_iter().map(|node| view.if_member_unchanged(node));
         let conditions = conditions.chain([view.if_placements_unchanged(topic.id())]).collect();
         (must_store || wanted != stored.value)
             .then(|| (conditions, vec![put(placements_key(topic.id()), &wanted, None)]))

@@ -161,7 +161,8 @@ impl Log {
         self.map(segment)?.scan().find_map(Result::err).map_or(Ok(()), |damage| Err(self.found(damage)))
     }
 
-    fn found(&self, damage: Damage) -> Error {
+    /// Notes damage that a scan has met, and returns it as an error.
+    pub fn found(&self, damage: Damage) -> Error {
         if self.suspect.lock().insert(damage.offsets.start) {
             tracing::error!("{damage}");
         }

@@ -79,7 +79,8 @@ impl Log {
         *producers = fresh.producers.into_inner();
         *self.epochs.lock() = fresh.epochs.into_inner();
         *self.closed.write() = fresh.closed.into_inner();
-        *self.suspect.lock() = fresh.suspect.into_inner();
+        self.suspect.lock().retain(|&offset| cut.keeps_earlier && offset < cut.last.base_offset);
+        self.suspect.lock().extend(fresh.suspect.into_inner());
         self.trash.lock().clear();
         Ok(())
     }

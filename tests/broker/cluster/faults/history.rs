@@ -108,3 +108,29 @@ impl History {
         )
     }
 }
+
+#[test]
+fn each_kind_of_wrong_history_is_caught() {
+    fn row(key: &str, rev: i64, op: &str) -> Row {
+        Row { key: key.into(), rev, op: op.into(), owner: String::new() }
+    }
+    fn scan(history: &mut History, read: &[(i64, Row)]) {
+        history.check_scan(&history.snapshot("rows", 0), &read.iter().cloned().collect(), 3);
+    }
+    // `kept` is live, and `gone` has been deleted.
+    let complaint = |observe: fn(&mut History)| {
+        let mut history = History::default();
+        for (offset, row) in (0..).zip([row("kept", 1, "u"), row("gone", 1, "u"), row("gone", 2, "d")]) {
+            history.send(&row);
+            history.acknowledge(("rows", 0, offset), &row);
+        }
+        let caught = std::panic::catch_unwind(move || observe(&mut history));
+        caught.err().map_or(String::new(), |it| *it.downcast().unwrap())
+    };
+    assert_eq!(complaint(|it| scan(it, &[(0, row("kept", 1, "u"))])), "");
+    assert!(complaint(|it| scan(it, &[])).contains("is lost"));
+    assert!(complaint(|it| scan(it, &[(0, row("kept", 1, "u")), (1, row("gone", 1, "u"))])).contains("is back"));
+    assert!(complaint(|it| it.saw(("rows", 0, 0), &row("other", 1, "u"))).contains("two values"));
+    assert!(complaint(|it| it.saw(("rows", 0, 3), &row("kept", 1, "u"))).contains("twice"));
+    assert!(complaint(|it| it.check_final("rows", 0, &BTreeMap::new())).contains("rows-0"));
+}

@@ -172,7 +172,7 @@ impl Registry {
     }
 
     /// Whether no deleted topic has files here.
-    pub fn has_swept(&self) -> bool {
+    fn has_swept(&self) -> bool {
         self.folders.is_whole() && !self.has_litter.load(Ordering::Relaxed)
     }
 

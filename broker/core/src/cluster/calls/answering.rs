@@ -58,9 +58,7 @@ impl Broker {
             Request::Removal(id, index, offset) => json!(self.replica(&id, index)?.removal_of(offset).await?),
             Request::GroupOffsets(id, index) => json!(self.groups_progress_here(&id, index)?),
             Request::Runs(id) => json!(self.known_topic(&id)?.runs_here().await?),
-            Request::CatchUp(revision) => {
-                json!(self.catch_up(cluster, Some(revision)).await.map(|_| self.registry.has_swept())?)
-            }
+            Request::CatchUp(revision) => json!(self.catch_up(cluster, Some(revision)).await.map(drop)?),
             Request::Leaders(topics, view, question) => {
                 json!(self.answer_as_leader(cluster, &topics, view, &question).await?)
             }

@@ -153,12 +153,9 @@ impl Broker {
     }
 
     /// Gives the other brokers a moment to take up a change, so that a client can go on with any of them.
-    /// Returns those that have, and that have no files of deleted topics.
-    pub(crate) async fn spread_news(&self) -> BTreeSet<NodeId> {
-        let Some(cluster) = self.cluster() else { return BTreeSet::new() };
-        let Ok(view) = cluster.refresh().await else { return BTreeSet::new() };
-        let mut answers = cluster.ask_all::<bool>(&Request::CatchUp(view.revision), None).await;
-        answers.insert(cluster.node(), Ok(self.registry.has_swept()));
-        answers.into_iter().filter(|(_, answer)| matches!(answer, Ok(true))).map(|(node, _)| node).collect()
+    pub(crate) async fn spread_news(&self) {
+        let Some(cluster) = self.cluster() else { return };
+        let Ok(view) = cluster.refresh().await else { return };
+        cluster.ask_all::<()>(&Request::CatchUp(view.revision), None).await;
     }
 }

@@ -27,7 +27,7 @@ pub enum Request {
     GroupOffsets(TopicId, u32),
     /// The runs that you remember.
     Runs(TopicId),
-    /// Answer once you go by this view and its catalog: have you removed the files of deleted topics?
+    /// Answer once you go by this view and its catalog.
     CatchUp(Revision),
     /// Answer for each partition of these topics that you lead. With a view, catch up first.
     Leaders(Vec<TopicId>, Option<Revision>, Question),

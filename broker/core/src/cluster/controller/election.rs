@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use crate::cluster::{NodeId, Placement, View};
 
-/// Elects a leader where a better one is to be had, and ends a move whose replicas have all arrived.
+/// Elects a leader where a better one is to be had: in a move, one of the new replicas once all have arrived.
 /// `steady` are the members that have been up for a while.
 pub fn steer(placement: &mut Placement, view: &View, steady: &BTreeSet<NodeId>) {
     // A partition that has never had a leader has no records to lose.
     let is_fit =
         |node: &NodeId| view.is_up(*node) && (placement.in_sync.contains(node) || placement.in_sync.is_empty());
     let arrived = placement.target.clone().filter(|target| target.iter().all(is_fit));
-    let order = arrived.clone().unwrap_or_else(|| placement.holders());
+    let order = arrived.unwrap_or_else(|| placement.holders());
     let last = placement.leader.map(|leader| leader.node);
     let current = last.filter(|_| placement.leader.is_some_and(|leader| view.has(leader)));
 
@@ -21,10 +21,6 @@ pub fn steer(placement: &mut Placement, view: &View, steady: &BTreeSet<NodeId>) 
         None => order.iter().copied().filter(is_fit).min_by_key(|&node| Some(node) == last).or(current),
     };
     placement.hand_to(choice.and_then(|node| view.members.get(&node)).map(|member| member.session));
-    if let Some(replicas) = arrived {
-        placement.in_sync.retain(|node| replicas.contains(node));
-        (placement.replicas, placement.target) = (replicas, None);
-    }
 }
 
 #[cfg(test)]
@@ -77,13 +73,17 @@ mod tests {
     }
 
     #[test]
-    fn old_replicas_go_only_when_all_the_new_ones_are_in_sync() {
+    fn old_replicas_go_only_when_a_new_one_leads_and_has_heard_from_the_rest() {
         let (view, mut placement) = (view_of(&[1, 2, 3, 4]), placed(&[1, 2], &[1, 2, 3], 1));
         placement.aim_at(nodes(&[3, 4]));
         assert_eq!(leader_after(&mut placement, &view, &[]), Some(1));
         assert_eq!(placement.holders(), nodes::<Vec<_>>(&[1, 2, 3, 4]));
         placement.in_sync.insert(NodeId(4));
+        assert!(!placement.end_move(NodeId(1), &nodes(&[2, 3, 4])));
         assert_eq!(leader_after(&mut placement, &view, &[]), Some(3));
+        assert!(!placement.end_move(NodeId(3), &nodes(&[1, 2])));
+        assert_eq!(placement.holders(), nodes::<Vec<_>>(&[1, 2, 3, 4]));
+        assert!(placement.end_move(NodeId(3), &nodes(&[4])));
         assert_eq!((placement.holders(), placement.in_sync), (nodes(&[3, 4]), nodes(&[3, 4])));
     }
 }

@@ -62,9 +62,16 @@ impl Follower {
     }
 
     async fn fetch_for_ever(self: &Arc<Self>) -> ! {
-        let mut last_cause = None;
+        let (mut last_cause, mut has_advised) = (None, false);
         loop {
             let Err(error) = self.fetch().await else {
+                // Only now is it known that another broker has a copy.
+                if self.partition.log.has_damage() && !std::mem::replace(&mut has_advised, true) {
+                    let (path, leader) = (self.partition.path().display(), self.leader);
+                    tracing::error!(
+                        "{path} is damaged; to copy broker {leader}'s, stop this broker and move that folder out of log.dirs"
+                    );
+                }
                 last_cause = None;
                 continue;
             };

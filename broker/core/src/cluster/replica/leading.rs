@@ -82,6 +82,11 @@ impl Partition {
         wanted
     }
 
+    /// `None` unless this replica leads.
+    pub(in crate::cluster) fn sound_followers(&self, view: &View) -> Option<BTreeSet<NodeId>> {
+        self.replica.state.lock().term().map(|term| term.sound_followers(view))
+    }
+
     fn news(&self, state: &State) -> News {
         let high_watermark =
             Some(self.high_watermark()).filter(|&it| state.term().is_some_and(|term| it >= term.began_at));

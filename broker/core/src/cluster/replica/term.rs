@@ -113,6 +113,15 @@ impl Term {
         self.placement.holders().into_iter().filter(|node| *node != self.node && !has_all(node)).collect()
     }
 
+    /// The followers in sync that have shown, since they last started, that they have a log and no trouble with it.
+    pub fn sound_followers(&self, view: &View) -> BTreeSet<NodeId> {
+        let is_sound = |node: &NodeId| {
+            let position = self.followers.get(node).map(|follower| follower.position);
+            view.is_up(*node) && position.is_some_and(|it| view.has(it.session) && !it.has_failed)
+        };
+        self.placement.in_sync.iter().copied().filter(is_sound).collect()
+    }
+
     /// The in-sync set to store, if it should change or an earlier attempt is in doubt.
     pub fn review(
         &mut self,
@@ -210,6 +219,17 @@ mod tests {
             leader.hears(2, end, end + 1, after(0));
         }
         assert_eq!(leader.review(10), Some(nodes(&[1, 2])));
+    }
+
+    #[test]
+    fn a_follower_is_sound_only_if_it_is_in_sync_and_has_been_heard_since_it_started() {
+        let (mut leader, mut view) = (Leader::with(&[1, 2]), view_of(&[1, 2, 3]));
+        leader.hears(3, 10, 10, after(0));
+        assert_eq!(leader.term.sound_followers(&view), nodes(&[]));
+        leader.hears(2, 10, 10, after(0));
+        assert_eq!(leader.term.sound_followers(&view), nodes(&[2]));
+        view.members.get_mut(&NodeId(2)).unwrap().value.session.run += 1;
+        assert_eq!(leader.term.sound_followers(&view), nodes(&[]));
     }
 
     #[test]

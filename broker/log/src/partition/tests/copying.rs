@@ -89,6 +89,17 @@ fn a_truncated_log_goes_on_from_the_cut_and_forgets_later_epochs() {
 }
 
 #[test]
+fn damage_is_remembered_until_a_cut_removes_it() {
+    let rig = Rig::with(20);
+    rig.edit(0, FileKind::Log, |bytes| bytes[80] ^= 1);
+    rig.read_from(0).unwrap_err();
+    rig.log.truncate(Offset(19)).unwrap();
+    assert!(rig.log.has_damage());
+    rig.log.restart_at(Offset(0)).unwrap();
+    assert!(!rig.log.has_damage());
+}
+
+#[test]
 fn a_power_cut_at_any_step_of_a_truncation_leaves_the_log_as_it_was_or_cut() {
     let (leader, clock) = (Rig::with(25), Arc::new(ManualClock::new(NOW)));
     let config = LogConfig { is_replica: true, ..leader.log.config() };
