@@ -13,7 +13,9 @@ fn format_1_opens_whole() {
     let fixture = repository().join("tests/fixtures/format-1");
     let mut broker = Broker::new("");
     broker.kafka = free_address();
-    broker.configure(&std::fs::read_to_string(fixture.join("settings.toml")).unwrap());
+    let settings = std::fs::read_to_string(fixture.join("settings.toml")).unwrap();
+    // The fixture ages, and its producer must not be forgotten for that.
+    broker.configure(&format!("producer.id.expiration.ms = '100000d'\n{settings}"));
     run(Command::new("cp").arg("-R").arg(fixture.join("data")).arg(broker.path("data")), "").ok();
     broker.start();
 
