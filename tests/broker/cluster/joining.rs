@@ -1,6 +1,7 @@
 //! Who may join a cluster, and with what data.
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, IsCa, KeyPair};
@@ -47,6 +48,33 @@ fn etcd_a_single_brokers_data_becomes_a_clusters_and_outlives_that_broker() {
     assert_eq!(broker.get("/topics/rows/holds")["holds"][0]["subject"], "a");
     broker.ok("PUT /v1/policies/p", json!({"plugin": "uploaded", "config": {"groups": ["billing"]}}));
     assert!(cluster[2].weir("verify -c weir.toml", "").succeeded);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn etcd_a_backup_from_before_a_broker_joined_is_not_taken_for_its_data() {
+    let (mut single, mut cluster) = (Broker::with("[topics.t]"), Cluster::on(Etcd::new()));
+    single.stop(Signal::TERM);
+    let [data, backup, later] = ["data", "backup", "later"].map(|name| single.path(name));
+    let copy = |from: &Path, to: &Path| run(Command::new("cp").arg("-RT").args([from, to]), "").ok();
+    copy(&data, &backup);
+    cluster.add(1, single, "[topics.t]");
+    cluster.start(1);
+    cluster[cluster.leader("t")].produce_keys("t", "a");
+    cluster[1].stop(Signal::TERM);
+    copy(&data, &later);
+
+    // First over what is there, and then in its place.
+    copy(&backup, &data);
+    serve(&cluster[1]).fails_with("etcd already has a cluster");
+    std::fs::remove_dir_all(&data).unwrap();
+    copy(&backup, &data);
+    serve(&cluster[1]).fails_with("etcd already has a cluster");
+
+    std::fs::remove_dir_all(&data).unwrap();
+    copy(&later, &data);
+    cluster.start(1);
+    assert_eq!(cluster[cluster.leader("t")].offsets("t"), [0]);
 }
 
 /// Made by `tests/fixtures/make-cluster`.
@@ -147,9 +175,8 @@ fn etcd_and_the_brokers_can_insist_on_tls_and_logins() {
         ("key.pem", key.serialize_pem()),
         ("password", "open\n".into()),
     ];
-    let install = |folder: &std::path::Path| {
-        files.iter().for_each(|(name, text)| std::fs::write(folder.join(name), text).unwrap())
-    };
+    let install =
+        |folder: &Path| files.iter().for_each(|(name, text)| std::fs::write(folder.join(name), text).unwrap());
 
     let mut etcd = Etcd::stopped("https");
     install(etcd.folder.path());

@@ -187,6 +187,40 @@ fn etcd_a_broker_with_an_empty_disk_is_not_in_sync_even_if_it_is_the_first_back(
 
 #[test]
 #[ignore = "needs etcd"]
+fn etcd_a_broker_that_goes_back_to_an_earlier_disk_is_in_sync_only_for_what_no_later_one_had() {
+    let mut cluster = Cluster::with("[topics.t]\nmin.insync.replicas = 1\n[topics.lone]\nreplication_factor = 1");
+    let node = cluster.leader("lone");
+    let others = Vec::from_iter((1..=3).filter(|&other| other != node));
+    let restart_on_other_disk = |cluster: &mut Cluster| {
+        cluster.kill(node);
+        std::fs::create_dir_all(cluster[node].path("spare")).unwrap();
+        for (from, to) in [("data", "moving"), ("spare", "data"), ("moving", "spare")] {
+            std::fs::rename(cluster[node].path(from), cluster[node].path(to)).unwrap();
+        }
+        cluster.start(node);
+    };
+    ["t", "lone"].iter().for_each(|topic| cluster[node].produce_keys(topic, "a"));
+    restart_on_other_disk(&mut cluster);
+    cluster.agree_on("t-0");
+    cluster.in_sync_become(node, "t", &[1, 2, 3]);
+    others.iter().for_each(|&other| _ = cluster[other].stop(Signal::TERM));
+    cluster.in_sync_become(node, "t", &[node]);
+    cluster[cluster.leader("t")].produce_keys("t", "b");
+
+    restart_on_other_disk(&mut cluster);
+    assert_eq!(cluster[cluster.leader("lone")].offsets("lone"), [0]);
+    eventually("it says why", || cluster[node].state("t")["offline"].to_string().contains("used since this one"));
+    restart_on_other_disk(&mut cluster);
+    assert_eq!(keys(&cluster[cluster.leader("t")].read("t")), "ab");
+
+    // The way to give up the later disk.
+    std::fs::remove_file(cluster[node].path("spare/weir-node")).unwrap();
+    restart_on_other_disk(&mut cluster);
+    assert_eq!(keys(&cluster[cluster.leader("t")].read("t")), "a");
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn etcd_a_damaged_leader_gives_way_and_is_mended_by_removing_its_folder() {
     let mut cluster = Cluster::with("[topics.t]");
     let (leader, [follower, other]) = (cluster.leader("t"), cluster.followers("t"));

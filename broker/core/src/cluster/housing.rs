@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use tokio::time::sleep;
 
-use super::{Cluster, NodeId, Placement, TICK, View};
+use super::{Cluster, NODE_FILE, Placement, TICK, View};
 use crate::{Broker, Error, Offline, Partition, Result, Topic, blocking};
 
 impl Broker {
@@ -15,12 +15,12 @@ impl Broker {
             if !view.has(cluster.session) {
                 return;
             }
-            let (_changing, broker, node) = (self.changing.lock().await, self.clone(), cluster.node());
+            let (_changing, broker, shared) = (self.changing.lock().await, self.clone(), cluster.clone());
             blocking(move || {
                 for topic in broker.all_topics() {
                     let placements = view.placements.get(topic.id()).into_iter().flat_map(|all| all.iter());
                     for ((index, placement), slot) in (0..).zip(placements).zip(topic.slots()) {
-                        broker.house(&topic, index, placement, slot, node);
+                        broker.house(&shared, &topic, index, placement, slot);
                     }
                 }
             })
@@ -34,13 +34,13 @@ impl Broker {
 
     fn house(
         &self,
+        cluster: &Cluster,
         topic: &Topic,
         index: u32,
         placement: &Placement,
         slot: Result<Arc<Partition>, Offline>,
-        node: NodeId,
     ) {
-        let (name, folders) = (topic.name(), &self.registry.folders);
+        let (node, name, folders) = (cluster.node(), topic.name(), &self.registry.folders);
         if !placement.holders().contains(&node) {
             if let Ok(partition) = &slot {
                 tracing::info!("{name}-{index} has moved to other brokers, and is removed here");
@@ -55,26 +55,40 @@ impl Broker {
         } else if let Err(before) = slot
             && (before.is_elsewhere || before.may_pass)
         {
-            let opened = self.open_replica(topic, index, placement.in_sync.contains(&node), placement.in_sync.len());
+            let opened = self.open_replica(cluster, topic, index, placement);
             opened.as_ref().err().filter(|&offline| *offline != before).inspect(|offline| tracing::error!("{offline}"));
             topic.set_partition(index as usize, opened);
-            self.cluster().inspect(|cluster| cluster.review.notify_one());
+            cluster.review.notify_one();
         }
     }
 
-    /// A replica that is in sync is never made again empty. It is offline, and so steps out if others have the records.
-    fn open_replica(&self, topic: &Topic, index: u32, is_in_sync: bool, in_sync: usize) -> Result<Partition, Offline> {
-        let (name, id, folders) = (topic.name(), topic.id(), &self.registry.folders);
+    /// A replica that is in sync is never made again empty, or taken from an older disk. It is offline, and so
+    /// steps out if others have the records.
+    fn open_replica(
+        &self,
+        cluster: &Cluster,
+        topic: &Topic,
+        index: u32,
+        placement: &Placement,
+    ) -> Result<Partition, Offline> {
+        let (node, name, id, folders) = (cluster.node(), topic.name(), topic.id(), &self.registry.folders);
         let offline = |error: Error| Offline::new(name, index, &error);
+        let lacking = |fault: &str, remedy: &str| {
+            let outlook = match placement.in_sync.len() {
+                1 => format!("no other is in sync; mount its disk, or {remedy} and lose what that lacks; then restart"),
+                _ => "it will be copied again".into(),
+            };
+            Offline::for_now(name, index, format!("this broker's replica is {fault}, and {outlook}"))
+        };
+        let is_in_sync = placement.in_sync.contains(&node);
+        folders.finish_removing(name, index, id).map_err(offline)?;
+        if is_in_sync && cluster.disks.lock().is_outdated_by(placement.stint_of(node)) {
+            let remedy = format!("delete {NODE_FILE} from log.dirs to go on with this one");
+            return Err(lacking("on a disk that it has used since this one", &remedy));
+        }
         if !folders.has(name, index, id).map_err(offline)? {
             if is_in_sync {
-                let remedy = match in_sync {
-                    1 => {
-                        "no other is in sync; mount its disk, or copy the folder from another broker and lose what that lacks; then restart"
-                    }
-                    _ => "it will be copied again",
-                };
-                return Err(Offline::for_now(name, index, format!("this broker's replica is missing, and {remedy}")));
+                return Err(lacking("missing", "copy the folder from another broker"));
             }
             folders.create(name, index, id, 0).map_err(offline)?;
         }

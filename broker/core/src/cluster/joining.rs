@@ -10,6 +10,7 @@ use weir_log::disk::Document;
 use weir_log::partition::last_epoch;
 use weir_log::{Clock, Folder};
 
+use super::disks::Stint;
 use super::links::Step;
 use super::replica::Journal;
 use super::store::{ADOPTING, ENTRIES, EtcdStore, new_commit};
@@ -47,6 +48,7 @@ impl Cluster {
         let member = watch::Sender::new(Member {
             session,
             disk: unique_name()?,
+            stint: Stint::default(),
             secret: hash_of_secret(&settings, session),
             address: settings.advertised.clone(),
             kafka: file.broker.kafka_address(),
@@ -54,7 +56,7 @@ impl Cluster {
             file: file.digest(),
             is_stopping: false,
         });
-        let (view, catalog, assumed, review, lease, outage, is_housed, replicas, fetches) = Default::default();
+        let (view, catalog, assumed, review, disks, lease, outage, is_housed, replicas, fetches) = Default::default();
         let cluster = Self {
             settings,
             clock,
@@ -65,6 +67,7 @@ impl Cluster {
             assumed,
             review,
             member,
+            disks,
             lease,
             outage,
             is_housed,
@@ -113,6 +116,7 @@ impl Cluster {
             )));
         }
         self.succeed_last_run().await?;
+        self.note_disk().await?;
         Ok(Arc::new(store))
     }
 
@@ -172,7 +176,9 @@ impl Cluster {
     async fn adopt(&self, root: &Folder, folders: &DataFolders, store: &EtcdStore) -> Result<()> {
         let local = LocalStore::open(root.clone())?;
         let catalog = Catalog::read(&local).await?;
-        if Catalog::read(store).await?.cluster_id != catalog.cluster_id {
+        // A backup from before the move has the cluster's id too, and none of what has been written since.
+        let has_begun = folders.holder_of(NODE_FILE)?.is_some() && root.size_of(ADOPTED_FILE)?.is_none();
+        if !has_begun || Catalog::read(store).await?.cluster_id != catalog.cluster_id {
             let mut steps = self.placements_of(&catalog, folders)?;
             let is_free = vec![(ENTRIES.into(), Revision(0)), (ADOPTING.into(), Revision(0))];
             self.links.etcd.transact(is_free, vec![put(ADOPTING, &catalog.cluster_id, None)]).await?;

@@ -3,6 +3,7 @@
 //! | Module       | Its job                                                             |
 //! |--------------|---------------------------------------------------------------------|
 //! | `joining`    | Starts a broker in a cluster, and brings in a single broker's data  |
+//! | `disks`      | Knows which disks it has run on                                     |
 //! | `membership` | Keeps this broker's lease, and gives it up                          |
 //! | `controller` | On one broker: places replicas and elects leaders                   |
 //! | `housing`    | Opens and removes this broker's replicas                            |
@@ -12,6 +13,7 @@
 
 mod calls;
 mod controller;
+mod disks;
 mod housing;
 mod joining;
 mod links;
@@ -46,6 +48,7 @@ pub(crate) use view::View;
 use crate::metadata::Revision;
 use crate::settings::ClusterSettings;
 use crate::{Broker, Result};
+use disks::Disks;
 use view::Member;
 
 /// How often each duty is looked at even if nothing has changed, and how soon what failed is tried again.
@@ -69,6 +72,7 @@ pub(crate) struct Cluster {
     review: Notify,
     /// What this broker says of itself.
     member: watch::Sender<Member>,
+    disks: Mutex<Disks>,
     lease: Mutex<Option<Lease>>,
     /// Why etcd cannot be read, if so.
     outage: Mutex<Option<String>>,

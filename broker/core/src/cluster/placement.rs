@@ -1,11 +1,13 @@
 //! Where a partition's replicas are, which of them are in sync, and which leads.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_log::LeaderEpoch;
+
+use super::disks::Stint;
 
 /// A broker's number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -48,6 +50,9 @@ pub struct Placement {
     pub leader: Option<Session>,
     /// Goes up with each change of that.
     pub epoch: LeaderEpoch,
+    /// When each broker last came into sync, unless that was on its first disk.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) stints: BTreeMap<NodeId, Stint>,
 }
 
 impl Placement {
@@ -83,6 +88,17 @@ impl Placement {
         self.in_sync.retain(|node| replicas.contains(node));
         self.replicas = replicas;
         true
+    }
+
+    pub(super) fn stint_of(&self, node: NodeId) -> Stint {
+        self.stints.get(&node).copied().unwrap_or_default()
+    }
+
+    /// Notes which of a broker's disks is in sync.
+    pub(super) fn vouch_for(&mut self, node: NodeId, stint: Stint) {
+        if stint != self.stint_of(node) {
+            self.stints.insert(node, stint);
+        }
     }
 
     pub(super) fn hand_to(&mut self, leader: Option<Session>) {

@@ -46,6 +46,7 @@ impl Broker {
             };
             partition.assume_role(cluster, topic, placement, stored.revision, view);
             self.see_to_leaders_work(topic, &partition);
+            let was_in_sync = placement.in_sync.clone();
             if partition.log.stopped().is_some() {
                 placement.step_out(node);
             } else if placement.leader == Some(cluster.session) && placement.in_sync.is_empty() {
@@ -61,6 +62,11 @@ impl Broker {
                 } else if !partition.log.has_damage() && placement.end_move(node, &sound) {
                     relied_on.extend(sound);
                 }
+            }
+            let own = (placement.leader == Some(cluster.session) && view.has(cluster.session)).then_some(node);
+            let vouched = Vec::from_iter(placement.in_sync.difference(&was_in_sync).copied().chain(own));
+            for member in vouched.iter().filter_map(|node| view.members.get(node)) {
+                placement.vouch_for(member.session.node, member.stint);
             }
         }
         // A follower that has been restarted since it was heard from may no longer have what it said.

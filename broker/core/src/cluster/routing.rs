@@ -71,7 +71,7 @@ impl Topic {
             let (leader, in_sync) =
                 (open.as_ref().map(|_| Session { node, run: 0 }), open.iter().map(|_| node).collect());
             let epoch = open.map(|partition| partition.leader_epoch()).unwrap_or_default();
-            return Placement { replicas: vec![node], target: None, in_sync, leader, epoch };
+            return Placement { replicas: vec![node], in_sync, leader, epoch, ..Placement::default() };
         };
         let view = cluster.view();
         let placement = view.placement(self.id(), index).cloned().unwrap_or_default();

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::disks::Stint;
 use super::links::{Condition, Etcd, Lease, Step, Stored};
 use super::{NodeId, Placement, Session};
 use crate::metadata::{Revision, TopicId};
@@ -28,6 +29,7 @@ pub struct Member {
     pub session: Session,
     /// Tells a restart from a second broker that has been given the same id.
     pub disk: String,
+    pub stint: Stint,
     /// The hash of its session and the cluster's secret.
     pub secret: String,
     pub address: Advertised,

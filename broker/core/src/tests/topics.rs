@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::metadata::{LocalStore, MetadataStore, Revision};
+use crate::topic::DataFolders;
 
 #[tokio::test]
 async fn the_file_owns_only_what_it_sets_and_cannot_drop_partitions() {
@@ -108,6 +109,38 @@ async fn a_kill_at_any_step_of_an_import_leaves_the_partition_whole_or_ready_for
         assert_eq!(offsets(&*machine.open("").await), Vec::from_iter(5..96), "step {step}");
         if !was_cut {
             return assert!(step > 40);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_replica_whose_removal_is_cut_short_is_found_whole_or_not_at_all() {
+    for changes in 0.. {
+        let machine = Machine::new();
+        let broker = machine.open("[topics.t]").await;
+        produce(&broker, "ab").await;
+        let id = broker.topic("t").unwrap().id().clone();
+        drop(broker);
+        let (disk, data): (Arc<dyn weir_log::Disk>, _) =
+            (Arc::new(machine.disk.clone()), machine.folder.path().join("data"));
+        let open = || DataFolders::open(&disk, std::slice::from_ref(&data)).unwrap();
+        let files = || {
+            let names = Folder::new(disk.clone(), data.join("t-0")).list().unwrap().into_iter();
+            std::collections::BTreeSet::from_iter(names.filter(|name| !name.ends_with(".tmp")))
+        };
+        let (folders, whole) = (open(), files());
+        machine.disk.fail_after(changes);
+        let _ = folders.remove("t", 0, &id);
+        let was_cut_short = machine.disk.heal();
+        drop(folders);
+
+        let folders = open();
+        folders.finish_removing("t", 0, &id).unwrap();
+        let is_kept = folders.has("t", 0, &id).unwrap();
+        assert!(!is_kept || was_cut_short && files() == whole, "after {changes} changes");
+        if !was_cut_short {
+            assert!(changes as usize > whole.len());
+            break;
         }
     }
 }

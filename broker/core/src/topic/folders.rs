@@ -11,7 +11,8 @@ use weir_log::disk::{Lock, Space};
 use weir_log::{Disk, Folder};
 
 use super::ownership::{
-    check_partition_is_unused, claim, destroy, is_blank, is_of, is_unused, owner, parse_folder_name,
+    check_partition_is_unused, claim, condemn, destroy, is_blank, is_condemned, is_of, is_unused, owner,
+    parse_folder_name,
 };
 use crate::cluster::NODE_FILE;
 use crate::metadata::{Catalog, LocalStore, TopicId};
@@ -129,7 +130,20 @@ impl DataFolders {
 
     /// Removes any such folder.
     pub fn remove(&self, topic: &str, index: u32, id: &TopicId) -> Result<()> {
-        self.roots_owned(topic, index, id)?.into_iter().try_for_each(|root| self.destroy(root, topic, index))
+        for root in self.roots_owned(topic, index, id)? {
+            condemn(&self.child(root, topic, index), id)?;
+        }
+        self.finish_removing(topic, index, id)
+    }
+
+    /// Removes any whose removal has begun.
+    pub fn finish_removing(&self, topic: &str, index: u32, id: &TopicId) -> Result<()> {
+        for root in self.roots_owned(topic, index, id)? {
+            if is_condemned(&self.child(root, topic, index))? {
+                self.destroy(root, topic, index)?;
+            }
+        }
+        Ok(())
     }
 
     fn roots_owned(&self, topic: &str, index: u32, id: &TopicId) -> Result<Vec<usize>> {

@@ -9,6 +9,8 @@ use crate::{Error, Result};
 /// Kafka's file that ties a partition's folder to its topic.
 const ID_FILE: &str = "partition.metadata";
 const ID_PREFIX: &str = "version: 0\ntopic_id: ";
+/// Ends that file while a replica is being removed.
+const CONDEMNED: &str = "\nweir: removing";
 
 /// The topic and the number of the partition whose folder has this name.
 pub fn parse_folder_name(name: &str) -> Option<(String, u32)> {
@@ -19,7 +21,7 @@ pub fn parse_folder_name(name: &str) -> Option<(String, u32)> {
 
 pub fn owner(folder: &Folder) -> Result<Option<TopicId>> {
     let text = folder.map(ID_FILE)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    Ok(text.and_then(|text| Some(TopicId(text.strip_prefix(ID_PREFIX)?.trim().into()))))
+    Ok(text.and_then(|text| Some(TopicId(text.strip_prefix(ID_PREFIX)?.trim_end_matches(CONDEMNED).trim().into()))))
 }
 
 /// Whether a partition's folder says that it belongs to the topic.
@@ -29,6 +31,15 @@ pub fn is_of(folder: &Folder, id: &TopicId) -> Result<bool> {
 
 pub fn claim(folder: &Folder, id: &TopicId) -> Result<()> {
     Ok(folder.replace(ID_FILE, format!("{ID_PREFIX}{id}").as_bytes())?)
+}
+
+/// Marks a folder whose topic lives on, so that what a removal leaves of it is never taken for a whole log.
+pub fn condemn(folder: &Folder, id: &TopicId) -> Result<()> {
+    Ok(folder.replace(ID_FILE, format!("{ID_PREFIX}{id}{CONDEMNED}").as_bytes())?)
+}
+
+pub fn is_condemned(folder: &Folder) -> Result<bool> {
+    Ok(folder.map(ID_FILE)?.is_some_and(|bytes| bytes.ends_with(CONDEMNED.as_bytes())))
 }
 
 /// Refuses to import over a partition that has ever had a record in `root`.
