@@ -72,7 +72,7 @@ groups:
         annotations: { summary: "{{ $labels.group }} is falling behind in {{ $labels.topic }}" }
 
       - alert: WeirPartitionUnavailable
-        expr: max by (trouble) (weir_cluster_troubled_partitions{trouble=~"leaderless|below_minimum"}) > 0
+        expr: max by (trouble) (weir_cluster_troubled_partitions{trouble=~"leaderless|offline|below_minimum"}) > 0
         for: 1m
         labels: { severity: page }
         annotations: { summary: "partitions take no writes ({{ $labels.trouble }}); see weir cluster status" }

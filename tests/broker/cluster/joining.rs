@@ -71,6 +71,13 @@ fn etcd_a_backup_from_before_a_broker_joined_is_not_taken_for_its_data() {
     copy(&backup, &data);
     serve(&cluster[1]).fails_with("etcd already has a cluster");
 
+    // Then beside the marks of a disk that came later.
+    std::fs::remove_dir_all(&data).unwrap();
+    cluster.start(1);
+    cluster[1].stop(Signal::TERM);
+    copy(&backup, &data);
+    serve(&cluster[1]).fails_with("etcd already has a cluster");
+
     std::fs::remove_dir_all(&data).unwrap();
     copy(&later, &data);
     cluster.start(1);

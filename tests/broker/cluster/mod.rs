@@ -3,6 +3,7 @@
 
 mod changing;
 mod cleaning;
+mod disks;
 mod etcd;
 mod faults;
 mod joining;
@@ -193,4 +194,8 @@ impl Drop for Cluster {
 /// A record for [`VERSIONED`] in partition 0.
 fn row(key: &str, rev: u32, op: &str, owner: &str) -> Value {
     json!({"key": key, "partition": 0, "value": {"rev": rev, "op": op, "owner": owner}})
+}
+
+fn keys(records: &[Value]) -> String {
+    records.iter().map(|record| record["key"].as_str().unwrap()).collect()
 }

@@ -4,19 +4,15 @@ use std::io::{BufRead, BufReader};
 
 use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest};
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::Cluster;
 use super::network::ETCD;
+use super::{Cluster, keys};
 use crate::harness::{MANUAL, eventually, offsets};
 use crate::kafka::wire::{Wire, batch, from_producer, text};
 
 const NOT_LEADER: i16 = 6;
 const NOT_ENOUGH_REPLICAS: i16 = 19;
-
-fn keys(records: &[Value]) -> String {
-    records.iter().map(|record| record["key"].as_str().unwrap()).collect()
-}
 
 #[test]
 #[ignore = "needs etcd"]
@@ -148,96 +144,6 @@ fn etcd_what_only_a_deposed_leader_had_is_never_read_and_is_cut_off() {
     cluster.network.heal();
     cluster.settles();
     assert_eq!((keys(&cluster[leader].read("t")), cluster.agree_on("t-0").len()), ("ab".into(), 2));
-}
-
-#[test]
-#[ignore = "needs etcd"]
-fn etcd_a_broker_with_an_empty_disk_is_not_in_sync_even_if_it_is_the_first_back() {
-    let mut cluster = Cluster::with("[topics.t]");
-    let (leader, [follower, _]) = (cluster.leader("t"), cluster.followers("t"));
-    cluster[leader].produce_keys("t", "abc");
-    (1..=3).for_each(|node| cluster[node].signal(Signal::STOP));
-    (1..=3).for_each(|node| cluster.kill(node));
-    std::fs::remove_dir_all(cluster[leader].path("data")).unwrap();
-    cluster.start(leader);
-    cluster.in_sync_become(leader, "t", &Vec::from_iter((1..=3).filter(|&node| node != leader)));
-    assert_eq!(cluster[leader].state("t")["leader"], Value::Null);
-    cluster.start(follower);
-    cluster.in_sync_become(leader, "t", &[leader, follower]);
-    cluster.kill(follower);
-    assert_eq!((cluster.leader("t"), keys(&cluster[leader].read("t"))), (leader, "abc".into()));
-
-    // The last copy that is known to be whole is not made again empty.
-    cluster.in_sync_become(leader, "t", &[leader]);
-    cluster.kill(leader);
-    std::fs::remove_dir_all(cluster[leader].path("data/t-0")).unwrap();
-    cluster.start(follower);
-    cluster.start(leader);
-    eventually("it says why", || {
-        cluster[follower].state("t")["offline"].to_string().contains("copy the folder from another broker")
-    });
-    assert_eq!(cluster.stored(follower, "t-0").unwrap().len(), 3);
-    cluster.kill(leader);
-    cluster.kill(follower);
-    let copy = [cluster[follower].path("data/t-0"), cluster[leader].path("data")];
-    crate::harness::run(std::process::Command::new("cp").arg("-R").args(copy), "").ok();
-    cluster.start(leader);
-    assert_eq!((cluster.leader("t"), keys(&cluster[leader].read("t"))), (leader, "abc".into()));
-}
-
-#[test]
-#[ignore = "needs etcd"]
-fn etcd_a_broker_that_goes_back_to_an_earlier_disk_is_in_sync_only_for_what_no_later_one_had() {
-    let mut cluster = Cluster::with("[topics.t]\nmin.insync.replicas = 1\n[topics.lone]\nreplication_factor = 1");
-    let node = cluster.leader("lone");
-    let others = Vec::from_iter((1..=3).filter(|&other| other != node));
-    let restart_on_other_disk = |cluster: &mut Cluster| {
-        cluster.kill(node);
-        std::fs::create_dir_all(cluster[node].path("spare")).unwrap();
-        for (from, to) in [("data", "moving"), ("spare", "data"), ("moving", "spare")] {
-            std::fs::rename(cluster[node].path(from), cluster[node].path(to)).unwrap();
-        }
-        cluster.start(node);
-    };
-    ["t", "lone"].iter().for_each(|topic| cluster[node].produce_keys(topic, "a"));
-    restart_on_other_disk(&mut cluster);
-    cluster.agree_on("t-0");
-    cluster.in_sync_become(node, "t", &[1, 2, 3]);
-    others.iter().for_each(|&other| _ = cluster[other].stop(Signal::TERM));
-    cluster.in_sync_become(node, "t", &[node]);
-    cluster[cluster.leader("t")].produce_keys("t", "b");
-
-    restart_on_other_disk(&mut cluster);
-    assert_eq!(cluster[cluster.leader("lone")].offsets("lone"), [0]);
-    eventually("it says why", || cluster[node].state("t")["offline"].to_string().contains("used since this one"));
-    restart_on_other_disk(&mut cluster);
-    assert_eq!(keys(&cluster[cluster.leader("t")].read("t")), "ab");
-
-    // The way to give up the later disk.
-    std::fs::remove_file(cluster[node].path("spare/weir-node")).unwrap();
-    restart_on_other_disk(&mut cluster);
-    assert_eq!(keys(&cluster[cluster.leader("t")].read("t")), "a");
-}
-
-#[test]
-#[ignore = "needs etcd"]
-fn etcd_a_damaged_leader_gives_way_and_is_mended_by_removing_its_folder() {
-    let mut cluster = Cluster::with("[topics.t]");
-    let (leader, [follower, other]) = (cluster.leader("t"), cluster.followers("t"));
-    cluster[leader].produce_keys("t", "ab");
-    let file = std::fs::File::options().write(true).open(&cluster[leader].files("t", ".log")[0]).unwrap();
-    std::os::unix::fs::FileExt::write_all_at(&file, b"XXXX", 65).unwrap();
-    cluster[follower].refuses("GET /v1/topics/t/partitions/0/records", "", (500, "damaged", "checksum"));
-    cluster[leader].logs("move that folder out of log.dirs");
-    cluster.in_sync_become(follower, "t", &[follower, other]);
-    cluster[follower].produce_keys("t", "c");
-    assert_eq!((keys(&cluster[leader].read("t")), cluster.followers("t").contains(&leader)), ("abc".into(), true));
-
-    cluster[leader].stop(Signal::TERM);
-    std::fs::remove_dir_all(cluster[leader].path("data/t-0")).unwrap();
-    cluster.start(leader);
-    cluster.settles();
-    assert_eq!(cluster.agree_on("t-0").len(), 3);
 }
 
 #[test]

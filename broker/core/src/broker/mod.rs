@@ -109,7 +109,7 @@ impl Broker {
             Some(cluster) => {
                 let (store, digest) = (cluster.enter(&registry.folders).await?, file.digest());
                 let catalog = registry.join(&*store, file).await?;
-                cluster.claim(&registry.folders, &catalog.cluster_id)?;
+                cluster.claim(&catalog.cluster_id, None)?;
                 if catalog.file != Some(digest) {
                     tracing::warn!(
                         "the topics, topic defaults or policies in this broker's file are not the cluster's, and are \

@@ -82,15 +82,16 @@ impl Broker {
         };
         let is_in_sync = placement.in_sync.contains(&node);
         folders.finish_removing(name, index, id).map_err(offline)?;
-        if is_in_sync && cluster.disks.lock().is_outdated_by(placement.stint_of(node)) {
-            let remedy = format!("delete {NODE_FILE} from log.dirs to go on with this one");
-            return Err(lacking("on a disk that it has used since this one", &remedy));
-        }
         if !folders.has(name, index, id).map_err(offline)? {
             if is_in_sync {
                 return Err(lacking("missing", "copy the folder from another broker"));
             }
             folders.create(name, index, id, 0).map_err(offline)?;
+        }
+        let folder = folders.find(name, index, id).map_err(offline)?;
+        if is_in_sync && let Some(root) = cluster.disks.lock().outdated_root(&folder, placement.stint_of(node)) {
+            let remedy = format!("delete {} to go on with this one", root.path().join(NODE_FILE).display());
+            return Err(lacking("on a disk that it has used since this one", &remedy));
         }
         self.registry.open_partition(name, index, id, topic.settings().log).map_err(offline)
     }

@@ -1,42 +1,27 @@
 //! Starting in a cluster: whose data these folders hold, and bringing in that of a single broker.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep};
-use weir_log::disk::Document;
 use weir_log::partition::last_epoch;
 use weir_log::{Clock, Folder};
 
-use super::disks::Stint;
+use super::disks::{Disks, Stint};
 use super::links::Step;
 use super::replica::Journal;
 use super::store::{ADOPTING, ENTRIES, EtcdStore, new_commit};
 use super::view::{Member, PLACEMENTS, View, decode, placements_key, put};
-use super::{Cluster, Links, NodeId, Placement, Session, TICK};
-use crate::metadata::{Catalog, LocalStore, MetadataStore, Revision, blob_hash, random, unique_name};
+use super::{Cluster, Links, Placement, Session, TICK};
+use crate::metadata::{Catalog, LocalStore, MetadataStore, Revision, blob_hash, random};
 use crate::settings::{ClusterSettings, ConfigFile};
 use crate::topic::DataFolders;
 use crate::{Error, Result};
 
-/// Says that a data folder is of a cluster.
-pub const NODE_FILE: &str = "weir-node";
-
 /// What a single broker's metadata is renamed to, once etcd has it.
 const ADOPTED_FILE: &str = "weir-metadata.adopted";
-
-#[derive(Serialize, Deserialize)]
-struct Identity {
-    cluster: String,
-    node: NodeId,
-    disk: String,
-}
-
-impl Document for Identity {
-    const VERSION: u32 = 1;
-}
 
 fn hash_of_secret(settings: &ClusterSettings, session: Session) -> String {
     blob_hash(&[&session.run.to_be_bytes()[..], &settings.secret.contents].concat())
@@ -47,7 +32,7 @@ impl Cluster {
         let session = Session { node: settings.node, run: u64::from_be_bytes(random()?) };
         let member = watch::Sender::new(Member {
             session,
-            disk: unique_name()?,
+            disks: BTreeSet::new(),
             stint: Stint::default(),
             secret: hash_of_secret(&settings, session),
             address: settings.advertised.clone(),
@@ -90,33 +75,21 @@ impl Cluster {
         }
         self.check_secret(&*self.refresh().await?)?;
         let store = EtcdStore(self.clone());
-        let identity =
-            folders.holder_of(NODE_FILE)?.map(|root| Identity::load(&root, NODE_FILE)).transpose()?.flatten();
-        if let Some(Identity { node, disk, .. }) = &identity {
-            if *node != self.node() {
-                return Err(Error::InvalidConfig(format!(
-                    "log.dirs has the data of broker {node}, and cluster.node.id is {}; correct one of them",
-                    self.node()
-                )));
-            }
-            self.member.send_modify(|member| member.disk.clone_from(disk));
-        }
+        let disks = Disks::survey(folders, self.node())?;
+        self.member.send_modify(|member| member.disks = disks.ids());
+        *self.disks.lock() = disks;
         if let Some(root) = folders.holder_of(LocalStore::FILE)? {
             self.adopt(&root, folders, &store).await?;
         } else if self.adopting().await?.is_some() {
             return Err(Error::Inconsistent(
                 "a single broker's data is being brought into this cluster; start that broker first".into(),
             ));
-        } else if let Some(Identity { cluster, .. }) = identity
-            && Catalog::read(&store).await?.cluster_id != cluster
-        {
-            return Err(Error::Inconsistent(format!(
-                "log.dirs has data of the cluster {cluster}, and etcd does not; check cluster.etcd.endpoints and \
-                 cluster.etcd.prefix, or restore etcd"
-            )));
+        } else {
+            let id = Catalog::read(&store).await?.cluster_id;
+            self.disks.lock().check_are_of(&id)?;
         }
         self.succeed_last_run().await?;
-        self.note_disk().await?;
+        self.begin_stint().await?;
         Ok(Arc::new(store))
     }
 
@@ -132,26 +105,17 @@ impl Cluster {
         }
     }
 
-    /// Marks the folders as this broker's in the cluster with this id.
-    pub fn claim(&self, folders: &DataFolders, cluster: &str) -> Result<()> {
-        if folders.holder_of(NODE_FILE)?.is_none() {
-            let disk = self.member.borrow().disk.clone();
-            Identity { cluster: cluster.into(), node: self.node(), disk }.store(folders.first()?, NODE_FILE)?;
-        }
-        Ok(())
-    }
-
-    /// A registration from this disk is left from a run that has ended, or the folders would be locked.
+    /// A registration from any of these disks is left from a run that has ended, or the folders would be locked.
     async fn succeed_last_run(&self) -> Result<()> {
-        let (deadline, disk) = (Instant::now() + self.settings.session_timeout * 3, self.member.borrow().disk.clone());
-        if self.view().members.get(&self.node()).is_some_and(|known| known.disk != disk) {
+        let (deadline, disks) = (Instant::now() + self.settings.session_timeout * 3, self.disks.lock().ids());
+        if self.view().members.get(&self.node()).is_some_and(|known| known.disks.is_disjoint(&disks)) {
             tracing::warn!(
                 "a broker with other folders has cluster.node.id {}; waiting to see if it has died",
                 self.node()
             );
         }
         while let Some(known) = self.refresh().await?.members.get(&self.node()) {
-            match known.lease.filter(|_| known.disk == disk) {
+            match known.lease.filter(|_| !known.disks.is_disjoint(&disks)) {
                 Some(lease) => self.links.etcd.revoke(lease).await?,
                 None if Instant::now() < deadline => sleep(TICK).await,
                 None => {
@@ -176,8 +140,9 @@ impl Cluster {
     async fn adopt(&self, root: &Folder, folders: &DataFolders, store: &EtcdStore) -> Result<()> {
         let local = LocalStore::open(root.clone())?;
         let catalog = Catalog::read(&local).await?;
+        self.disks.lock().check_are_of(&catalog.cluster_id)?;
         // A backup from before the move has the cluster's id too, and none of what has been written since.
-        let has_begun = folders.holder_of(NODE_FILE)?.is_some() && root.size_of(ADOPTED_FILE)?.is_none();
+        let has_begun = self.disks.lock().is_origin(root) && root.size_of(ADOPTED_FILE)?.is_none();
         if !has_begun || Catalog::read(store).await?.cluster_id != catalog.cluster_id {
             let mut steps = self.placements_of(&catalog, folders)?;
             let is_free = vec![(ENTRIES.into(), Revision(0)), (ADOPTING.into(), Revision(0))];
@@ -189,7 +154,7 @@ impl Cluster {
                     root.path().display()
                 )));
             }
-            self.claim(folders, &catalog.cluster_id)?;
+            self.claim(&catalog.cluster_id, Some(root))?;
             self.links
                 .etcd
                 .transact(Vec::new(), [ENTRIES, PLACEMENTS].map(|all| Step::DeleteAll(all.into())).into())

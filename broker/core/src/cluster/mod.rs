@@ -37,7 +37,7 @@ use weir_log::Clock;
 
 pub(crate) use calls::{Question, Request};
 pub use controller::Move;
-pub(crate) use joining::NODE_FILE;
+pub(crate) use disks::NODE_FILE;
 pub use links::{Condition, Etcd, Lease, Links, Message, Peers, Step, Stored, Stream};
 pub use placement::{NodeId, Placement, Session};
 pub(crate) use replica::{Lead, Replica};

@@ -50,7 +50,10 @@ pub struct Placement {
     pub leader: Option<Session>,
     /// Goes up with each change of that.
     pub epoch: LeaderEpoch,
-    /// When each broker last came into sync, unless that was on its first disk.
+    /// The one replica in sync says that it cannot be opened, or that its disk has failed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_offline: bool,
+    /// When each broker last came into sync, unless that was on its first disks.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) stints: BTreeMap<NodeId, Stint>,
 }
@@ -109,7 +112,9 @@ impl Placement {
 
     /// Takes a broker that has lost its copy out of the in-sync set, unless nobody else has one.
     pub(super) fn step_out(&mut self, node: NodeId) {
-        if self.in_sync.len() > 1 && self.in_sync.remove(&node) {
+        if self.in_sync.len() == 1 {
+            self.is_offline |= self.in_sync.contains(&node);
+        } else if self.in_sync.remove(&node) {
             self.hand_to(self.leader.filter(|leader| leader.node != node));
         }
     }

@@ -47,6 +47,7 @@ impl Broker {
             partition.assume_role(cluster, topic, placement, stored.revision, view);
             self.see_to_leaders_work(topic, &partition);
             let was_in_sync = placement.in_sync.clone();
+            placement.is_offline &= !was_in_sync.contains(&node);
             if partition.log.stopped().is_some() {
                 placement.step_out(node);
             } else if placement.leader == Some(cluster.session) && placement.in_sync.is_empty() {

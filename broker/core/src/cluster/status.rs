@@ -94,6 +94,8 @@ pub enum Trouble {
     Unplaced,
     /// No replica that is in sync is up, so it is neither written nor read.
     Leaderless,
+    /// Its one replica in sync cannot be opened, or its disk has failed.
+    Offline,
     /// Fewer are in sync than `min.insync.replicas`, so it takes no writes.
     BelowMinimum,
     /// Not all its replicas are in sync.
@@ -108,6 +110,7 @@ impl Trouble {
         let troubles = [
             (replicas.is_empty(), Self::Unplaced),
             (placement.leading().is_none(), Self::Leaderless),
+            (placement.is_offline, Self::Offline),
             (in_sync.len() < topic.settings().min_in_sync.min(replicas.len()), Self::BelowMinimum),
             (replicas.iter().any(|node| !in_sync.contains(node)), Self::UnderReplicated),
             (target.is_some(), Self::Moving),

@@ -23,9 +23,9 @@ pub fn placed(replicas: &[i32], in_sync: &[i32], leader: i32) -> Placement {
 
 pub fn view_of(members: &[i32]) -> View {
     let member = |&node: &i32| {
-        let (address, (disk, stint, secret, kafka, version, file, is_stopping)) =
+        let (address, (disks, stint, secret, kafka, version, file, is_stopping)) =
             (Advertised { host: "b".into(), port: 1 }, Default::default());
-        let value = Member { session: session(node), disk, stint, secret, address, kafka, version, file, is_stopping };
+        let value = Member { session: session(node), disks, stint, secret, address, kafka, version, file, is_stopping };
         (NodeId(node), Versioned { value, revision: Revision(1), lease: None })
     };
     View { members: members.iter().map(member).collect(), ..View::default() }

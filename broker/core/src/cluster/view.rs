@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::disks::Stint;
+use super::disks::{DiskId, Stint};
 use super::links::{Condition, Etcd, Lease, Step, Stored};
 use super::{NodeId, Placement, Session};
 use crate::metadata::{Revision, TopicId};
@@ -28,7 +28,7 @@ pub const PLACEMENTS: &str = "state/placements/";
 pub struct Member {
     pub session: Session,
     /// Tells a restart from a second broker that has been given the same id.
-    pub disk: String,
+    pub disks: BTreeSet<DiskId>,
     pub stint: Stint,
     /// The hash of its session and the cluster's secret.
     pub secret: String,

@@ -172,6 +172,7 @@ impl Broker {
         for (name, trouble) in [
             ("unplaced", Trouble::Unplaced),
             ("leaderless", Trouble::Leaderless),
+            ("offline", Trouble::Offline),
             ("below_minimum", Trouble::BelowMinimum),
             ("under_replicated", Trouble::UnderReplicated),
             ("moving", Trouble::Moving),

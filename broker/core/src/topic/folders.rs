@@ -72,12 +72,22 @@ impl DataFolders {
         counts
     }
 
-    /// The root that has `file`, of which a broker has only one.
-    pub fn holder_of(&self, file: &str) -> Result<Option<Folder>> {
+    /// Those that can be used.
+    pub fn roots(&self) -> &[Folder] {
+        &self.roots
+    }
+
+    fn holders_of(&self, file: &str) -> Result<Vec<&Folder>> {
         let mut holders = Vec::new();
         for root in &self.roots {
             holders.extend(root.size_of(file)?.map(|_| root));
         }
+        Ok(holders)
+    }
+
+    /// The root that has `file`, of which a broker has only one.
+    pub fn holder_of(&self, file: &str) -> Result<Option<Folder>> {
+        let mut holders = self.holders_of(file)?;
         match holders[..] {
             [first, second, ..] => Err(Error::Inconsistent(format!(
                 "{} and {} each have a {file}, so they belong to different brokers; take one out of log.dirs",
@@ -97,7 +107,7 @@ impl DataFolders {
     /// The root that has a single broker's metadata, or else the first.
     pub fn metadata_folder(&self) -> Result<Folder> {
         let file = LocalStore::FILE;
-        if let Some(root) = self.holder_of(NODE_FILE)? {
+        if let Some(root) = self.holders_of(NODE_FILE)?.first() {
             return Err(Error::InvalidConfig(format!(
                 "{} has the data of a broker in a cluster; give the file its [cluster] table, or choose other log.dirs",
                 root.path().display()
