@@ -122,7 +122,11 @@ async fn serve(file: ConfigFile, meanwhile: impl AsyncFnOnce(Serving) -> Result<
     if let Some(cluster) = settings.cluster.clone() {
         let (socket, broker) = (listen(cluster.listen, "cluster.listen")?, broker.clone());
         tracing::info!("this is broker {} of the cluster {}", cluster.node, broker.cluster_id());
-        cluster_work.spawn(weir_peers::serve(socket, gate.clone(), cluster, weir_http::serve_forwarded(gate.clone())));
+        let peers = weir_peers::serve(socket, gate.clone(), cluster, weir_http::serve_forwarded(gate.clone()));
+        cluster_work.spawn(async {
+            peers.await;
+            Ok(())
+        });
         cluster_work.spawn(async move { broker.take_part().await });
     }
     match kafka {
@@ -138,7 +142,7 @@ async fn serve(file: ConfigFile, meanwhile: impl AsyncFnOnce(Serving) -> Result<
     let outcome = tokio::select! {
         () = signalled => Ok(()),
         // A broker that kept its lease and did nothing else would hold up the rest.
-        Some(Err(panic)) = cluster_work.join_next() => return Err(panic.into()),
+        Some(ended) = cluster_work.join_next() => return Ok(ended??),
         outcome = meanwhile(serving) => outcome,
         never = broker.run() => never,
     };

@@ -1,10 +1,12 @@
 //! Brokers whose disks are empty, old, missing or damaged.
 
+use std::process::Command;
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Cluster, Etcd, keys};
-use crate::harness::{Broker, eventually};
+use crate::harness::{Broker, eventually, run};
 
 /// Exchanges two of a broker's paths. The second is made an empty folder if there is nothing there.
 fn swap(broker: &Broker, first: &str, second: &str) {
@@ -51,7 +53,7 @@ fn etcd_a_broker_with_an_empty_disk_is_not_in_sync_even_if_it_is_the_first_back(
     cluster.kill(leader);
     cluster.kill(follower);
     let copy = [cluster[follower].path("data/t-0"), cluster[leader].path("data")];
-    crate::harness::run(std::process::Command::new("cp").arg("-R").args(copy), "").ok();
+    run(Command::new("cp").arg("-R").args(copy), "").ok();
     cluster.start(leader);
     assert_eq!((cluster.leader("t"), keys(&cluster[leader].read("t"))), (leader, "abc".into()));
 }
@@ -78,7 +80,7 @@ fn etcd_a_broker_that_goes_back_to_an_earlier_disk_is_in_sync_only_for_what_no_l
 
     restart_on_other_disk(&mut cluster);
     assert_eq!(cluster[cluster.leader("lone")].offsets("lone"), [0]);
-    eventually("it says why", || cluster[node].state("t")["offline"].to_string().contains("used since this one"));
+    eventually("it says why", || cluster[node].state("t")["offline"].to_string().contains("where it came into sync"));
     eventually("status shows it", || ["t", "lone"].map(|it| offline(&cluster[node], it)) == [1, 0]);
     restart_on_other_disk(&mut cluster);
     assert_eq!(keys(&cluster[cluster.leader("t")].read("t")), "ab");
@@ -169,4 +171,59 @@ fn etcd_a_damaged_leader_gives_way_and_is_mended_by_removing_its_folder() {
     cluster.start(leader);
     cluster.settles();
     assert_eq!(cluster.agree_on("t-0").len(), 3);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn etcd_a_copy_on_a_new_disk_is_not_in_sync_while_others_are() {
+    let mut cluster = Cluster::with("[topics.t]");
+    cluster[1].produce_keys("t", "a");
+    let [data, copy] = ["data", "copy"].map(|name| cluster[1].path(name));
+    run(Command::new("cp").arg("-R").args([&data, &copy]), "").ok();
+    cluster[1].produce_keys("t", "b");
+    (1..=3).for_each(|node| cluster.kill(node));
+
+    cluster.configure(1, "log.dirs = ['data', 'copy']\n[topics.t]");
+    cluster[1].weir("serve -c weir.toml", "").fails_with("have the same weir-node");
+    std::fs::remove_file(copy.join("weir-node")).unwrap();
+    cluster.configure(1, "log.dirs = 'copy'\n[topics.t]");
+    cluster.start(1);
+    cluster.in_sync_become(1, "t", &[2, 3]);
+    [2, 3].into_iter().for_each(|node| cluster.start(node));
+    cluster.settles();
+    assert_eq!(keys(&cluster[1].read("t")), "ab");
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn etcd_a_broker_that_was_replaced_while_it_hung_stops_when_it_wakes() {
+    let mut cluster = Cluster::with("[topics.t]");
+    for is_successor_up in [true, false] {
+        let old = cluster.brokers.remove(&1).unwrap();
+        old.signal(Signal::STOP);
+        cluster.add(1, Broker::new(""), "[topics.t]");
+        cluster.start(1);
+        cluster.settles();
+        cluster[2].produce_keys("t", "a");
+        if !is_successor_up {
+            cluster[1].stop(Signal::TERM);
+        }
+        old.signal(Signal::CONT);
+        old.logs("error: another broker has taken cluster.node.id 1");
+    }
+    assert_eq!(keys(&cluster[cluster.leader("t")].read("t")), "aa");
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn etcd_a_new_partition_is_led_by_another_if_its_first_leader_cannot_make_its_folder() {
+    let cluster = Cluster::with("");
+    for partition in 0..3 {
+        std::fs::write(cluster[1].path(&format!("data/t-{partition}")), "").unwrap();
+    }
+    cluster[2].ok("PUT /v1/topics/t", json!({"partitions": 3}));
+    let is_served = |state: &Value| state["isr"] == json!([2, 3]) && state["leader"].is_number();
+    eventually("the others have them all", || {
+        cluster[2].get("/topics/t")["partition_states"].as_array().unwrap().iter().all(is_served)
+    });
 }

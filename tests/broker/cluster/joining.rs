@@ -84,6 +84,21 @@ fn etcd_a_backup_from_before_a_broker_joined_is_not_taken_for_its_data() {
     assert_eq!(cluster[cluster.leader("t")].offsets("t"), [0]);
 }
 
+#[test]
+#[ignore = "needs etcd"]
+fn etcd_no_cluster_is_founded_on_logs_whose_metadata_is_out_of_reach() {
+    let (mut single, mut cluster) = (Broker::with("[topics.t]"), Cluster::on(Etcd::new()));
+    single.produce_keys("t", "a");
+    single.stop(Signal::TERM);
+    let [metadata, away] = ["data/weir-metadata", "away"].map(|name| single.path(name));
+    cluster.add(1, single, "[topics.t]");
+    std::fs::rename(&metadata, &away).unwrap();
+    serve(&cluster[1]).fails_with("no folder of log.dirs has weir-metadata");
+    std::fs::rename(&away, &metadata).unwrap();
+    cluster.start(1);
+    assert_eq!(cluster[cluster.leader("t")].offsets("t"), [0]);
+}
+
 /// Made by `tests/fixtures/make-cluster`.
 #[test]
 #[ignore = "needs etcd"]

@@ -1,14 +1,15 @@
 //! Which disks a broker has run on. To be in sync is true of one disk, and a broker can come back with another.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use weir_log::Folder;
 use weir_log::disk::Document;
 
+use super::links::Condition;
 use super::view::{decode, put};
 use super::{Cluster, NodeId};
-use crate::metadata::unique_name;
+use crate::metadata::{Revision, unique_name};
 use crate::topic::DataFolders;
 use crate::{Error, Result};
 
@@ -21,7 +22,7 @@ pub const NODE_FILE: &str = "weir-node";
 pub struct DiskId(String);
 
 /// A broker's time on one set of disks, numbered from 0. Going back to an earlier set begins a new one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Stint(usize);
 
@@ -50,10 +51,12 @@ struct Mounted {
 pub struct Disks {
     mounted: Vec<Mounted>,
     stints: Vec<BTreeSet<DiskId>>,
+    /// When etcd last took those.
+    revision: Revision,
 }
 
 impl Disks {
-    /// Refuses another broker's folders, and gives ids to new ones.
+    /// Refuses another broker's folders and copies of its own, and gives ids to new ones.
     pub fn survey(folders: &DataFolders, node: NodeId) -> Result<Self> {
         folders.first()?;
         let identify = |root: &Folder| match Identity::load(root, NODE_FILE)? {
@@ -66,7 +69,17 @@ impl Disks {
                 root.path().display()
             ))),
         };
-        Ok(Self { mounted: folders.roots().iter().map(identify).collect::<Result<_>>()?, stints: Vec::new() })
+        let (mounted, mut seen): (Vec<Mounted>, _) =
+            (folders.roots().iter().map(identify).collect::<Result<_>>()?, BTreeMap::new());
+        for Mounted { root, id, .. } in &mounted {
+            if let Some(twin) = seen.insert(id, root) {
+                let (twin, root) = (twin.path().display(), root.path().display());
+                return Err(Error::Inconsistent(format!(
+                    "{twin} and {root} have the same {NODE_FILE}; delete it from the one that is a copy"
+                )));
+            }
+        }
+        Ok(Self { mounted, ..Self::default() })
     }
 
     pub fn ids(&self) -> BTreeSet<DiskId> {
@@ -92,17 +105,32 @@ impl Disks {
         at_root.any(|disk| disk.found.as_ref().is_some_and(|identity| identity.is_origin))
     }
 
-    /// The root of a partition's `folder`, if a replica on some other disk was in sync after it, in `stint`.
-    pub fn outdated_root(&self, folder: &Folder, stint: Stint) -> Option<Folder> {
-        let disk = self.mounted.iter().find(|disk| folder.path().parent() == Some(disk.root.path()))?;
-        was_left_by(&self.stints, stint, &disk.id).then(|| disk.root.clone())
+    /// How the disk that has a partition's `folder` stands to the ones on which that came into sync, in `stint`.
+    pub fn age_of(&self, folder: &Folder, stint: Stint) -> Age {
+        let disk = self.mounted.iter().find(|disk| folder.path().parent() == Some(disk.root.path()));
+        disk.map_or(Age::Older, |disk| Age::of(&disk.id, stint, &self.stints))
     }
 }
 
-/// A disk that is newer than `stint` has that stint's partitions only if an operator has put them there.
-fn was_left_by(stints: &[BTreeSet<DiskId>], Stint(stint): Stint, disk: &DiskId) -> bool {
-    let has_disk = |disks: &BTreeSet<DiskId>| disks.contains(disk);
-    !stints.get(stint).is_some_and(has_disk) && stints.iter().take(stint).any(has_disk)
+/// How a disk stands to those of a stint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Age {
+    /// It had been used, and was left out.
+    Older,
+    Same,
+    /// It has that stint's partitions only if an operator has put them there.
+    Newer,
+}
+
+impl Age {
+    fn of(disk: &DiskId, Stint(stint): Stint, stints: &[BTreeSet<DiskId>]) -> Self {
+        let has_disk = |disks: &BTreeSet<DiskId>| disks.contains(disk);
+        match (stints.get(stint).is_some_and(has_disk), stints.iter().take(stint).any(has_disk)) {
+            (true, _) => Self::Same,
+            (false, true) => Self::Older,
+            (false, false) => Self::Newer,
+        }
+    }
 }
 
 impl Cluster {
@@ -122,22 +150,43 @@ impl Cluster {
 
     /// Stores which disks this run is on.
     pub(super) async fn begin_stint(&self) -> Result<()> {
-        let (key, present) = (format!("disks/{}", self.node()), self.disks.lock().ids());
-        let stored = self.links.etcd.read(&key).await?.1.into_iter().find(|stored| stored.key == key);
-        let known = stored.as_ref().map(decode::<Vec<BTreeSet<DiskId>>>).transpose()?;
-        let (mut stints, revision) = known.map(|it| (it.value, it.revision)).unwrap_or_default();
+        let (present, (mut stints, mut revision)) = (self.disks.lock().ids(), self.read_stints().await?);
         if stints.last() != Some(&present) {
             stints.push(present);
+            let key = disks_key(self.node());
             let stored = self.links.etcd.transact(vec![(key.clone(), revision)], vec![put(key, &stints, None)]).await?;
-            stored.ok_or_else(|| {
-                let node = self.node();
-                Error::InvalidConfig(format!("another broker has cluster.node.id {node} too; give each broker its own"))
-            })?;
+            revision = stored.ok_or_else(|| self.replaced())?;
         }
         self.member.send_modify(|member| member.stint = Stint(stints.len() - 1));
-        self.disks.lock().stints = stints;
+        let mut disks = self.disks.lock();
+        (disks.stints, disks.revision) = (stints, revision);
         Ok(())
     }
+
+    /// Holds until a broker with other disks starts under this one's id.
+    pub(super) fn if_stint_lasts(&self) -> Condition {
+        (disks_key(self.node()), self.disks.lock().revision)
+    }
+
+    /// Whether etcd says that one has.
+    pub(super) async fn has_stint_ended(&self) -> bool {
+        self.read_stints().await.is_ok_and(|(_, revision)| revision != self.disks.lock().revision)
+    }
+
+    async fn read_stints(&self) -> Result<(Vec<BTreeSet<DiskId>>, Revision)> {
+        let key = disks_key(self.node());
+        let stored = self.links.etcd.read(&key).await?.1.into_iter().find(|stored| stored.key == key);
+        Ok(stored.as_ref().map(decode).transpose()?.map(|it| (it.value, it.revision)).unwrap_or_default())
+    }
+
+    pub(super) fn replaced(&self) -> Error {
+        let node = self.node();
+        Error::InvalidConfig(format!("another broker has taken cluster.node.id {node}; give each broker its own"))
+    }
+}
+
+fn disks_key(node: NodeId) -> String {
+    format!("disks/{node}")
 }
 
 #[cfg(test)]
@@ -145,20 +194,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_disk_is_outdated_only_by_what_came_into_sync_without_it_after_it_was_first_used() {
-        let outdating_a = |stints: &str| {
+    fn a_disk_is_older_than_the_stints_that_lack_it_once_it_has_been_used() {
+        use Age::*;
+        let ages_of_a = |stints: &str| {
             let stints = Vec::from_iter(stints.split(' ').map(|it| it.chars().map(|id| DiskId(id.into())).collect()));
-            Vec::from_iter((0..stints.len()).filter(|&stint| was_left_by(&stints, Stint(stint), &DiskId("a".into()))))
+            Vec::from_iter((0..stints.len()).map(|stint| Age::of(&DiskId("a".into()), Stint(stint), &stints)))
         };
-        for (stints, outdating) in [
-            ("a", vec![]),
-            ("b a", vec![]),
-            ("a b a", vec![1]),
-            ("b a b a", vec![2]),
-            ("ab ac ab", vec![]),
-            ("ab cb b ab", vec![1, 2]),
-        ] {
-            assert_eq!(outdating_a(stints), outdating, "{stints}");
-        }
+        assert_eq!(ages_of_a("b a b a"), [Newer, Same, Older, Same]);
+        assert_eq!(ages_of_a("ab ac cb ab"), [Same, Same, Older, Same]);
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use tokio::time::sleep;
 
+use super::disks::Age;
 use super::{Cluster, NODE_FILE, Placement, TICK, View};
 use crate::{Broker, Error, Offline, Partition, Result, Topic, blocking};
 
@@ -62,7 +63,7 @@ impl Broker {
         }
     }
 
-    /// A replica that is in sync is never made again empty, or taken from an older disk. It is offline, and so
+    /// A replica that is in sync is never made again empty, or taken from another disk. It is offline, and so
     /// steps out if others have the records.
     fn open_replica(
         &self,
@@ -76,7 +77,7 @@ impl Broker {
         let lacking = |fault: &str, remedy: &str| {
             let outlook = match placement.in_sync.len() {
                 1 => format!("no other is in sync; mount its disk, or {remedy} and lose what that lacks; then restart"),
-                _ => "it will be copied again".into(),
+                _ => "it will catch up from the others".into(),
             };
             Offline::for_now(name, index, format!("this broker's replica is {fault}, and {outlook}"))
         };
@@ -89,9 +90,11 @@ impl Broker {
             folders.create(name, index, id, 0).map_err(offline)?;
         }
         let folder = folders.find(name, index, id).map_err(offline)?;
-        if is_in_sync && let Some(root) = cluster.disks.lock().outdated_root(&folder, placement.stint_of(node)) {
-            let remedy = format!("delete {} to go on with this one", root.path().join(NODE_FILE).display());
-            return Err(lacking("on a disk that it has used since this one", &remedy));
+        // What an operator has put on a newer disk may be of any age, so it counts only as the last copy.
+        let age = cluster.disks.lock().age_of(&folder, placement.stint_of(node));
+        if is_in_sync && (age == Age::Older || age == Age::Newer && placement.in_sync.len() > 1) {
+            let remedy = format!("delete {} to go on with this one", folder.path().with_file_name(NODE_FILE).display());
+            return Err(lacking("not on the disk where it came into sync", &remedy));
         }
         self.registry.open_partition(name, index, id, topic.settings().log).map_err(offline)
     }

@@ -87,6 +87,9 @@ impl Cluster {
         } else {
             let id = Catalog::read(&store).await?.cluster_id;
             self.disks.lock().check_are_of(&id)?;
+            if self.view().catalog == Revision(0) {
+                folders.check_are_new()?;
+            }
         }
         self.succeed_last_run().await?;
         self.begin_stint().await?;

@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 use super::view::{CONTROLLER, View, member_key, put};
 use super::{Cluster, Placement, TICK};
 use crate::metadata::Revision;
-use crate::{Broker, Result};
+use crate::{Broker, Error, Result};
 
 /// How long a broker that is stopping waits to be relieved.
 const HANDOVER: Duration = Duration::from_secs(5);
@@ -16,7 +16,8 @@ const HANDOVER: Duration = Duration::from_secs(5);
 const LAST_WRITES: Duration = Duration::from_millis(200);
 
 impl Cluster {
-    pub(super) async fn keep_membership(&self) -> ! {
+    /// Ends only if another broker has taken this one's place, since its open replicas may then be stale.
+    pub(super) async fn keep_membership(&self) -> Error {
         let renewing = async {
             loop {
                 let renewed = self.renew().await;
@@ -24,12 +25,12 @@ impl Cluster {
             }
         };
         let registering = async {
-            let (mut views, mut member, mut has_twin) = (self.view.subscribe(), self.member.subscribe(), false);
+            let (mut views, mut member) = (self.view.subscribe(), self.member.subscribe());
             loop {
                 let view = views.borrow_and_update().clone();
-                let sees_twin = view.members.contains_key(&self.node()) && !view.has(self.session);
-                if !std::mem::replace(&mut has_twin, sees_twin) && sees_twin {
-                    tracing::error!("another broker has taken cluster.node.id {}, so this one stands by", self.node());
+                if !view.has(self.session) && (view.members.contains_key(&self.node()) || self.has_stint_ended().await)
+                {
+                    return self.replaced();
                 }
                 self.register(&view).await;
                 tokio::select! {
@@ -39,7 +40,10 @@ impl Cluster {
                 }
             }
         };
-        tokio::join!(renewing, registering).0
+        tokio::select! {
+            never = renewing => never,
+            replaced = registering => replaced,
+        }
     }
 
     pub(super) async fn renew(&self) -> Result<()> {
@@ -60,12 +64,12 @@ impl Cluster {
             return;
         };
         let step = match view.members.get(&node) {
-            Some(known) if known.session != self.session => return,
             Some(known) if known.value == member && view.controller.is_some() => return,
             Some(known) if known.value == member => put(CONTROLLER, &self.session, Some(lease)),
             _ => put(member_key(node), &member, Some(lease)),
         };
         let mut conditions = vec![view.if_member_unchanged(node)];
+        conditions.extend((!view.has(self.session)).then(|| self.if_stint_lasts()));
         conditions.extend(view.controller.is_none().then(|| (CONTROLLER.into(), Revision(0))));
         self.transact_all(vec![(conditions, vec![step])]).await;
     }

@@ -151,12 +151,13 @@ impl Cluster {
 }
 
 impl Broker {
-    /// Does this broker's part in its cluster until dropped. A single broker has none, and returns.
-    pub async fn take_part(self: &Arc<Self>) {
-        let Some(cluster) = self.cluster() else { return };
+    /// Does this broker's part in its cluster until dropped, and fails if another broker takes its id.
+    /// A single broker has no part, and returns.
+    pub async fn take_part(self: &Arc<Self>) -> Result<()> {
+        let Some(cluster) = self.cluster() else { return Ok(()) };
         tokio::select! {
             never = cluster.watch_etcd() => never,
-            never = cluster.keep_membership() => never,
+            replaced = cluster.keep_membership() => Err(replaced),
             never = self.control(cluster) => never,
             never = self.follow_metadata() => never,
             never = self.house_replicas(cluster) => never,

@@ -50,7 +50,7 @@ pub struct Placement {
     pub leader: Option<Session>,
     /// Goes up with each change of that.
     pub epoch: LeaderEpoch,
-    /// The one replica in sync says that it cannot be opened, or that its disk has failed.
+    /// A replica cannot be opened or its disk has failed, and no other is in sync.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_offline: bool,
     /// When each broker last came into sync, unless that was on its first disks.
@@ -93,6 +93,12 @@ impl Placement {
         true
     }
 
+    /// Whether a replica with a log is to be the first in sync: the leader's, or any once one could not be made.
+    pub(super) fn may_begin_with(&self, session: Session) -> bool {
+        let stands_in = self.is_offline && self.holders().contains(&session.node);
+        self.in_sync.is_empty() && (self.leader == Some(session) || stands_in)
+    }
+
     pub(super) fn stint_of(&self, node: NodeId) -> Stint {
         self.stints.get(&node).copied().unwrap_or_default()
     }
@@ -112,8 +118,8 @@ impl Placement {
 
     /// Takes a broker that has lost its copy out of the in-sync set, unless nobody else has one.
     pub(super) fn step_out(&mut self, node: NodeId) {
-        if self.in_sync.len() == 1 {
-            self.is_offline |= self.in_sync.contains(&node);
+        if self.in_sync.iter().all(|&other| other == node) {
+            self.is_offline = true;
         } else if self.in_sync.remove(&node) {
             self.hand_to(self.leader.filter(|leader| leader.node != node));
         }

@@ -50,7 +50,7 @@ impl Broker {
             placement.is_offline &= !was_in_sync.contains(&node);
             if partition.log.stopped().is_some() {
                 placement.step_out(node);
-            } else if placement.leader == Some(cluster.session) && placement.in_sync.is_empty() {
+            } else if placement.may_begin_with(cluster.session) {
                 placement.in_sync.insert(node);
             } else if let Some(in_sync) = partition.review_followers(view, cluster.settings.max_lag) {
                 relied_on.extend(in_sync.difference(&placement.in_sync));

@@ -116,6 +116,17 @@ impl DataFolders {
         if let Some(holder) = self.holder_of(file)? {
             return Ok(holder);
         }
+        self.check_are_new()?;
+        let path = self.first()?.path().display();
+        tracing::warn!(
+            "{path} has no {file}, so this is a new, empty broker; if it should not be, is its disk mounted?"
+        );
+        self.first().cloned()
+    }
+
+    /// Refuses to begin afresh where a single broker's metadata may only be out of reach.
+    pub fn check_are_new(&self) -> Result<()> {
+        let file = LocalStore::FILE;
         if let Some((_, cause)) = self.failed.first() {
             return Err(Error::Inconsistent(format!("{cause}; no other folder of log.dirs has {file}")));
         }
@@ -126,11 +137,7 @@ impl DataFolders {
                 folder.path().display()
             )));
         }
-        let path = self.first()?.path().display();
-        tracing::warn!(
-            "{path} has no {file}, so this is a new, empty broker; if it should not be, is its disk mounted?"
-        );
-        self.first().cloned()
+        Ok(())
     }
 
     /// Whether some root has a folder that says that it is this partition's.

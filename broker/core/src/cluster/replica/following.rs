@@ -105,8 +105,8 @@ impl Follower {
         let (last_epoch, wait) =
             ((end > log.start_offset()).then(|| log.epoch_at(end + -1)), self.cluster.settings.max_lag / 4);
         let size = Size(IN_FLIGHT.0 / self.cluster.replicas.load(Ordering::Relaxed).max(1)).min(FETCH_SIZE);
-        let fetch =
-            Fetch { epoch: self.epoch, position, last_epoch, heard, offered: offer.map(|it| it.id), wait, size };
+        let (stint, offered) = (self.cluster.member.borrow().stint, offer.map(|it| it.id));
+        let fetch = Fetch { epoch: self.epoch, position, stint, last_epoch, heard, offered, wait, size };
         let request = Request::Fetch(self.topic.clone(), self.partition.index(), fetch);
 
         let (fetched, batches) = tokio::select! {

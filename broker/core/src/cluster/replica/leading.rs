@@ -118,6 +118,11 @@ impl Partition {
             let mut state = self.replica.state.lock();
             let (own, is_known) = (state.decisions(), leads(&state) && has_heard(&state));
             let (Role::Leader(term), true) = (&mut state.role, is_known) else { return Err(self.not_leader()) };
+            // A broker that has been replaced may not know it yet, and must not answer for its successor.
+            let registered = cluster.view().members.get(&node).map(|member| member.stint).unwrap_or_default();
+            if fetch.stint < registered.max(term.placement.stint_of(node)) {
+                return Err(Error::NotLeader(format!("broker {node} has since been started on other disks")));
+            }
             term.hear(fetch.position, own, self.log.end_offset(), Instant::now())
         };
         is_ready.then(|| cluster.review.notify_one());

@@ -9,6 +9,7 @@ use weir_log::{Layout, LeaderEpoch, Offset, Size};
 
 use super::journal::{DecisionId, Proposal, Standing};
 use crate::cluster::Session;
+use crate::cluster::disks::Stint;
 
 /// How far a follower has come. All of it is synced.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -26,6 +27,8 @@ pub struct Position {
 pub struct Fetch {
     pub epoch: LeaderEpoch,
     pub position: Position,
+    /// Which disks that is true of.
+    pub stint: Stint,
     /// The epoch of its last record, if it has any.
     pub last_epoch: Option<LeaderEpoch>,
     /// What it was last told, if anything.
