@@ -150,7 +150,8 @@ impl Cluster {
 
     /// Stores which disks this run is on.
     pub(super) async fn begin_stint(&self) -> Result<()> {
-        let (present, (mut stints, mut revision)) = (self.disks.lock().ids(), self.read_stints().await?);
+        let (mut stints, mut revision) = self.read_stints().await?;
+        let present = self.disks.lock().ids();
         if stints.last() != Some(&present) {
             stints.push(present);
             let key = disks_key(self.node());

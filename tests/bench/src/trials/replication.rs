@@ -114,8 +114,11 @@ fn fail_over(side: &mut Side<'_>, line: &Path, start: impl FnOnce(usize) -> Resu
     };
     drop(side.brokers.remove(leader));
     let killed = Instant::now();
-    // A new client each time, so that no client's own pauses count.
-    while output(kcat(&side.address, "-P -t failover1 -X message.timeout.ms=200 -l").arg(line)).is_err() {
+    // A client that meets the dead broker pauses for a second, so each is short-lived and starts with the others.
+    let mut survivors = Vec::from_iter(side.address.split(','));
+    survivors.remove(leader);
+    let write = format!("--signal KILL 0.25 kcat -b {} -P -t failover1 -l", survivors.join(","));
+    while output(Command::new("timeout").args(write.split(' ')).arg(line)).is_err() {
         ensure!(killed.elapsed() < Duration::from_mins(2), "writes never resumed");
     }
     let seconds = killed.elapsed().as_secs_f64();
