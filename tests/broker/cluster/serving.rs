@@ -11,8 +11,10 @@ use super::{Cluster, keys};
 use crate::harness::{MANUAL, eventually, offsets};
 use crate::kafka::wire::{Wire, batch, from_producer, text};
 
+const OUT_OF_RANGE: i16 = 1;
 const NOT_LEADER: i16 = 6;
 const NOT_ENOUGH_REPLICAS: i16 = 19;
+const OUT_OF_ORDER: i16 = 45;
 
 #[test]
 #[ignore = "needs etcd"]
@@ -144,6 +146,25 @@ fn etcd_what_only_a_deposed_leader_had_is_never_read_and_is_cut_off() {
     cluster.network.heal();
     cluster.settles();
     assert_eq!((keys(&cluster[leader].read("t")), cluster.agree_on("t-0").len()), ("ab".into(), 2));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn etcd_a_deposed_leader_does_not_blame_clients_that_come_from_its_successor() {
+    let cluster = Cluster::with("[topics.t]");
+    let (leader, [follower, other]) = (cluster.leader("t"), cluster.followers("t"));
+    let send = |node: i64, sequence: i32| {
+        Wire::to(&cluster[node].kafka).produce("t", from_producer(batch("k"), 7, 0, sequence)).error_code
+    };
+    let fetch = |offset: i64| Wire::to(&cluster[leader].kafka).fetch("t", offset, 1).error_code;
+    assert_eq!([send(leader, 0), send(leader, 2), fetch(2)], [0, OUT_OF_ORDER, OUT_OF_RANGE]);
+
+    cluster.network.cut(leader, [follower, other, ETCD]);
+    cluster.in_sync_become(follower, "t", &[follower, other]);
+    let successor = cluster[follower].state("t")["leader"].as_i64().unwrap();
+    eventually("the successor takes a write", || send(successor, 1) == 0);
+    assert_eq!([send(leader, 2), fetch(2)], [NOT_LEADER; 2]);
+    cluster[leader].refuses("GET /v1/topics/t/partitions/0/records?offset=2", "", (503, "no_leader", "no longer lead"));
 }
 
 #[test]

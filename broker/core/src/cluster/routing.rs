@@ -6,13 +6,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, timeout};
-use weir_log::Offset;
+use weir_log::{Misorder, Offset};
 
 use super::{Cluster, NodeId, Placement, Request, Session, Stream, View};
 use crate::metadata::TopicId;
 use crate::settings::Advertised;
-use crate::{Broker, Error, Result, Topic, groups};
+use crate::{Broker, Error, Partition, Result, Topic, groups};
 
 /// How soon a request that found no leader looks again.
 const PAUSE: Duration = Duration::from_millis(20);
@@ -76,6 +77,27 @@ impl Topic {
         let view = cluster.view();
         let placement = view.placement(self.id(), index).cloned().unwrap_or_default();
         Placement { leader: placement.leader.filter(|_| view.leader(self.id(), index).is_some()), ..placement }
+    }
+
+    /// Blames a client for being ahead of the log only once etcd confirms that this broker still leads, since
+    /// the client may have come from its successor. This blocks.
+    pub(crate) fn unless_deposed<T>(&self, partition: &Partition, result: Result<T>) -> Result<T> {
+        let is_ahead = match &result {
+            Err(Error::Log(weir_log::Error::Misorder(Misorder::Sequence { .. }))) => true,
+            Err(Error::Log(weir_log::Error::OutOfRange { offset, log })) => *offset > log.end,
+            _ => false,
+        };
+        let Some(cluster) = self.cluster.as_ref().filter(|_| is_ahead) else { return result };
+        let (epoch, is_cut_off) = (partition.leader_epoch(), cluster.outage.lock().is_some());
+        let leads = async {
+            let view = timeout(cluster.patience(), cluster.refresh()).await.ok()?.ok()?;
+            let placement = view.placement(self.id(), partition.index())?;
+            Some(placement.epoch == epoch && placement.leader == Some(cluster.session))
+        };
+        if !is_cut_off && Handle::current().block_on(leads) == Some(true) {
+            return result;
+        }
+        Err(Error::NotLeader(format!("this broker may no longer lead {}; try again", partition.name())))
     }
 
     pub(crate) fn no_leader(&self, index: u32) -> Error {

@@ -29,7 +29,7 @@ impl Topic {
             set_max_timestamp(&mut batch, largest).map_err(weir_log::Error::from)?;
             self.write(partition, &mut batch)
         };
-        self.unless_deleted(append())
+        self.unless_deleted(self.unless_deposed(partition, append()))
     }
 
     pub(super) fn write(&self, partition: &Partition, batches: &mut [u8]) -> Result<Appended> {
@@ -81,7 +81,8 @@ impl Topic {
             let end = if batches.is_some() { partition.high_watermark() } else { before };
             Fetched { batches, log: partition.start_offset()..end }
         });
-        self.unless_deleted(partition.check_serves().and(fetched.map_err(Error::from)))
+        let fetched = partition.check_serves().and(fetched.map_err(Error::from));
+        self.unless_deleted(self.unless_deposed(partition, fetched))
     }
 }
 

@@ -69,7 +69,7 @@ impl Topic {
                 result => result.map(|()| page).map_err(Into::into),
             };
             // A follower that is making up for missed decisions may have a record without its tombstone.
-            return self.unless_deleted(partition.check_serves().and(result));
+            return self.unless_deleted(self.unless_deposed(partition, partition.check_serves().and(result)));
         }
     }
 
