@@ -97,6 +97,7 @@ fn memory_and_open_files_stay_level() {
     let is_over = || started.elapsed().as_secs() >= seconds;
 
     let mut samples: Vec<[usize; 3]> = Vec::new();
+    let mut threads = Vec::new();
     std::thread::scope(|scope| {
         for number in 0..CONNECTIONS {
             let (broker, requests) = (&broker, &requests);
@@ -104,6 +105,7 @@ fn memory_and_open_files_stay_level() {
         }
         while !is_over() {
             samples.push([resident_kib(&broker, "VmRSS:"), resident_kib(&broker, "RssAnon:"), broker.open_files()]);
+            threads.push(std::fs::read_dir(broker.process().join("task")).unwrap().count());
             broker.create("brief", json!({}));
             broker.produce_keys("brief", "abc");
             broker.ok("DELETE /v1/topics/brief", Value::Null);
@@ -129,12 +131,17 @@ fn memory_and_open_files_stay_level() {
 
     // The median of the twentieth of the run that ends halfway, and of the one that ends it.
     let (half, window) = (samples.len() / 2, samples.len() / 20);
-    for (at, what) in ["KiB resident", "KiB anonymous", "open files"].into_iter().enumerate() {
+    let is_level = [(0, "KiB resident"), (1, "KiB anonymous"), (2, "open files")].map(|(at, what)| {
         let [halfway, last] = [half, samples.len()].map(|end| {
             let mut values = Vec::from_iter(samples[end - window..end].iter().map(|sample| sample[at]));
             *values.select_nth_unstable(window / 2).1
         });
         println!("{what}: {halfway} halfway, {last} at the end");
-        assert!(last * 10 < halfway * 11 && halfway > CONNECTIONS, "{what}");
-    }
+        last * 10 < halfway * 11 && halfway > CONNECTIONS
+    });
+    let threads = *threads.select_nth_unstable(half).1;
+    println!("{threads} threads");
+    assert_eq!(is_level, [true; 3]);
+    // Each keeps memory, so those that a burst started must go.
+    assert!(threads < CONNECTIONS / 10 + 2 * std::thread::available_parallelism().unwrap().get());
 }

@@ -25,6 +25,10 @@ const GRACE: Duration = Duration::from_secs(3);
 /// Room for every client to come back at once after a restart.
 const BACKLOG: u32 = 4096;
 
+/// How long a thread for disk work waits for more. Tokio wakes idle ones in turn, so at its
+/// default of ten seconds light traffic keeps all the hundreds that one burst started.
+const THREAD_IDLE: Duration = Duration::from_millis(20);
+
 #[derive(clap::Args)]
 pub struct Serve {
     /// The TOML file [default: none, which serves ./data on 127.0.0.1:8082 and :9092]
@@ -69,7 +73,7 @@ pub struct Serving {
 /// Serves `file` until a signal says to stop, or `meanwhile` ends.
 pub fn run(file: ConfigFile, meanwhile: impl AsyncFnOnce(Serving) -> Result<()>) -> Result<()> {
     raise_open_file_limit();
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_keep_alive(THREAD_IDLE).build()?;
     let result = runtime.block_on(serve(file, meanwhile));
     // The logs are closed, so what is still running has nothing to save.
     runtime.shutdown_background();
