@@ -8,7 +8,7 @@ mod failover;
 mod logins;
 mod tools;
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -82,15 +82,20 @@ struct Running {
 
 impl Running {
     fn start(mut command: Command) -> Self {
-        let (output, to_output) = std::io::pipe().unwrap();
-        let child =
-            command.stdin(Stdio::piped()).stdout(to_output.try_clone().unwrap()).stderr(to_output).spawn().unwrap();
+        // A pipe each, or a library's log could land in the middle of a line of results.
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (out, err) = (child.stdout.take().unwrap(), child.stderr.take().unwrap());
         let running = Self { child, lines: Arc::default() };
-        let lines = running.lines.clone();
+        running.listen_to(out);
+        running.listen_to(err);
+        running
+    }
+
+    fn listen_to(&self, output: impl Read + Send + 'static) {
+        let lines = self.lines.clone();
         std::thread::spawn(move || {
             BufReader::new(output).lines().map_while(Result::ok).for_each(|line| lines.lock().unwrap().push(line))
         });
-        running
     }
 
     /// What follows `start` in each line that has it.
