@@ -87,6 +87,11 @@ fn resident_kib(broker: &Broker, field: &str) -> usize {
     status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse().ok()).unwrap()
 }
 
+fn median(mut values: Vec<usize>) -> usize {
+    let middle = values.len() / 2;
+    *values.select_nth_unstable(middle).1
+}
+
 #[test]
 #[ignore = "takes ten minutes"]
 fn memory_and_open_files_stay_level() {
@@ -132,14 +137,12 @@ fn memory_and_open_files_stay_level() {
     // The median of the twentieth of the run that ends halfway, and of the one that ends it.
     let (half, window) = (samples.len() / 2, samples.len() / 20);
     let is_level = [(0, "KiB resident"), (1, "KiB anonymous"), (2, "open files")].map(|(at, what)| {
-        let [halfway, last] = [half, samples.len()].map(|end| {
-            let mut values = Vec::from_iter(samples[end - window..end].iter().map(|sample| sample[at]));
-            *values.select_nth_unstable(window / 2).1
-        });
+        let [halfway, last] = [half, samples.len()]
+            .map(|end| median(samples[end - window..end].iter().map(|sample| sample[at]).collect()));
         println!("{what}: {halfway} halfway, {last} at the end");
         last * 10 < halfway * 11 && halfway > CONNECTIONS
     });
-    let threads = *threads.select_nth_unstable(half).1;
+    let threads = median(threads);
     println!("{threads} threads");
     assert_eq!(is_level, [true; 3]);
     // Each keeps memory, so those that a burst started must go.
