@@ -74,6 +74,9 @@ fn syncs_in_the_source(folder: &Path, found: &mut BTreeSet<(String, u32)>) {
     }
 }
 
+/// Tried first, since the search takes minutes to reach them. When one stops telling, the search goes on.
+const TELLING_SEEDS: [u64; 3] = [1200, 1956, 1966];
+
 #[test]
 fn taking_out_any_one_sync_makes_some_seed_fail() {
     let reached = |seed| {
@@ -93,7 +96,8 @@ fn taking_out_any_one_sync_makes_some_seed_fail() {
             is_omitted.then(|| disk.omit(call));
             run(seed, &disk).is_some()
         };
-        let caught_by = seeds(10_000).par_bridge().find_any(|&seed| !passes(seed, true) && passes(seed, false));
+        let candidates = TELLING_SEEDS.into_iter().chain(seeds(10_000));
+        let caught_by = candidates.par_bridge().find_any(|&seed| !passes(seed, true) && passes(seed, false));
         println!("without {call}, a seed that fails is {caught_by:?}");
         caught_by.is_some()
     };
