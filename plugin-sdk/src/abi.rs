@@ -52,6 +52,8 @@ mod flag {
     pub const EXPIRE_AT: u32 = 1 << 8;
     pub const SUBJECT: u32 = 1 << 9;
     pub const ERASES_SUBJECT: u32 = 1 << 10;
+    pub const TIMELINE: u32 = 1 << 11;
+    pub const CROSS_CHECK: u32 = 1 << 12;
 }
 
 /// An instance's state between calls.
@@ -212,6 +214,14 @@ impl Reply {
         if let Some(subject) = &facts.subject {
             self.bytes(subject);
             flags |= flag::SUBJECT;
+        }
+        if let Some(timeline) = &facts.timeline {
+            self.bytes(timeline);
+            flags |= flag::TIMELINE;
+        }
+        if let Some(cross_check) = facts.cross_check {
+            self.0.extend(cross_check.to_le_bytes());
+            flags |= flag::CROSS_CHECK;
         }
         flags |= facts.tombstone.map_or(0, |is| if is { flag::TOMBSTONE } else { flag::NOT_TOMBSTONE });
         flags |= if facts.erases_subject { flag::ERASES_SUBJECT } else { 0 };

@@ -32,6 +32,12 @@ pub struct Facts<'a> {
     /// The higher wins, and on a tie the later. A record without a version outranks all before
     /// it, and is outranked by all after it.
     pub version: Option<i64>,
+    /// What counted the version, such as a database server. Where that changes between records of
+    /// a key, the later one wins.
+    pub timeline: Option<Cow<'a, [u8]>>,
+    /// A second number that grows with the version, such as a commit's time. Where the two
+    /// disagree, as when a counter starts over, the later record wins. `keep_versions` must be 1.
+    pub cross_check: Option<i64>,
     /// Whether it deletes its key. `None` means that it does if its value is null.
     pub tombstone: Option<bool>,
     /// It stays while among this many top records of its key. Below 1 is an error.
@@ -58,6 +64,8 @@ impl<'a> Facts<'a> {
         Self {
             key: Key::Own,
             version: None,
+            timeline: None,
+            cross_check: None,
             tombstone: None,
             keep_versions: 1,
             keep_until: None,
@@ -80,6 +88,16 @@ impl<'a> Facts<'a> {
     /// Ranks by `version`.
     pub fn version(self, version: i64) -> Self {
         Self { version: Some(version), ..self }
+    }
+
+    /// Compares its version only with those of the same `timeline`.
+    pub fn timeline(self, timeline: impl Into<Cow<'a, [u8]>>) -> Self {
+        Self { timeline: Some(timeline.into()), ..self }
+    }
+
+    /// Loses to an earlier record's higher version only if `number` is not higher than that record's.
+    pub fn cross_check(self, number: i64) -> Self {
+        Self { cross_check: Some(number), ..self }
     }
 
     /// Deletes its key, or does not, whatever its value.

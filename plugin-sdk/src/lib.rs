@@ -16,7 +16,12 @@
 //!     }
 //!
 //!     fn describe<'a>(&'a self, record: &Record<'a>) -> Result<Facts<'a>> {
-//!         let version = record.header("version").ok_or("there is no version header")?;
+//!         let version = match record.header("version") {
+//!             Some(version) => version,
+//!             // A null value with the default facts deletes its key.
+//!             None if record.value_is_null() => return Ok(Facts::new()),
+//!             None => return Err("there is no version header".into()),
+//!         };
 //!         Ok(Facts::new().version(str::from_utf8(version)?.parse()?))
 //!     }
 //! }

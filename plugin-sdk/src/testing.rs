@@ -46,7 +46,10 @@ impl<P: Policy> Harness<P> {
     /// The record's facts. An error means that it would be unjudged.
     pub fn describe<'a>(&'a self, record: Record<'a>) -> Result<Facts<'a>> {
         match self.0.describe(&record.with_only(self.0.reads()))? {
-            Facts { keep_versions: ..1, .. } => Err("keep_versions must be 1 or more".into()),
+            Facts { keep_versions: ..=0, .. } => Err("keep_versions must be 1 or more".into()),
+            Facts { cross_check: Some(_), keep_versions: 2.., .. } => {
+                Err("cross_check needs keep_versions of 1".into())
+            }
             Facts { erases_subject: true, subject: None, .. } => Err("erases_subject needs a subject".into()),
             facts => Ok(facts),
         }

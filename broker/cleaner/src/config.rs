@@ -35,7 +35,7 @@ pub struct Retention {
 impl CleanerConfig {
     /// How many records a thread may sort at once.
     pub(crate) fn sort_capacity(&self) -> usize {
-        // A record with every fact takes 84 bytes; the rest is for its mark.
+        // A record with every fact takes 97 bytes; the rest is for its mark.
         const BYTES_PER_RECORD: usize = 112;
         (self.memory.as_usize() / BYTES_PER_RECORD).clamp(1, u32::MAX as usize)
     }

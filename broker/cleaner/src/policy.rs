@@ -12,6 +12,10 @@ pub struct Facts<'a> {
     pub key: Option<&'a [u8]>,
     /// The higher wins. A record without one outranks all before it and none after it.
     pub version: Option<i64>,
+    /// What counted the version. Where that changes between records of a key, the later one wins.
+    pub timeline: Option<&'a [u8]>,
+    /// A second number that grows with the version. Where the two disagree, the later record wins.
+    pub cross_check: Option<i64>,
     /// Deletes its key.
     pub tombstone: bool,
     /// Stays while among this many top records of its key.
@@ -33,6 +37,8 @@ impl<'a> Facts<'a> {
         Self {
             key: record.key,
             version: None,
+            timeline: None,
+            cross_check: None,
             tombstone: record.value.is_none(),
             keep_versions: 1,
             keep_until: None,
@@ -45,8 +51,12 @@ impl<'a> Facts<'a> {
     /// Refuses facts that make no sense, whichever kind of policy stated them.
     pub(crate) fn validated(self) -> Verdict<'a> {
         match self {
-            Self { keep_versions: ..1, .. } => {
+            Self { keep_versions: ..=0, .. } => {
                 Err(format!("keep_versions is {}, and must be 1 or more", self.keep_versions))
+            }
+            // Two numbers that may disagree settle which record is first, and not which is second.
+            Self { cross_check: Some(_), keep_versions: 2.., .. } => {
+                Err("cross_check is set, and so keep_versions must be 1".into())
             }
             Self { erases_subject: true, subject: None, .. } => {
                 Err("erases_subject is set, but there is no subject".into())
@@ -125,7 +135,7 @@ pub trait Policy: Send + Sync {
 }
 
 /// One running instance of a [`Policy`].
-pub trait Judge {
+pub trait Judge: Send {
     /// One verdict for each record, in order.
     fn describe<'a>(&'a mut self, records: &[Record<'a>]) -> Result<Vec<Verdict<'a>>, Failure>;
 

@@ -1,8 +1,12 @@
 //! What a pass removed, and what it kept against the odds.
 
+use std::fmt;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_log::{Offset, Segment, Size};
+
+use crate::KeySample;
 
 /// How many removals of each reason a report shows.
 const SAMPLES_PER_REASON: u64 = 5;
@@ -87,11 +91,41 @@ pub struct Report {
     pub pinned: u64,
     /// Records that the policy could not judge.
     pub unjudged: u64,
+    /// How many keys the records had at the start, if keys compete.
+    #[serde(default)]
+    pub keys: Option<u64>,
+    /// Some of those keys, if a dry run was asked for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_sample: Option<KeySample>,
     /// The first few removals of each reason.
     pub samples: Vec<Removal>,
     /// Why some records could not be cleaned. These may quote a record, and so are never stored.
     #[serde(skip)]
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
+}
+
+/// Why some records could not be cleaned.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Warning {
+    /// It has no record's bytes, and so is fit for the broker's log, which no erasure reaches.
+    pub summary: String,
+    /// What the policy said of a record, which may quote it.
+    pub policy_error: Option<String>,
+}
+
+impl From<String> for Warning {
+    fn from(summary: String) -> Self {
+        Self { summary, policy_error: None }
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.policy_error {
+            Some(error) => write!(f, "{}: {error}", self.summary),
+            None => f.write_str(&self.summary),
+        }
+    }
 }
 
 impl Report {
@@ -149,5 +183,8 @@ impl Report {
         self.held += other.held;
         self.pinned += other.pinned;
         self.unjudged += other.unjudged;
+        if let Some(keys) = other.keys {
+            *self.keys.get_or_insert(0) += keys;
+        }
     }
 }

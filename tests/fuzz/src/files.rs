@@ -69,7 +69,7 @@ fn clean(log: &Log) -> weir_cleaner::Result<()> {
         throttle: &Default::default(),
         replicas: None,
     };
-    Cleaner::open(log)?.clean(&job)?;
+    Cleaner::open(log)?.clean(&job, 0)?;
     let (started_at, finished_at) = Default::default();
     let header = RunHeader {
         id: log.high_watermark().0 as u64,

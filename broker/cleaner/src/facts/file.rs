@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use weir_log::segment::{Cursor, Digest};
 use weir_log::{Map, Offset, Segment};
 
-use super::rows::{KeyRow, OffsetRow, RunHeader, SubjectRow, TimeRow, UnjudgedRow};
+use super::rows::{KeyRow, OffsetRow, RunHeader, SubjectRow, TimeRow, TimelineRow, UnjudgedRow};
 use crate::sealed::Seal;
 
 /// The leading part of a segment that has been judged.
@@ -50,6 +50,7 @@ pub struct Run<'a> {
     pub keys: &'a [KeyRow],
     pub subjects: &'a [SubjectRow],
     pub times: &'a [TimeRow],
+    pub timelines: &'a [TimelineRow],
     pub unjudged: &'a [UnjudgedRow],
 }
 
@@ -62,6 +63,7 @@ impl<'a> Run<'a> {
             keys: take(bytes, header.keys)?,
             subjects: take(bytes, header.subjects)?,
             times: take(bytes, header.times)?,
+            timelines: take(bytes, header.timelines)?,
             unjudged: take(bytes, header.unjudged)?,
         })
     }
@@ -81,10 +83,17 @@ impl<'a> Run<'a> {
         self.offsets.partition_point(|row| self.base + row.0.into() < offset)
     }
 
+    /// The timeline of the record at `index`, if it has one.
+    pub fn timeline(&self, index: usize) -> Option<TimelineRow> {
+        let at = self.timelines.binary_search_by_key(&index, |row| row.index as usize).ok()?;
+        Some(self.timelines[at])
+    }
+
     fn is_consistent(&self) -> bool {
         let indexes = (self.keys.iter().map(|row| row.index))
             .chain(self.subjects.iter().map(|row| row.index))
             .chain(self.times.iter().map(|row| row.index))
+            .chain(self.timelines.iter().map(|row| row.index))
             .chain(self.unjudged.iter().map(|row| row.index));
         (indexes.max().unwrap_or(0) as usize) < self.len()
     }

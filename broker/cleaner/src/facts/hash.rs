@@ -20,6 +20,11 @@ impl Seed {
         !self.hash(&offset.0.to_le_bytes())
     }
 
+    /// Stands for a timeline. A version with a cross-check is not comparable to one without.
+    pub(crate) fn hash_timeline(&self, timeline: &[u8], has_cross_check: bool) -> u64 {
+        (self.hash(timeline) as u64) << 2 | u64::from(has_cross_check) << 1 | 1
+    }
+
     /// A fingerprint that changes with the seed too, as cached hashes do.
     pub(crate) fn bind(&self, policy: Fingerprint) -> Fingerprint {
         Fingerprint(self.hash(&policy.0).rotate_left(64).to_le_bytes())

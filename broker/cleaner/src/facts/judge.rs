@@ -114,9 +114,9 @@ impl<'a> Hearing<'a> {
             Err(Failure::Trap(cause)) => {
                 self.traps_in_a_row += 1;
                 if self.traps_in_a_row >= MAX_TRAPS_IN_A_ROW {
-                    return Err(too_many_traps(record.offset, &cause));
+                    return Err(Error::Traps { last: record.offset, cause });
                 }
-                Ok(out.push_unjudged(record.offset, true)?)
+                Ok(out.push_unjudged(record, true)?)
             }
         }
     }
@@ -135,16 +135,12 @@ impl<'a> Hearing<'a> {
         for (record, verdict) in records.iter().zip(verdicts) {
             match verdict.and_then(Facts::validated) {
                 Ok(facts) => out.push(record.offset, &facts)?,
-                Err(_) => out.push_unjudged(record.offset, false)?,
+                Err(_) => out.push_unjudged(record, false)?,
             }
         }
         (self.judge, self.traps_in_a_row) = (Some(judge), 0);
         Ok(Ok(()))
     }
-}
-
-pub fn too_many_traps(last: Offset, cause: &str) -> Error {
-    Error::Policy(format!("the policy trapped on {MAX_TRAPS_IN_A_ROW} records in a row, up to offset {last}: {cause}"))
 }
 
 /// Why the policy could not judge the record at `offset`, which the cache does not keep.

@@ -16,8 +16,8 @@ use weir_log::segment::{Digest, FileKind, Stage};
 
 pub use file::{Run, SegmentFacts};
 pub use hash::Seed;
-pub use judge::{MAX_TRAPS_IN_A_ROW, ask_again, too_many_traps};
-pub use rows::{Hashed, KeyRow, SubjectRow};
+pub use judge::{MAX_TRAPS_IN_A_ROW, ask_again};
+pub use rows::{Hashed, KeyRow, SubjectRow, TimelineRow};
 
 use crate::sealed::Seal;
 use crate::{Job, Result};
@@ -35,7 +35,7 @@ pub struct FactsCache<'a> {
 impl<'a> FactsCache<'a> {
     pub fn new(job: &'a Job<'a>, read_only: bool) -> Self {
         let policy = job.policy.map(|policy| policy.fingerprint()).unwrap_or_default();
-        Self { job, seal: Seal::new(*b"fact", 1, job.seed.bind(policy)), read_only }
+        Self { job, seal: Seal::new(*b"fact", 2, job.seed.bind(policy)), read_only }
     }
 
     /// The facts of every record in `segments`, judging those that have not been.

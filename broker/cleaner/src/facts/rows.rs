@@ -14,6 +14,7 @@ pub struct RunHeader {
     pub keys: u32,
     pub subjects: u32,
     pub times: u32,
+    pub timelines: u32,
     pub unjudged: u32,
 }
 
@@ -28,13 +29,13 @@ pub trait Hashed: Pod + Sync {
     fn index(&self) -> u32;
 }
 
-/// A record that has a key or is a tombstone.
+/// A record that has a key or is a tombstone. An unjudged record is listed under its own key.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C, packed)]
 pub struct KeyRow {
     hash: u128,
     pub index: u32,
-    /// `keep_versions`, under two flags.
+    /// `keep_versions`, under the flags.
     bits: u32,
     version: i64,
 }
@@ -42,16 +43,28 @@ pub struct KeyRow {
 impl KeyRow {
     const TOMBSTONE: u32 = 1 << 31;
     const VERSIONED: u32 = 1 << 30;
+    /// The run has a [`TimelineRow`] for the record.
+    const ON_TIMELINE: u32 = 1 << 29;
+    const UNJUDGED: u32 = 1 << 28;
+    /// A tombstone whose hash stands for no key.
+    const KEYLESS: u32 = 1 << 27;
     /// As a value of `keep_versions`, this one stands for all that are larger.
-    const KEEP_ALL: u32 = Self::VERSIONED - 1;
+    const KEEP_ALL: u32 = Self::KEYLESS - 1;
 
     #[inline]
     pub fn new(hash: u128, index: u32, facts: &Facts<'_>) -> Self {
         let version = facts.version.filter(|_| !facts.erases_subject);
+        let is_on_timeline = version.is_some() && (facts.timeline.is_some() || facts.cross_check.is_some());
         let bits = facts.keep_versions.min(Self::KEEP_ALL.into()) as u32
             | if facts.tombstone { Self::TOMBSTONE } else { 0 }
-            | if version.is_some() { Self::VERSIONED } else { 0 };
+            | if version.is_some() { Self::VERSIONED } else { 0 }
+            | if is_on_timeline { Self::ON_TIMELINE } else { 0 }
+            | if facts.key.is_none() { Self::KEYLESS } else { 0 };
         Self { hash, index, bits, version: version.unwrap_or_default() }
+    }
+
+    pub fn unjudged(hash: u128, index: u32) -> Self {
+        Self { hash, index, bits: Self::UNJUDGED, version: 0 }
     }
 
     /// The same facts for another index.
@@ -68,6 +81,22 @@ impl KeyRow {
     #[inline]
     pub fn is_tombstone(&self) -> bool {
         self.bits & Self::TOMBSTONE != 0
+    }
+
+    #[inline]
+    pub fn is_on_timeline(&self) -> bool {
+        self.bits & Self::ON_TIMELINE != 0
+    }
+
+    #[inline]
+    pub fn is_unjudged(&self) -> bool {
+        self.bits & Self::UNJUDGED != 0
+    }
+
+    /// Whether the hash is that of a key which the policy gave the record.
+    #[inline]
+    pub fn has_key(&self) -> bool {
+        self.bits & (Self::UNJUDGED | Self::KEYLESS) == 0
     }
 
     #[inline]
@@ -95,6 +124,16 @@ pub struct TimeRow {
     pub index: u32,
     pub keep_until: i64,
     pub expire_at: i64,
+}
+
+/// A record whose version has a `timeline` or a `cross_check`. These rows are in order of index.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C, packed)]
+pub struct TimelineRow {
+    pub index: u32,
+    /// A hash of the timeline, and of whether there is a cross-check. It is never 0.
+    pub timeline: u64,
+    pub cross_check: i64,
 }
 
 /// A record that the policy could not judge. The error is not kept: it may quote the record.

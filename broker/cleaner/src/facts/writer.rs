@@ -1,10 +1,10 @@
 //! Gathers facts in offset order, and writes them out a sorted run at a time.
 
 use weir_log::disk::File;
-use weir_log::{Offset, Result, Segment, Timestamp};
+use weir_log::{Offset, Record, Result, Segment, Timestamp};
 
 use super::file::{Coverage, Run, SegmentFacts};
-use super::rows::{Hashed, KeyRow, OffsetRow, RunHeader, SubjectRow, TimeRow, UnjudgedRow};
+use super::rows::{Hashed, KeyRow, OffsetRow, RunHeader, SubjectRow, TimeRow, TimelineRow, UnjudgedRow};
 use crate::sealed::{Seal, SealedWriter};
 use crate::{Facts, Seed};
 
@@ -17,6 +17,7 @@ pub struct FactsWriter {
     keys: Vec<KeyRow>,
     subjects: Vec<SubjectRow>,
     times: Vec<TimeRow>,
+    timelines: Vec<TimelineRow>,
     unjudged: Vec<UnjudgedRow>,
 }
 
@@ -32,6 +33,7 @@ impl FactsWriter {
             keys: Vec::with_capacity(expected),
             subjects: Vec::new(),
             times: Vec::new(),
+            timelines: Vec::new(),
             unjudged: Vec::new(),
         }
     }
@@ -41,7 +43,12 @@ impl FactsWriter {
         let index = self.begin_record(offset)?;
         let alone = || facts.tombstone.then(|| self.seed.hash_alone(offset));
         if let Some(hash) = facts.key.map(|key| self.seed.hash(key)).or_else(alone) {
-            self.keys.push(KeyRow::new(hash, index, facts));
+            let row = KeyRow::new(hash, index, facts);
+            self.keys.push(row);
+            if row.is_on_timeline() {
+                let timeline = self.seed.hash_timeline(facts.timeline.unwrap_or_default(), facts.cross_check.is_some());
+                self.timelines.push(TimelineRow { index, timeline, cross_check: facts.cross_check.unwrap_or(0) });
+            }
         }
         if let Some(subject) = facts.subject {
             self.subjects.push(SubjectRow {
@@ -57,8 +64,11 @@ impl FactsWriter {
         Ok(())
     }
 
-    pub fn push_unjudged(&mut self, offset: Offset, trapped: bool) -> Result<()> {
-        let index = self.begin_record(offset)?;
+    pub fn push_unjudged(&mut self, record: &Record<'_>, trapped: bool) -> Result<()> {
+        let index = self.begin_record(record.offset)?;
+        if let Some(key) = record.key {
+            self.keys.push(KeyRow::unjudged(self.seed.hash(key), index));
+        }
         self.unjudged.push(UnjudgedRow { index, trapped: trapped.into() });
         Ok(())
     }
@@ -89,6 +99,8 @@ impl FactsWriter {
         self.keys.extend(run.keys.iter().filter_map(|row| Some(row.at(new(row.index)?))));
         self.subjects.extend(run.subjects.iter().filter_map(|row| Some(SubjectRow { index: new(row.index)?, ..*row })));
         self.times.extend(run.times.iter().filter_map(|row| Some(TimeRow { index: new(row.index)?, ..*row })));
+        self.timelines
+            .extend(run.timelines.iter().filter_map(|row| Some(TimelineRow { index: new(row.index)?, ..*row })));
         // Traps that become neighbours because what lay between them went were not in a row.
         let thinned = survivors < run.len();
         self.unjudged.extend(run.unjudged.iter().filter_map(|row| {
@@ -111,12 +123,14 @@ impl FactsWriter {
             keys: self.keys.len() as u32,
             subjects: self.subjects.len() as u32,
             times: self.times.len() as u32,
+            timelines: self.timelines.len() as u32,
             unjudged: self.unjudged.len() as u32,
         }])?;
         drain(&mut self.offsets, &mut self.out)?;
         drain(&mut self.keys, &mut self.out)?;
         drain(&mut self.subjects, &mut self.out)?;
         drain(&mut self.times, &mut self.out)?;
+        drain(&mut self.timelines, &mut self.out)?;
         drain(&mut self.unjudged, &mut self.out)
     }
 

@@ -28,7 +28,7 @@ impl Cleaner {
             return Ok(segments.into_iter().map(|segment| (segment, unread(&segment, survey.dead_below()))).collect());
         }
         let survey = Survey { scope_end: survey.end(), ..survey };
-        rounds::with_plan(job, &survey, Effort::Exhaustive, |plan, _| {
+        rounds::with_plan(job, &survey, Effort::Exhaustive { keys_to_sample: 0 }, |plan, _| {
             rounds::load_clocks(job, plan)?;
             plan.round();
             let mut unjudged = plan.unjudged().filter(|&offset| plan.standing(offset).reason.is_none()).peekable();

@@ -66,7 +66,7 @@ impl Cleaner {
     ) -> Result<()> {
         let survey = self.survey_as_if_rolled(job, job.log.segments())?;
         let survey = Survey { scope_end: survey.end(), ..survey };
-        rounds::with_plan(job, &survey, Effort::Exhaustive, |plan, _| {
+        rounds::with_plan(job, &survey, Effort::Exhaustive { keys_to_sample: 0 }, |plan, _| {
             let clocks = rounds::load_clocks(job, plan)?;
             while plan.round().provisional
                 && moment == Moment::AfterCleaning

@@ -7,6 +7,7 @@ mod groups;
 mod inspect;
 mod retention;
 mod rounds;
+mod scan;
 mod trim;
 
 use std::collections::BTreeMap;
@@ -86,11 +87,17 @@ enum Effort {
     /// From every segment.
     Thorough,
     /// The same, for as many rounds as it takes.
-    Exhaustive,
+    Exhaustive { keys_to_sample: usize },
     /// Nothing, but it reports as if exhaustive.
-    DryRun,
+    DryRun { keys_to_sample: usize },
     /// All that the orders erase, whatever its age, and nothing that it need not.
     Erasure,
+}
+
+impl Effort {
+    fn is_dry_run(self) -> bool {
+        matches!(self, Self::DryRun { .. })
+    }
 }
 
 /// The log as a pass sees it, fixed at the pass's start.
@@ -152,16 +159,16 @@ impl Cleaner {
         self.effort_due(job, &survey).inspect(|_| on_start()).map(|effort| self.run(job, survey, effort)).transpose()
     }
 
-    /// Rolls the active segment, and removes all that may go.
-    pub fn clean(&mut self, job: &Job<'_>) -> Result<Report> {
+    /// Rolls the active segment, and removes all that may go. The report samples up to `keys_to_sample` keys.
+    pub fn clean(&mut self, job: &Job<'_>, keys_to_sample: usize) -> Result<Report> {
         job.permit.commit(|| job.log.roll())?;
-        self.run(job, self.survey(job, job.log.segments())?, Effort::Exhaustive)
+        self.run(job, self.survey(job, job.log.segments())?, Effort::Exhaustive { keys_to_sample })
     }
 
     /// The report that [`Cleaner::clean`] would give. Changes nothing.
-    pub fn preview(&self, job: &Job<'_>) -> Result<Report> {
+    pub fn preview(&self, job: &Job<'_>, keys_to_sample: usize) -> Result<Report> {
         let survey = self.survey_as_if_rolled(job, job.log.segments())?;
-        Ok(rounds::run(job, &survey, Effort::DryRun, || Ok(()))?.report)
+        Ok(rounds::run(job, &survey, Effort::DryRun { keys_to_sample }, || Ok(()))?.report)
     }
 
     /// Carries out the job's erasures, without waiting for any lag.

@@ -7,9 +7,9 @@ use weir_log::{Offset, Segment, Size, Timestamp};
 
 use super::groups::{Choice, Work};
 use super::{Effort, Survey, apply};
-use crate::facts::{FactsCache, ask_again, too_many_traps};
+use crate::facts::{FactsCache, ask_again};
 use crate::plan::{Circumstances, Plan, TombstoneClocks, room_for_marks};
-use crate::{Decision, Job, Reason, Report, Result, Tally};
+use crate::{Decision, Error, Job, KeySample, Reason, Report, Result, Tally, Warning};
 
 /// Erasers can be chained so that each round lifts one pin. After this many, others get a turn.
 const BACKGROUND_ROUNDS: u32 = 16;
@@ -32,10 +32,16 @@ pub fn run(
     on_unblocked: impl FnOnce() -> Result<()>,
 ) -> Result<Outcome> {
     let mut report = Report::over(&survey.segments);
-    report.warnings.extend(survey.warning.clone());
-    let outcome = if job.needs_facts() {
+    report.warnings.extend(survey.warning.clone().map(Warning::from));
+    let mut key_sample = None;
+    let mut outcome = if job.needs_facts() {
         with_plan(job, survey, effort, |plan, cache| {
             on_unblocked()?;
+            if let Effort::Exhaustive { keys_to_sample } | Effort::DryRun { keys_to_sample } = effort
+                && keys_to_sample > 0
+            {
+                key_sample = Some(KeySample::take(plan.facts(), keys_to_sample));
+            }
             Rounds { job, survey, effort, plan, report, rewritten: BTreeSet::new() }.run(cache)
         })?
     } else {
@@ -45,6 +51,8 @@ pub fn run(
         Outcome { report, next_change: None, left_removals: false }
     };
     *job.trace.report.lock() = Some(outcome.report.clone());
+    // Only now, since the trace goes into the history, which holds no keys.
+    outcome.report.key_sample = key_sample;
     Ok(outcome)
 }
 
@@ -63,7 +71,7 @@ pub fn with_plan<T>(
     work: impl FnOnce(&Plan<'_>, &FactsCache<'_>) -> Result<T>,
 ) -> Result<T> {
     check_log(job, survey)?;
-    let cache = FactsCache::new(job, effort == Effort::DryRun);
+    let cache = FactsCache::new(job, effort.is_dry_run());
     // Under Kafka's rules a later record outranks all before it, so it has nothing to pin.
     let facts = cache.facts_of(if job.policy.is_some() { &survey.segments } else { survey.in_scope() })?;
     let room = room_for_marks(&facts, job.config.memory, job.log.folder())?;
@@ -78,7 +86,7 @@ pub fn with_plan<T>(
     };
     let plan = Plan::new(&facts, &room, given);
     match plan.trap_streak() {
-        Some(offset) => Err(too_many_traps(offset, &ask_again(job, offset))),
+        Some(offset) => Err(Error::Traps { last: offset, cause: ask_again(job, offset) }),
         None => work(&plan, &cache),
     }
 }
@@ -106,7 +114,7 @@ impl Rounds<'_> {
         *job.trace.report.lock() = Some(self.report.clone());
         *job.trace.tallies.lock() = job.orders.erasures.iter().map(|erasure| plan.tally(erasure)).collect();
         let (next_change, left_removals) = settled?;
-        if self.effort != Effort::DryRun {
+        if !self.effort.is_dry_run() {
             self.clear_erasures()?;
         }
         self.warn();
@@ -139,15 +147,16 @@ impl Rounds<'_> {
     fn warn(&mut self) {
         let (job, survey, report) = (self.job, self.survey, &mut self.report);
         let young: u64 = survey.segments[survey.in_scope().len()..].iter().map(|segment| segment.records).sum();
-        let was_asked_for = matches!(self.effort, Effort::Exhaustive | Effort::DryRun);
+        let was_asked_for = matches!(self.effort, Effort::Exhaustive { .. } | Effort::DryRun { .. });
         if young > 0 && was_asked_for && !job.config.min_lag.is_zero() {
-            report.warnings.push(format!("{young} left alone as younger than min.compaction.lag.ms"));
+            report.warnings.push(format!("{young} left alone as younger than min.compaction.lag.ms").into());
         }
         report.unjudged = self.plan.unjudged().count() as u64;
-        let shown = if self.effort == Effort::DryRun { ERRORS_IN_A_DRY_RUN } else { 1 };
+        let shown = if self.effort.is_dry_run() { ERRORS_IN_A_DRY_RUN } else { 1 };
         for (index, offset) in self.plan.unjudged().take(shown).enumerate() {
             let which = if index == 0 { format!("{} unjudged, the first", report.unjudged) } else { "another".into() };
-            report.warnings.push(format!("{which} at offset {offset}: {}", ask_again(job, offset)));
+            let summary = format!("{which} at offset {offset}");
+            report.warnings.push(Warning { summary, policy_error: Some(ask_again(job, offset)) });
         }
     }
 
@@ -157,9 +166,10 @@ impl Rounds<'_> {
         for rounds in 1.. {
             let round = plan.round();
             (self.report.held, self.report.pinned) = (round.held, round.pinned);
+            self.report.keys = round.keys;
             let removed_before = self.report.removed.total();
             let (mut next_spent, mut left_removals) = (None, false);
-            if self.effort == Effort::DryRun {
+            if self.effort.is_dry_run() {
                 plan.confirm(Offset(0)..self.survey.scope_end, |removal| self.report.count(removal));
             } else {
                 if self.effort != Effort::Erasure {
@@ -168,7 +178,7 @@ impl Rounds<'_> {
                 left_removals = self.remove()?;
             }
             if !round.provisional || self.report.removed.total() == removed_before {
-                if self.effort == Effort::DryRun {
+                if self.effort.is_dry_run() {
                     self.predict_sizes()?;
                 }
                 return Ok((round.next_change.into_iter().chain(next_spent).min(), left_removals));
@@ -229,7 +239,7 @@ fn drop_whole_segments(job: &Job<'_>, survey: &Survey, effort: Effort, report: &
     let in_scope = survey.in_scope();
     let dropped = &in_scope[..in_scope.partition_point(|segment| segment.next_offset <= survey.retention_offset)];
     report.count_unread(dropped);
-    if effort != Effort::DryRun {
+    if !effort.is_dry_run() {
         job.commit_everywhere(|| Decision::to_drop(job.log, dropped, survey.end()), || job.log.remove(dropped))?;
         dropped.iter().for_each(|segment| job.trace.removed(segment.offsets(), Reason::Retention));
     }

@@ -1,34 +1,21 @@
 //! Competition within a key: who is live, who is superseded, and who must stay to keep it so.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 
 use super::Plan;
-use super::marks::{Mark, Marks};
-use super::merge::{Group, Rows, for_each_group};
+use super::marks::Mark;
+use super::merge::{Rows, for_each_group};
+use super::rank::{Contender, Key, Rank, contenders, last_change_of_timeline};
 use crate::Reason;
-use crate::facts::KeyRow;
 
-type Key<'g, 'a> = Group<'g, 'a, KeyRow>;
-
-/// Orders a key's records; the greater wins.
-///
-/// A record without a version opens a new era, at its very bottom. So it outranks everything
-/// before it, and everything after it outranks it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
-    era: usize,
-    version: i64,
-    number: usize,
-}
-
-impl Rank {
-    const ABOVE_ALL: Self = Self { era: usize::MAX, version: i64::MAX, number: usize::MAX };
-}
-
-#[derive(Clone, Copy)]
-struct Contender<'a> {
-    rank: Rank,
-    row: &'a KeyRow,
+/// What marking all keys found.
+#[derive(Clone, Copy, Default)]
+pub struct Marked {
+    /// How many keys the records had when the pass began.
+    pub keys: u64,
+    /// A live tombstone still hides something.
+    pub tombstones_wait: bool,
 }
 
 /// Where a key's live records end.
@@ -42,29 +29,29 @@ struct Cut {
 struct Walker<'a> {
     /// The next contenders from the top. A key with more than fit is walked in pages.
     page: Vec<Contender<'a>>,
-    tombstones_wait: bool,
+    found: Marked,
 }
 
-/// Marks every key, and says whether a live tombstone still hides something.
-pub fn mark(plan: &Plan<'_>) -> bool {
+pub fn mark(plan: &Plan<'_>) -> Marked {
     let runs: Vec<_> = plan.runs.iter().map(|at| Rows { first: at.first, rows: at.run.keys }).collect();
     let walkers = for_each_group(&runs, |walker: &mut Walker<'_>, key| {
+        walker.found.keys += u64::from(key.rows().any(|row| row.has_key()));
         let is_unopposed = key.only().is_some_and(|row| !row.is_tombstone());
         if !is_unopposed && let Some(cut) = walker.find_cut(plan, &key) {
             mark_dead(plan, &key, &cut);
         }
     });
-    walkers.iter().any(|walker| walker.tombstones_wait)
+    Marked {
+        keys: walkers.iter().map(|walker| walker.found.keys).sum(),
+        tombstones_wait: walkers.iter().any(|walker| walker.found.tombstones_wait),
+    }
 }
 
-/// Visits the key's records that are on disk, in offset order.
-#[inline]
-fn contenders<'a>(key: &Key<'_, 'a>, marks: Marks<'_>, mut visit: impl FnMut(Contender<'a>, Mark)) {
-    let mut era = 0;
-    key.on_disk(marks, |number, mark, row| {
-        era += usize::from(row.version().is_none());
-        visit(Contender { rank: Rank { era, version: row.version().unwrap_or(i64::MIN), number }, row }, mark);
-    });
+/// Whether an unjudged record was written under this key before `tombstone`. Readers take it for deleted.
+fn hides_unjudged(plan: &Plan<'_>, key: &Key<'_, '_>, tombstone: usize) -> bool {
+    let mut hides = false;
+    key.on_disk(plan.marks, |number, _, row| hides |= row.is_unjudged() && number < tombstone);
+    hides
 }
 
 impl<'a> Walker<'a> {
@@ -73,18 +60,18 @@ impl<'a> Walker<'a> {
         let (mut live, mut below_live_tombstone, mut ceiling) = (0, false, Rank::ABOVE_ALL);
         loop {
             let lowest = self.turn_page(plan, key, ceiling);
-            for &Contender { rank, row } in &self.page {
+            for &Contender { rank, row, .. } in &self.page {
                 let mark = plan.marks.get(rank.number);
                 let mut is_dead = mark.is_dead() || below_live_tombstone || live >= row.keep_versions();
                 if !is_dead && row.is_tombstone() {
                     // By now only an eraser is pinned, and only while it hides its subject's records.
-                    if rank == lowest && !mark.has(Mark::PINNED) {
+                    if rank == lowest && !mark.has(Mark::PINNED) && !hides_unjudged(plan, key, rank.number) {
                         is_dead = plan.is_spent(mark);
                         let mark = mark.with(Mark::HIDES_NOTHING);
                         plan.marks.set(rank.number, if is_dead { mark.dead(Reason::Spent) } else { mark });
                     } else {
                         plan.marks.set(rank.number, mark.without(Mark::CLOCK_RAN_OUT));
-                        self.tombstones_wait = true;
+                        self.found.tombstones_wait = true;
                     }
                 }
                 if is_dead {
@@ -102,7 +89,7 @@ impl<'a> Walker<'a> {
         let (page, page_len) = (&mut self.page, plan.page_len);
         let (mut lowest, mut floor) = (Rank::ABOVE_ALL, None);
         page.clear();
-        contenders(key, plan.marks, |contender, _| {
+        contenders(plan, key, |contender, _| {
             let rank = contender.rank;
             lowest = lowest.min(rank);
             if rank.number < plan.scope && rank < ceiling && floor < Some(rank) {
@@ -120,7 +107,7 @@ impl<'a> Walker<'a> {
 
 fn top_erased(plan: &Plan<'_>, key: &Key<'_, '_>) -> Option<Rank> {
     let mut top = None;
-    contenders(key, plan.marks, |contender, mark| top = top.max(mark.is_dead().then_some(contender.rank)));
+    contenders(plan, key, |contender, mark| top = top.max(mark.is_dead().then_some(contender.rank)));
     top
 }
 
@@ -128,21 +115,20 @@ fn mark_dead(plan: &Plan<'_>, key: &Key<'_, '_>, cut: &Cut) {
     let Some(top_to_go) = (if plan.given.only_erases { top_erased(plan, key) } else { Some(cut.top_dead) }) else {
         return;
     };
-    let (mut lower_could_rise, mut previous_has_version) = (false, false);
-    contenders(key, plan.marks, |Contender { rank, row }, mut mark| {
-        let has_version = row.version().is_some();
+    // Otherwise a key that goes back and forth between timelines would lose one record in each round.
+    let first_needed = LazyCell::new(|| last_change_of_timeline(plan, key, top_to_go).unwrap_or(0));
+    let mut lower_could_rise = false;
+    contenders(plan, key, |Contender { rank, row, separates_versions }, mut mark| {
         if rank <= top_to_go && rank.number < plan.scope {
             if !mark.is_dead() {
                 mark = mark.dead(Reason::Superseded);
             }
-            // Without this record, versions from before it would compete with those after it.
-            if !has_version && previous_has_version {
+            if separates_versions && (row.version().is_none() || rank.number >= *first_needed) {
                 mark = mark.with(Mark::PINNED);
             }
             plan.marks.set(rank.number, mark);
         }
         lower_could_rise |= rank < cut.top_dead && row.keep_versions() > cut.live;
-        previous_has_version = has_version;
     });
     if lower_could_rise && !cut.below_live_tombstone {
         plan.marks.add(cut.top_dead.number, Mark::PINNED);

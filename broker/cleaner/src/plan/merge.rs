@@ -39,6 +39,12 @@ impl<'a, Row: Hashed> Group<'_, 'a, Row> {
         }
     }
 
+    /// All its rows, those of records that have gone too.
+    #[inline]
+    pub fn rows(&self) -> impl Iterator<Item = &'a Row> {
+        self.0.iter().flat_map(|piece| piece.rows)
+    }
+
     /// Visits the number, mark and row of each record that is still on disk.
     #[inline]
     pub fn on_disk(&self, marks: Marks<'_>, mut visit: impl FnMut(usize, Mark, &'a Row)) {

@@ -9,6 +9,7 @@ mod keys;
 mod marks;
 mod merge;
 mod orders;
+mod rank;
 mod subjects;
 
 use std::ops::Range;
@@ -20,7 +21,7 @@ use weir_log::{Offset, Timestamp};
 pub use clocks::TombstoneClocks;
 pub use marks::room_for_marks;
 
-use crate::facts::{MAX_TRAPS_IN_A_ROW, Run, SegmentFacts};
+use crate::facts::{MAX_TRAPS_IN_A_ROW, Run, SegmentFacts, TimelineRow};
 use crate::{CleanerConfig, OnError, Orders, Reason, Removal};
 use marks::{Mark, Marks};
 
@@ -56,6 +57,7 @@ struct NumberedRun<'a> {
 /// The state of a pass's reasoning about every record.
 pub struct Plan<'a> {
     given: Circumstances<'a>,
+    facts: &'a [SegmentFacts],
     runs: Vec<NumberedRun<'a>>,
     marks: Marks<'a>,
     /// How many records are in scope.
@@ -69,6 +71,8 @@ pub struct Plan<'a> {
 pub struct Round {
     pub held: u64,
     pub pinned: u64,
+    /// How many keys there are, if keys compete.
+    pub keys: Option<u64>,
     /// Whether removals could change what the next round finds.
     pub provisional: bool,
     /// When a record next expires, or a hold ends.
@@ -85,9 +89,13 @@ impl<'a> Plan<'a> {
         };
         let runs = facts.iter().flat_map(SegmentFacts::runs).map(number).collect();
         let page_len = given.config.sort_capacity().div_ceil(2);
-        let mut plan = Self { given, runs, marks: Marks(room), scope: 0, page_len };
+        let mut plan = Self { given, facts, runs, marks: Marks(room), scope: 0, page_len };
         plan.scope = plan.count_below(given.scope_end);
         plan
+    }
+
+    pub fn facts(&self) -> &'a [SegmentFacts] {
+        self.facts
     }
 
     /// Applies the rules to the records that are not yet gone.
@@ -108,14 +116,16 @@ impl<'a> Plan<'a> {
         }
         subjects::mark(self);
         orders::mark(self);
-        let tombstones_wait = self.given.config.compact && keys::mark(self);
+        let marked = self.given.config.compact.then(|| keys::mark(self));
+        let tombstones_wait = marked.is_some_and(|marked| marked.tombstones_wait);
 
         let (mut held, mut pinned) = (0, 0);
         for mark in (0..self.scope).map(|number| self.marks.get(number)).filter(|mark| mark.is_dead_on_disk()) {
             held += u64::from(mark.has(Mark::HELD));
             pinned += u64::from(mark.has(Mark::PINNED) && !mark.has(Mark::HELD));
         }
-        Round { held, pinned, provisional: pinned > 0 || tombstones_wait, next_change }
+        let keys = marked.map(|marked| marked.keys);
+        Round { held, pinned, keys, provisional: pinned > 0 || tombstones_wait, next_change }
     }
 
     fn mark_times(&self) -> Option<Timestamp> {
@@ -235,6 +245,11 @@ impl<'a> Plan<'a> {
     fn runs_with(&self, numbers: Range<usize>) -> impl Iterator<Item = &NumberedRun<'a>> {
         let skipped = self.runs.partition_point(|at| at.first + at.run.len() <= numbers.start);
         self.runs[skipped..].iter().take_while(move |at| at.first < numbers.end)
+    }
+
+    fn timeline_of(&self, number: usize) -> TimelineRow {
+        let row = self.runs_with(number..number + 1).next().and_then(|at| at.run.timeline(number - at.first));
+        row.unwrap_or_default()
     }
 
     fn offset_of(&self, number: usize) -> Option<Offset> {

@@ -43,13 +43,34 @@ impl Model {
         }
     }
 
+    /// The rivals of `at` whose versions cannot be compared with the top one before them.
+    fn restarts(&self, at: i64) -> Vec<i64> {
+        let mut restarts = Vec::new();
+        let mut top = Spec::keyless();
+        for rival in self.rivals(at) {
+            let facts = self.facts(rival);
+            let same_timeline =
+                facts.timeline == top.timeline && facts.cross_check.is_some() == top.cross_check.is_some();
+            let is_older = facts.version < top.version && facts.cross_check <= top.cross_check;
+            let is_newer = facts.version >= top.version && facts.cross_check >= top.cross_check;
+            let both_have_versions = facts.version.is_some() && top.version.is_some();
+            if both_have_versions && !(same_timeline && (is_older || is_newer)) {
+                restarts.push(rival);
+            }
+            if !(both_have_versions && same_timeline && is_older) {
+                top = facts;
+            }
+        }
+        restarts
+    }
+
     /// Rule 1. `a` and `b` are rivals.
     fn outranks(&self, a: i64, b: i64) -> bool {
-        let between = self.rivals(a).into_iter().filter(|&at| a.min(b) <= at && at <= a.max(b));
-        match between.map(|at| self.facts(at).version).collect::<Option<Vec<_>>>() {
-            Some(_) => (self.facts(a).version, a) > (self.facts(b).version, b),
-            None => a > b,
-        }
+        let (first, last) = (a.min(b), a.max(b));
+        let mut between = self.rivals(a).into_iter().filter(|&at| first <= at && at <= last);
+        let is_split = between.any(|at| self.facts(at).version.is_none())
+            || self.restarts(a).into_iter().any(|at| first < at && at <= last);
+        if is_split { a > b } else { (self.facts(a).version, a) > (self.facts(b).version, b) }
     }
 
     fn above(&self, at: i64) -> Vec<i64> {
@@ -70,7 +91,10 @@ impl Model {
     }
 
     fn hides_something(&self, at: i64) -> bool {
-        !self.below(at).is_empty() || self.disk.keys().any(|&other| self.erases(at, other))
+        let key = self.facts(at).key;
+        let hides_unjudged =
+            self.disk.range(..at).any(|(_, other)| other.unjudged && key.is_some() && other.key == key);
+        hides_unjudged || !self.below(at).is_empty() || self.disk.keys().any(|&other| self.erases(at, other))
     }
 
     pub fn is_ordered_erased(&self, at: i64) -> bool {
@@ -125,7 +149,19 @@ impl Model {
             self.facts(at).version.is_none() && previous.is_some_and(|previous| self.facts(previous).version.is_some());
         let c = self.disk.keys().any(|&other| self.erases(at, other))
             && !self.disk.keys().any(|&later| self.erases(later, at));
-        a || b || c
+        a || b || c || self.restarts(at).contains(&at) && !self.precedes_a_change_of_timeline(at)
+    }
+
+    /// Whether two later eras in a row start over on different timelines, the second with a dead record.
+    fn precedes_a_change_of_timeline(&self, at: i64) -> bool {
+        let restarts = self.restarts(at);
+        let timeline = |at: i64| (self.facts(at).timeline, self.facts(at).cross_check.is_some());
+        let has_version = |at: &i64| self.facts(*at).version.is_some();
+        restarts.windows(2).any(|pair| {
+            let mut between = self.rivals(at).into_iter().filter(|other| (pair[0]..pair[1]).contains(other));
+            let is_change = timeline(pair[0]) != timeline(pair[1]) && between.all(|other| has_version(&other));
+            at < pair[0] && is_change && self.dead(pair[1]).is_some()
+        })
     }
 
     /// What a pass does to the clocks when it looks at the log.

@@ -47,7 +47,7 @@ struct History<'a> {
     model: Model,
     seen: &'a Mutex<Seen>,
     /// How often each optional fact is stated, in percent. Histories differ in this.
-    odds: [u8; 8],
+    odds: [u8; 10],
     keys: u8,
 }
 
@@ -60,7 +60,7 @@ impl<'a> History<'a> {
         rig.mirror = seed.is_multiple_of(3).then(|| Mirror::new(Size(rng.choice([400, 4096]).unwrap())));
         // The smallest of these makes runs of two records, pages of one, and marks on disk.
         rig.config.memory = Size(rng.choice([224, 1000, 1 << 20]).unwrap());
-        let odds = [95, 25, 40, 15, 25, 60, 12, 8].map(|most| rng.choice([0, most / 2, most, most]).unwrap());
+        let odds = [95, 30, 100, 25, 40, 15, 25, 60, 12, 8].map(|most| rng.choice([0, most / 2, most, most]).unwrap());
         let model = Model { compact: rig.config.compact, hold_unjudged: on_error == OnError::Hold, ..Model::default() };
         Self { keys: rng.u8(1..6), rng, rig, model, seen, odds }
     }
@@ -96,7 +96,7 @@ impl<'a> History<'a> {
 
     fn spec(&mut self) -> Spec {
         let (rng, now) = (&mut self.rng, self.rig.now());
-        let [version, tombstone, keep, keep_until, expire_at, subject, erases, unjudged] =
+        let [version, timeline, cross_check, tombstone, keep, keep_until, expire_at, subject, erases, unjudged] =
             self.odds.map(|odds| rng.u8(..100) < odds);
         let plain = Spec { key: (rng.u8(..12) > 0).then(|| rng.u8(..self.keys)), tombstone, ..Spec::keyless() };
         if self.rig.policy.is_none() {
@@ -104,6 +104,8 @@ impl<'a> History<'a> {
         }
         Spec {
             version: version.then(|| rng.choice([i64::MIN, 0, 1, 2, 3, 4, 5, i64::MAX]).unwrap()),
+            timeline: timeline.then(|| rng.u8(..2)),
+            cross_check: (cross_check && !keep).then(|| rng.i64(0..4)),
             keep: if keep { rng.choice([2, 2, 3, 5, i64::MAX]).unwrap() } else { 1 },
             keep_until: keep_until.then(|| if rng.u8(..8) == 0 { i64::MAX } else { now + 1000 * rng.i64(0..40) }),
             expire_at: expire_at.then(|| now + 1000 * rng.i64(-2..30)),
@@ -197,7 +199,7 @@ impl<'a> History<'a> {
         assert_eq!(report.records_after, self.model.disk.len() as u64);
         assert_eq!(report.bytes_after, self.rig.log.segments().iter().map(|segment| segment.size).sum());
         assert!(preview.warnings.starts_with(&report.warnings));
-        let figures = |report: &Report| Report { samples: Vec::new(), warnings: Vec::new(), ..*report };
+        let figures = |report: &Report| Report { samples: Vec::new(), warnings: Vec::new(), ..report.clone() };
         assert_eq!(figures(&preview), figures(&report));
         self.seen.lock().totals.add_figures(&report);
     }
@@ -215,6 +217,8 @@ impl<'a> History<'a> {
         let thorough = self.rig.config.min_dirty_ratio == 0.0;
         let ran = self.rig.tend().unwrap().is_some();
         if thorough && ran {
+            // A background pass leaves a long chain of pins to the next.
+            while self.rig.tend().unwrap().is_some_and(|report| report.removed.total() > 0) {}
             self.model.clean();
         } else if ran {
             self.accept_partial_pass();

@@ -18,10 +18,12 @@ use crate::*;
 pub const SEED: Seed = Seed([7; 16]);
 pub const START: i64 = 1_700_000_000_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
     pub key: Option<u8>,
     pub version: Option<i64>,
+    pub timeline: Option<u8>,
+    pub cross_check: Option<i64>,
     pub tombstone: bool,
     pub keep: i64,
     pub keep_until: Option<i64>,
@@ -35,9 +37,7 @@ pub struct Spec {
 
 impl Spec {
     pub fn keyless() -> Self {
-        let (version, keep_until, expire_at, subject) = (None, None, None, None);
-        let (tombstone, erases, unjudged, traps) = (false, false, false, false);
-        Self { key: None, version, tombstone, keep: 1, keep_until, expire_at, subject, erases, unjudged, traps }
+        Self { keep: 1, ..Self::default() }
     }
 
     pub fn key(key: u8) -> Self {
@@ -86,6 +86,8 @@ impl Judge for Literal {
             _ => Ok(Ok(Facts {
                 key: spec.key.map(bytes),
                 version: spec.version,
+                timeline: spec.timeline.map(bytes),
+                cross_check: spec.cross_check,
                 tombstone: spec.tombstone,
                 keep_versions: spec.keep,
                 keep_until: spec.keep_until.map(Timestamp),
@@ -241,7 +243,7 @@ impl Rig {
     }
 
     pub fn clean(&mut self) -> Result<Report> {
-        self.with_job(|cleaner, job| cleaner.clean(job))
+        self.with_job(|cleaner, job| cleaner.clean(job, 0))
     }
 
     pub fn erase(&mut self) -> Result<Report> {
@@ -257,6 +259,6 @@ impl Rig {
     }
 
     pub fn preview(&mut self) -> Result<Report> {
-        self.with_job(|cleaner, job| cleaner.preview(job))
+        self.with_job(|cleaner, job| cleaner.preview(job, 0))
     }
 }

@@ -198,7 +198,7 @@ fn a_hundred_traps_in_a_row_block_and_ninety_nine_do_not() {
         rig.write(&[vec![trap; 99], keys([1, 1])].concat());
         let report = rig.clean().unwrap();
         assert_eq!((report.unjudged, report.removed.superseded), (99, 1));
-        assert_eq!(report.warnings, ["99 unjudged, the first at offset 0: told to trap"]);
+        assert_eq!(report.warnings[0].to_string(), "99 unjudged, the first at offset 0: told to trap");
 
         rig.write(&[keys([1]), vec![trap; 100]].concat());
         let error = rig.clean().unwrap_err().to_string();
@@ -213,7 +213,7 @@ fn facts_that_make_no_sense_leave_the_record_unjudged() {
     rig.write(&[Spec { keep: 0, ..Spec::key(1) }, Spec { erases: true, ..Spec::key(1) }, Spec::key(1)]);
     let report = rig.clean().unwrap();
     assert_eq!((report.unjudged, report.records_after), (2, 3));
-    assert!(report.warnings[0].contains("keep_versions is 0"));
+    assert!(report.warnings[0].to_string().contains("keep_versions is 0"));
 }
 
 #[test]
@@ -319,4 +319,43 @@ fn a_kill_at_any_step_of_a_pass_leaves_a_log_that_the_next_pass_finishes() {
             return assert!(step > 50);
         }
     }
+}
+
+#[test]
+fn a_lower_version_loses_only_on_the_same_timeline_and_if_the_cross_check_agrees() {
+    let change = |timeline, version, cross_check| Spec {
+        version: Some(version),
+        timeline: Some(timeline),
+        cross_check: Some(cross_check),
+        ..Spec::key(1)
+    };
+    for (later, winner) in [(change(0, 4, 40), 0), (change(0, 4, 50), 0), (change(0, 4, 60), 1), (change(1, 4, 40), 1)]
+    {
+        let mut rig = Rig::new(Some(Literal::default()));
+        rig.write(&[change(0, 5, 50), later]);
+        rig.clean().unwrap();
+        assert_eq!(rig.offsets(), [winner], "{later:?}");
+    }
+}
+
+#[test]
+fn a_tombstone_is_not_spent_while_an_unjudged_record_of_its_key_would_come_back() {
+    let mut rig = Rig::new(Some(Literal::default()));
+    rig.config.tombstone_retention = std::time::Duration::ZERO;
+    let unjudged = |key| Spec { unjudged: true, ..Spec::key(key) };
+    let tombstone = |key| Spec { tombstone: true, ..Spec::key(key) };
+    rig.write(&[unjudged(1), tombstone(1), tombstone(2), unjudged(2)]);
+    assert_eq!(rig.clean().unwrap().keys, Some(2));
+    assert_eq!(rig.offsets(), [0, 1, 3]);
+}
+
+#[test]
+fn one_background_pass_compacts_a_key_that_changes_its_timeline_with_every_record() {
+    let mut rig = Rig::new(Some(Literal::default()));
+    rig.config.min_dirty_ratio = 0.0;
+    let change = |index: u8| Spec { version: Some(-i64::from(index)), timeline: Some(index % 2), ..Spec::key(1) };
+    rig.write(&Vec::from_iter((0..200).map(change)));
+    rig.log.roll().unwrap();
+    rig.tend().unwrap();
+    assert_eq!(rig.offsets(), [199]);
 }

@@ -1,0 +1,92 @@
+//! Finds keys that are in several partitions, within bounded memory.
+//!
+//! Each partition gives its smallest key hashes. All partitions hash alike, so below the point where the first
+//! list was cut short, the lists are complete and can be compared exactly.
+
+use serde::{Deserialize, Serialize};
+
+use crate::facts::{Hashed, SegmentFacts};
+
+/// The smallest hashes of a partition's keys.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeySample {
+    /// In order, and without repeats.
+    hashes: Vec<u64>,
+    /// The partition has more keys, all with larger hashes.
+    is_partial: bool,
+}
+
+/// The keys that are in more than one partition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SplitKeys {
+    /// How many there are.
+    pub keys: u64,
+    /// How often they are in a partition beyond their first.
+    pub repeats: u64,
+    /// Whether those figures are scaled up from some of the keys.
+    pub is_estimate: bool,
+}
+
+impl KeySample {
+    pub(crate) fn take(facts: &[SegmentFacts], most: usize) -> Self {
+        let mut sample = Self::default();
+        for run in facts.iter().flat_map(SegmentFacts::runs) {
+            let rows_by_key = run.keys.chunk_by(|one, other| one.hash() == other.hash());
+            let keys = rows_by_key.filter(|rows| rows.iter().any(|row| row.has_key()));
+            // One more than fits, to learn whether there are more.
+            sample.hashes.extend(keys.map(|rows| (rows[0].hash() >> 64) as u64).take(most + 1));
+            if sample.hashes.len() > 2 * most {
+                sample.cut_to(most);
+            }
+        }
+        sample.cut_to(most);
+        sample
+    }
+
+    fn cut_to(&mut self, most: usize) {
+        self.hashes.sort_unstable();
+        self.hashes.dedup();
+        self.is_partial |= self.hashes.len() > most;
+        self.hashes.truncate(most);
+    }
+
+    /// Compares the samples of a topic's partitions.
+    pub fn split_keys(samples: &[Self]) -> SplitKeys {
+        let partial = samples.iter().filter(|sample| sample.is_partial);
+        let limit = partial.filter_map(|sample| sample.hashes.last().copied()).min();
+        let complete_up_to = limit.unwrap_or(u64::MAX);
+        let mut hashes = Vec::from_iter(samples.iter().flat_map(|sample| sample.hashes.iter().copied()));
+        hashes.retain(|&hash| hash <= complete_up_to);
+        hashes.sort_unstable();
+
+        let scaled = |count: usize| (count as f64 * (u64::MAX as f64 / complete_up_to as f64)).round() as u64;
+        let split = hashes.chunk_by(|one, other| one == other).filter(|copies| copies.len() > 1);
+        SplitKeys {
+            keys: scaled(split.clone().count()),
+            repeats: scaled(split.map(|copies| copies.len() - 1).sum()),
+            is_estimate: limit.is_some(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample(keys: std::ops::Range<u64>, most: usize) -> KeySample {
+        let hashes = keys.map(|key| fastrand::Rng::with_seed(key).u64(..)).collect();
+        let mut sample = KeySample { hashes, is_partial: false };
+        sample.cut_to(most);
+        sample
+    }
+
+    #[test]
+    fn the_count_is_exact_while_every_key_fits_and_close_beyond_that() {
+        let partitions = |most| [sample(0..60_000, most), sample(50_000..90_000, most), sample(59_000..60_000, most)];
+        let exact = SplitKeys { keys: 10_000, repeats: 11_000, is_estimate: false };
+        assert_eq!(KeySample::split_keys(&partitions(60_000)), exact);
+
+        let estimate = KeySample::split_keys(&partitions(6000));
+        assert!(estimate.is_estimate && (9000..11_000).contains(&estimate.keys), "{estimate:?}");
+    }
+}
