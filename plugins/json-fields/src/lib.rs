@@ -1,18 +1,17 @@
 //! Stock plugin: takes each fact from a field of a JSON value, from a header, or from a constant.
 
-mod canonical;
-mod fields;
 mod found;
 mod source;
+mod unit;
 
 use std::borrow::Cow;
 
 use serde::Deserialize;
 use serde_json::Value;
 use weir_sdk::{Config, Facts, Key, Parts, Policy, Record, Result};
+use weir_values::pointers::{Fields, Picked};
 
-use fields::{Fields, Picked};
-use found::Found;
+use found::{Found, Version};
 use source::{Source, Sources};
 
 #[derive(Deserialize)]
@@ -68,7 +67,7 @@ impl Policy for JsonFields {
         if !self.fields.is_empty()
             && let Some(value) = record.value()
         {
-            self.fields.pick(value, &mut picked).map_err(|error| format!("the value is not JSON: {error}"))?;
+            self.fields.pick(value, &mut picked)?;
         }
         let view = View { record, picked: &picked };
 
@@ -76,7 +75,12 @@ impl Policy for JsonFields {
         facts.key = view.key(&self.key)?;
         if let Some(source) = &self.version {
             // Without a version it would outrank all before it, which a missing field must not cause.
-            facts.version = source.read(view.required(source)?, Found::version)?;
+            facts = match source.read(view.required(source)?, Found::version)? {
+                Some(Version::Number(number)) => facts.version(number),
+                // A field may change from times to numbers, and then neither is newer for being larger.
+                Some(Version::Time(nanoseconds)) => facts.version(nanoseconds).timeline("time".as_bytes()),
+                None => facts,
+            };
         }
         facts.tombstone = Some(record.value_is_null() || view.flag(&self.tombstone)?);
         facts.keep_versions = view.optional(&self.keep_versions, Found::integer)?.unwrap_or(1);
@@ -122,8 +126,7 @@ impl<'a> View<'_, 'a> {
     }
 
     fn time(&self, source: &'a Option<Source>) -> Result<Option<weir_sdk::Timestamp>> {
-        let plus = source.as_ref().map(|source| source.plus).unwrap_or_default();
-        Ok(self.optional(source, Found::time)?.map(|time| time + plus))
+        source.as_ref().map_or(Ok(None), |source| source.deadline(self.find(source)))
     }
 
     fn key(&self, sources: &'a [Source]) -> Result<Key<'a>> {

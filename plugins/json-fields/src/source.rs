@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::Value;
-use weir_sdk::{Error, Parts, Record, Result};
+use weir_sdk::{Error, Parts, Record, Result, Timestamp};
+use weir_values::canonical::canonical;
+use weir_values::pointers::{Field, Fields, Picked};
 
-use crate::canonical::canonical;
-use crate::fields::{Field, Fields, Picked};
 use crate::found::Found;
+use crate::unit::Unit;
 
 /// A source written out in full.
 #[derive(Default, Deserialize)]
@@ -20,6 +21,7 @@ struct Table {
     constant: Option<Value>,
     equals: Option<Value>,
     plus: Option<String>,
+    unit: Option<Unit>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -43,7 +45,8 @@ pub struct Source {
     place: Place,
     /// As canonical JSON.
     equals: Option<String>,
-    pub plus: Duration,
+    plus: Duration,
+    unit: Unit,
 }
 
 impl Source {
@@ -54,18 +57,22 @@ impl Source {
             Place::Record(RecordPart::Key) => record.key().map_or(Found::Null, Found::Bytes),
             // Kafka's -1 is no time at all, and a lifetime counted from it would be long over.
             Place::Record(RecordPart::Timestamp) if record.timestamp().0 < 0 => Found::Missing,
-            Place::Record(RecordPart::Timestamp) => Found::Number(record.timestamp().0),
+            Place::Record(RecordPart::Timestamp) => Found::Timestamp(record.timestamp()),
             Place::Record(RecordPart::Offset) => Found::Number(record.offset().0),
             Place::Constant(json) => Found::from_json(json),
         }
     }
 
     /// `None` if there is nothing to read.
-    pub fn read<'a, T>(&self, found: Found<'a>, read: fn(Found<'a>) -> Result<T>) -> Result<Option<T>> {
+    pub fn read<'a, T>(&self, found: Found<'a>, read: impl Fn(Found<'a>) -> Result<T>) -> Result<Option<T>> {
         match found {
             Found::Missing | Found::Null => Ok(None),
             _ => read(found).map(Some).map_err(|error| self.error(error)),
         }
+    }
+
+    pub fn deadline(&self, found: Found<'_>) -> Result<Option<Timestamp>> {
+        Ok(self.read(found, |found| found.deadline(self.unit))?.map(|time| time + self.plus))
     }
 
     pub fn test(&self, found: Found<'_>) -> Result<bool> {
@@ -82,7 +89,7 @@ impl Source {
     }
 
     /// Tries a constant now, so that a bad one is refused with the config.
-    fn checked<T>(self, read: fn(Found<'_>) -> Result<T>) -> Result<Self> {
+    fn checked<T>(self, read: impl Fn(Found<'_>) -> Result<T>) -> Result<Self> {
         if let Place::Constant(json) = &self.place {
             read(Found::from_json(json)).map_err(|error| self.error(error))?;
         }
@@ -133,10 +140,13 @@ impl Sources {
     }
 
     pub fn time(&mut self, fact: &str, setting: Option<Value>) -> Result<Option<Source>> {
-        setting.map(|setting| self.source(fact, setting, Some("plus"))?.checked(|found| found.time())).transpose()
+        let Some(setting) = setting else { return Ok(None) };
+        let source = self.source(fact, setting, Some("plus"))?;
+        let unit = source.unit;
+        source.checked(|found| found.deadline(unit)).map(Some)
     }
 
-    /// `modifier` is the one of `equals` and `plus` that this fact takes.
+    /// `modifier` is the one of `equals` and `plus` that this fact takes. `unit` goes with `plus`.
     fn source(&mut self, fact: &str, setting: Value, modifier: Option<&str>) -> Result<Source> {
         self.try_source(fact, setting, modifier).map_err(|error| format!("{fact}: {error}").into())
     }
@@ -150,14 +160,27 @@ impl Sources {
             }
             constant => Table { constant: Some(constant), ..Table::default() },
         };
-        for (name, is_set) in [("equals", table.equals.is_some()), ("plus", table.plus.is_some())] {
-            if is_set && modifier != Some(name) {
+        let modifiers = [
+            ("equals", "equals", table.equals.is_some()),
+            ("plus", "plus", table.plus.is_some()),
+            ("unit", "plus", table.unit.is_some()),
+        ];
+        for (name, goes_with, is_set) in modifiers {
+            if is_set && modifier != Some(goes_with) {
                 return Err(format!("this fact does not take `{name}`").into());
             }
         }
+        if table.unit.is_some() && table.record.is_some_and(|part| !matches!(part, RecordPart::Key)) {
+            return Err("only a field, a header, the key or a constant takes `unit`".into());
+        }
         let (label, part, place) = match (table.field, table.header, table.record, table.constant) {
             (Some(pointer), None, None, None) => {
-                (format!("field {pointer}"), Parts::VALUE, Place::Field(self.fields.add(&pointer)?))
+                let or_constant = |error| match pointer.starts_with('/') {
+                    true => error,
+                    false => Error::from(format!("{error}, or for the text itself {{ constant = {pointer:?} }}")),
+                };
+                let field = self.fields.add(&pointer).map_err(or_constant)?;
+                (format!("field {pointer}"), Parts::VALUE, Place::Field(field))
             }
             (None, Some(name), None, None) => (format!("header {name}"), Parts::HEADERS, Place::Header(name)),
             (None, None, Some(part), None) => ("the record".into(), Parts::KEY, Place::Record(part)),
@@ -172,6 +195,7 @@ impl Sources {
             place,
             equals: table.equals.map(|value| canonical(&value.to_string()).map(String::from)).transpose()?,
             plus: table.plus.map(|text| humantime::parse_duration(&text)).transpose()?.unwrap_or_default(),
+            unit: table.unit.unwrap_or_default(),
         })
     }
 }

@@ -102,10 +102,86 @@ fn a_bad_config_is_refused_with_its_cause() {
         (r#"{"keep_versions": 0}"#, "1 or more"),
         (r#"{"version": {"field": "/v", "equals": 1}}"#, "does not take `equals`"),
         (r#"{"version": {"field": "/v", "header": "v"}}"#, "exactly one of"),
+        (r#"{"version": {"field": "/v", "unit": "s"}}"#, "does not take `unit`"),
+        (r#"{"expire_at": {"field": "/v", "unit": "h"}}"#, "unknown variant `h`"),
+        (r#"{"expire_at": 1800000000}"#, "larger unit"),
         (r#"{"tombstone": 3}"#, "neither true nor false"),
         (r#"{"erases_subject": "/forget"}"#, "subject is not"),
     ] {
         let error = JsonFields::new(&Config::from_json(config)).err().unwrap().to_string();
         assert!(error.contains(cause), "{config}: {error}");
     }
+}
+
+#[test]
+fn a_zone_may_be_written_as_java_and_postgresql_write_it() {
+    for time in ["2027-01-15T08:00:00+0000", "2027-01-15 08:00:00+00", "2027-01-15T03:00:00.000-05"] {
+        let value = format!(r#"{{"t": "{time}"}}"#);
+        let found = facts(r#"{"version": "/t", "expire_at": "/t"}"#, &value).unwrap();
+        assert_eq!(found.version, Some(1_800_000_000_000_000_000), "{time}");
+        assert_eq!(found.expire_at, Some(Timestamp(1_800_000_000_000)), "{time}");
+    }
+}
+
+fn deadline(source: &str, json: &str) -> Result<i64, String> {
+    let value = format!(r#"{{"t": {json}}}"#);
+    let [keep_until, expire_at] = ["keep_until", "expire_at"].map(|fact| {
+        let found = facts(&format!(r#"{{"{fact}": {source}}}"#), &value).map_err(|error| error.replace(fact, ""))?;
+        Ok(found.keep_until.or(found.expire_at).unwrap().0)
+    });
+    assert_eq!(keep_until, expire_at);
+    expire_at
+}
+
+#[test]
+fn a_count_since_the_epoch_is_read_in_its_stated_unit() {
+    for (unit, json) in [
+        ("s", "1800000000.25"),
+        ("s", r#""1800000000.2509""#),
+        ("ms", "1.80000000025e12"),
+        ("us", "1800000000250000"),
+        ("ns", "1800000000250000000"),
+    ] {
+        assert_eq!(deadline(&format!(r#"{{"field": "/t", "unit": "{unit}"}}"#), json), Ok(1_800_000_000_250), "{json}");
+    }
+    assert_eq!(deadline(r#""/t""#, "1800000000000"), Ok(1_800_000_000_000));
+    assert_eq!(deadline(r#""/t""#, "9223372036854775807"), Ok(i64::MAX));
+}
+
+#[test]
+fn a_deadline_in_another_unit_or_that_means_none_is_an_error() {
+    for (source, json, cause) in [
+        (r#""/t""#, "1800000000", r#"unit = "s""#),
+        (r#""/t""#, "1800000000.5", "larger unit"),
+        (r#"{"field": "/t", "plus": "3650d"}"#, r#""1800000000""#, "larger unit"),
+        (r#""/t""#, "1800000000000000", "smaller unit"),
+        (r#"{"field": "/t", "unit": "s"}"#, "1800000000000", "smaller unit"),
+        (r#"{"field": "/t", "unit": "s"}"#, "3600", "before 1974"),
+        (r#"{"field": "/t", "unit": "s"}"#, "0", "no such time"),
+        (r#""/t""#, "0", "no such time"),
+        (r#""/t""#, "-1", "no such time"),
+        (r#""/t""#, r#""0001-01-01T00:00:00Z""#, "no such time"),
+        (r#""/t""#, r#""1970-01-01T00:00:00Z""#, "no such time"),
+    ] {
+        let error = deadline(source, json).unwrap_err();
+        assert!(error.contains(cause), "{json}: {error}");
+    }
+}
+
+#[test]
+fn a_field_is_missing_only_from_an_object_or_from_null() {
+    let subject = |value| facts(r#"{"subject": "/order/customer"}"#, value).map(|facts| facts.subject);
+    for value in [r#""{\"order\": {\"customer\": 42}}""#, r#"{"order": "{\"customer\": 42}"}"#, "42", "true", "[{}]"] {
+        assert!(subject(value).unwrap_err().contains("which is not an object"), "{value}");
+    }
+    for value in ["{}", r#"{"order": {}}"#, r#"{"order": null}"#] {
+        assert_eq!(subject(value), Ok(None), "{value}");
+    }
+}
+
+#[test]
+fn a_version_that_is_a_time_is_not_compared_with_one_that_is_a_number() {
+    let [time, number] = [r#"{"v": "2027-01-15T08:00:00Z"}"#, r#"{"v": 1800000000001}"#]
+        .map(|it| facts(r#"{"version": "/v"}"#, it).unwrap());
+    assert_ne!(time.timeline, number.timeline);
 }

@@ -6,7 +6,8 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
-use weir_sdk::Result;
+
+use crate::Result;
 
 const MAX_DEPTH: usize = 32;
 /// An exponent is written out as zeros up to this many.
@@ -36,6 +37,15 @@ fn at_depth(json: &str, depth: usize) -> Result<Cow<'_, str>> {
         Some(b'"') if has_escape(json) => serde_json::to_string(&unquote(json)?)?.into(),
         Some(b'-' | b'0'..=b'9') => number(json)?,
         _ => json.into(),
+    })
+}
+
+/// `json` as a key or a subject: a string's bare text, and anything else in canonical form. So 42 and "42" are one.
+#[inline]
+pub fn bare(json: &str) -> Result<Cow<'_, [u8]>> {
+    Ok(match if json.starts_with('"') { unquote(json)? } else { canonical(json)? } {
+        Cow::Borrowed(text) => text.as_bytes().into(),
+        Cow::Owned(text) => text.into_bytes().into(),
     })
 }
 

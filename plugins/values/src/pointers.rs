@@ -1,11 +1,13 @@
 //! Picks the fields that JSON pointers name out of a value, checking all of it but building nothing.
 
+use std::error::Error;
 use std::fmt;
 
 use serde::Deserializer;
 use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
-use weir_sdk::Result;
+
+use crate::Result;
 
 /// The most distinct steps that all pointers together may have.
 const MAX_STEPS: usize = 31;
@@ -19,6 +21,8 @@ pub struct Field(usize);
 pub struct Picked<'a>([Option<&'a str>; MAX_STEPS + 1]);
 
 impl<'a> Picked<'a> {
+    /// The JSON text of `field`, unless it is missing.
+    #[inline]
     pub fn get(&self, field: Field) -> Option<&'a str> {
         self.0[field.0]
     }
@@ -43,13 +47,16 @@ struct Step {
 }
 
 impl Fields {
+    /// Whether there is no pointer.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.children.is_empty()
     }
 
+    /// Adds a pointer.
     pub fn add(&mut self, pointer: &str) -> Result<Field> {
         if !pointer.is_empty() && !pointer.starts_with('/') {
-            return Err(format!("{pointer:?} is not a JSON pointer; write \"/{pointer}\", or for the text itself {{ constant = {pointer:?} }}").into());
+            return Err(format!("{pointer:?} is not a JSON pointer; write \"/{pointer}\"").into());
         }
         if self.is_empty() {
             self.children.push(Vec::new());
@@ -73,34 +80,62 @@ impl Fields {
         Ok(Field(node))
     }
 
+    /// Finds the fields in `value`. A field is missing only from an object that lacks it, or from null. Anything
+    /// else may hold it in a form that cannot be read, such as JSON within a string, and so is an error.
     pub fn pick<'a>(&self, value: &'a [u8], picked: &mut Picked<'a>) -> Result<()> {
-        let whole = str::from_utf8(value)?.trim_ascii();
+        let whole = str::from_utf8(value).map_err(not_json)?.trim_ascii();
         picked.0[0] = Some(whole);
         if !whole.starts_with(['{', '[']) || self.children[0].is_empty() {
-            serde_json::from_str::<IgnoredAny>(whole)?;
+            serde_json::from_str::<IgnoredAny>(whole).map_err(not_json)?;
         }
         for (node, steps) in self.children.iter().enumerate().filter(|(_, steps)| !steps.is_empty()) {
-            if let Some(container) = picked.0[node].filter(|json| json.starts_with(['{', '['])) {
-                let note = |name: &[u8], json: &'a str| {
-                    if self.initials & initial(name) != 0
-                        && let Some(step) = steps.iter().find(|step| {
-                            step.name.len() == name.len() && step.name.bytes().zip(name).all(|(a, &b)| a == b)
-                        })
-                    {
-                        picked.0[step.node] = Some(json);
+            let Some(json) = picked.0[node] else { continue };
+            match json.as_bytes().first() {
+                Some(b'{') => self.pick_within(json, steps, picked).map_err(not_json)?,
+                Some(b'[') => {
+                    self.pick_within(json, steps, picked).map_err(not_json)?;
+                    if let Some(step) = steps.iter().find(|step| step.index.is_none()) {
+                        return Err(step.sought_in("a list"));
                     }
-                };
-                // What the scan declines is a list, unusual or wrong. The parser finds all that it did again.
-                if weir_json_scan::members(container, note).is_some() {
-                    continue;
                 }
-                let mut parser = serde_json::Deserializer::from_str(container);
-                parser.deserialize_any(Picker { steps, picked })?;
-                parser.end()?;
+                Some(b'n') => {}
+                Some(b'"') => return Err(steps[0].sought_in("text")),
+                Some(b't' | b'f') => return Err(steps[0].sought_in("a bool")),
+                _ => return Err(steps[0].sought_in("a number")),
             }
         }
         Ok(())
     }
+
+    #[inline]
+    fn pick_within<'a>(&self, container: &'a str, steps: &[Step], picked: &mut Picked<'a>) -> serde_json::Result<()> {
+        let note = |name: &[u8], json: &'a str| {
+            if self.initials & initial(name) != 0
+                && let Some(step) = steps
+                    .iter()
+                    .find(|step| step.name.len() == name.len() && step.name.bytes().zip(name).all(|(a, &b)| a == b))
+            {
+                picked.0[step.node] = Some(json);
+            }
+        };
+        if weir_json_scan::members(container, note).is_some() {
+            return Ok(());
+        }
+        // What the scan declines is a list, unusual or wrong. The parser finds all that it did again.
+        let mut parser = serde_json::Deserializer::from_str(container);
+        parser.deserialize_any(Picker { steps, picked })?;
+        parser.end()
+    }
+}
+
+impl Step {
+    fn sought_in(&self, found: &str) -> Box<dyn Error> {
+        format!("the field `{}` was sought in {found}, which is not an object", self.name).into()
+    }
+}
+
+fn not_json(error: impl fmt::Display) -> Box<dyn Error> {
+    format!("the value is not JSON: {error}").into()
 }
 
 struct Picker<'p, 'a> {

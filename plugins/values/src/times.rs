@@ -1,0 +1,58 @@
+//! Times as records really have them, and the ones that cannot be what their writers meant.
+
+use std::borrow::Cow;
+use std::ops::RangeInclusive;
+
+/// March 1973 to the end of 9999. Today's date falls outside this in any unit but the right one.
+const PLAUSIBLE_MILLIS: RangeInclusive<i128> = 100_000_000_000..=253_402_300_799_999;
+
+/// The first moment of the year 1, which is an unset time in Go and .NET. A zone may move it by a day.
+const YEAR_ONE_MILLIS: i128 = -62_135_596_800_000;
+const DAY_MILLIS: i128 = 86_400_000;
+
+/// Writes a zone such as Java's `+0000` or PostgreSQL's `+00` as RFC 3339 has it.
+pub fn with_full_zone(text: &str) -> Cow<'_, str> {
+    // The date's own dashes come before the first colon.
+    let zone = text.split_once(':').and_then(|(_, rest)| rest.rsplit_once(['+', '-'])).map(|(_, zone)| zone);
+    match zone.filter(|zone| zone.bytes().all(|byte| byte.is_ascii_digit())).map(str::len) {
+        Some(2) => format!("{text}:00").into(),
+        Some(4) => {
+            let (to_the_hour, minutes) = text.split_at(text.len() - 2);
+            format!("{to_the_hour}:{minutes}").into()
+        }
+        _ => text.into(),
+    }
+}
+
+/// Refuses a deadline, read from a record's number, that shows the number to be in another unit or to mean "none".
+pub fn check_counted_deadline(millis: i128) -> Result<(), &'static str> {
+    match millis {
+        _ if PLAUSIBLE_MILLIS.contains(&millis) => Ok(()),
+        ..=0 => Err("it is 0 or less, which may mean that there is no such time"),
+        _ if millis < *PLAUSIBLE_MILLIS.start() => Err("that would be before 1974, so it must be in a larger unit"),
+        _ => Err("that would be after the year 9999, so it must be in a smaller unit"),
+    }
+}
+
+/// Refuses a deadline, read from a record's text, that is what languages write for a time that was never set.
+pub fn check_written_deadline(millis: i128) -> Result<(), &'static str> {
+    if millis == 0 || millis <= YEAR_ONE_MILLIS + DAY_MILLIS {
+        return Err("it is the start of 1970 or of the year 1, which may mean that there is no such time");
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_zone_is_completed_and_nothing_else_is_changed() {
+        for (short, full) in [("+0000", "+00:00"), ("+00", "+00:00"), ("-0530", "-05:30"), (".5-08", ".5-08:00")] {
+            assert_eq!(with_full_zone(&format!("2024-01-01T10:00:00{short}")), format!("2024-01-01T10:00:00{full}"));
+        }
+        for text in ["2024-01-01T10:00:00Z", "2024-01-01T10:00:00-05:00", "2024-01-01", "10:00+éé", "10:00+"] {
+            assert_eq!(with_full_zone(text), text);
+        }
+    }
+}
