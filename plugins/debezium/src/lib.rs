@@ -1,71 +1,49 @@
-//! Stock plugin: ranks Debezium's JSON change events by their place in the database's own log, so
-//! that a connector which replays old events can neither undo a change nor a delete.
+//! Stock plugin: compacts Debezium's topics as Kafka does, and keeps a replay from undoing newer changes.
+//!
+//! Once a connector has caught up, the last record of each key is right. So an earlier record wins only where the
+//! later one is known to be an older change. Every other record has Kafka's facts.
+
+mod message;
+mod position;
 
 use std::borrow::Cow;
 
 use serde::Deserialize;
-use weir_sdk::{Config, Facts, Parts, Policy, Record, Result, Timestamp};
+use weir_sdk::{Config, Facts, Parts, Policy, Record, Result};
+use weir_values::canonical::bare;
+use weir_values::pointers::{Field, Fields, Picked};
 
-/// A binlog position packs into a version as file, byte and row.
-const FILE_BITS: u32 = 20;
-const POSITION_BITS: u32 = 32;
-const ROW_BITS: u32 = 11;
+use message::{Change, Message, Operation};
+use position::Position;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Settings {}
-
-/// An envelope, or with `schemas.enable` the wrapper around one.
-#[derive(Deserialize)]
-struct Envelope<'a> {
-    #[serde(borrow, default, deserialize_with = "present")]
-    payload: Option<Option<Box<Envelope<'a>>>>,
-    #[serde(borrow)]
-    op: Option<Cow<'a, str>>,
-    #[serde(borrow)]
-    source: Option<Source<'a>>,
+struct Settings {
+    subject: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
-struct Source<'a> {
-    lsn: Option<i64>,
-    #[serde(borrow)]
-    file: Option<Cow<'a, str>>,
-    pos: Option<u32>,
-    row: Option<u32>,
+struct Debezium {
+    subject: Option<Column>,
 }
-
-/// Keeps a null apart from a missing field.
-fn present<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Option<T>, D::Error> {
-    T::deserialize(field).map(Some)
-}
-
-struct Debezium;
 
 impl Policy for Debezium {
     fn new(config: &Config) -> Result<Self> {
-        config.parse().map(|Settings {}| Self)
+        let Settings { subject } = config.parse()?;
+        let subject = subject.as_deref().map(Column::new).transpose();
+        Ok(Self { subject: subject.map_err(|error| format!("subject: {error}"))? })
     }
 
     fn describe<'a>(&'a self, record: &Record<'a>) -> Result<Facts<'a>> {
-        let Some(Envelope { op, source, .. }) = record.value().map(envelope).transpose()?.flatten() else {
-            // The null after a delete has no position, so a replay of it cannot be told from the
-            // first. It competes with nothing and just goes; the delete event does the deleting.
-            return Ok(Facts::new().no_key().tombstone(false).expire_at(Timestamp(0)));
+        let message = Message::read(record.value());
+        let mut facts = match &message {
+            Message::Null => Facts::new().tombstone(true),
+            Message::Other(_) => Facts::new(),
+            Message::Change(change) => facts_of(change, record.key().is_some()),
         };
-        let op = op.ok_or("it has no `op`, so it is not a change event")?;
-        match (&*op, source.unwrap_or_default().version()?) {
-            // In a table without a primary key a delete hides nothing, and so must never be spent.
-            ("c" | "u" | "r" | "d", Some(version)) => {
-                Ok(Facts::new().version(version).tombstone(op == "d" && record.key().is_some()))
-            }
-            // An incremental snapshot reads the row as it is now, outside the database's log.
-            ("r", None) => Ok(Facts::new()),
-            // A truncation or a message is about no one row.
-            ("t" | "m", _) => Ok(Facts::new().no_key()),
-            ("c" | "u" | "d", None) => Err("its source has neither `lsn`, nor `file` and `pos`".into()),
-            _ => Err("its `op` is none of c, u, r, d, t and m".into()),
+        if let Some(column) = &self.subject {
+            facts.subject = column.subject(&message, record.key()).map_err(|error| format!("subject: {error}"))?;
         }
+        Ok(facts)
     }
 
     fn reads(&self) -> Parts {
@@ -75,79 +53,54 @@ impl Policy for Debezium {
 
 weir_sdk::export!(Debezium);
 
-/// `None` for a null, whether or not a schema is wrapped around it.
-fn envelope(value: &[u8]) -> Result<Option<Envelope<'_>>> {
-    let parsed =
-        serde_json::from_slice(value).map_err(|error| format!("it is not a Debezium envelope in JSON: {error}"))?;
-    Ok(match parsed {
-        Some(Envelope { payload: Some(payload), .. }) => payload.map(|envelope| *envelope),
-        bare => bare,
-    })
+fn facts_of(change: &Change<'_>, has_key: bool) -> Facts<'static> {
+    let facts = match change.op {
+        Operation::Truncate | Operation::LogicalMessage => return Facts::new().no_key(),
+        // A snapshot reads a row as it is now, whatever its position says.
+        Operation::Read => return Facts::new(),
+        Operation::Create | Operation::Update => Facts::new(),
+        // In a table without a primary key a delete hides nothing, and so must never be spent.
+        Operation::Delete => Facts::new().tombstone(has_key),
+    };
+    match Position::of(&change.source) {
+        Some(Position { timeline, version, cross_check }) => {
+            facts.version(version).timeline(timeline.into_bytes()).cross_check(cross_check)
+        }
+        None => facts,
+    }
 }
 
-impl Source<'_> {
-    fn version(&self) -> Result<Option<i64>> {
-        let (None, Some(file), Some(position)) =
-            (self.lsn, self.file.as_deref().filter(|file| !file.is_empty()), self.pos)
-        else {
-            return Ok(self.lsn);
+/// A pointer into a row.
+struct Column {
+    fields: Fields,
+    field: Field,
+}
+
+impl Column {
+    fn new(pointer: &str) -> Result<Self> {
+        let mut fields = Fields::default();
+        let field = fields.add(pointer)?;
+        Ok(Self { fields, field })
+    }
+
+    fn subject<'a>(&self, message: &Message<'a>, key: Option<&'a [u8]>) -> Result<Option<Cow<'a, [u8]>>> {
+        let row = match message {
+            Message::Null => None,
+            Message::Other(row) => Some(*row),
+            Message::Change(change) => change.after.or(change.before).map(|row| row.get().as_bytes()),
         };
-        let number = file
-            .rsplit('.')
-            .next()
-            .and_then(|digits| digits.parse::<u32>().ok())
-            .filter(|number| number >> FILE_BITS == 0);
-        let number = number.ok_or("its binlog file's name does not end in a number below 1048576")?;
-        // Rows past the last that fits are tied, and the later record wins.
-        let row = self.row.unwrap_or(0).min((1 << ROW_BITS) - 1);
-        Ok(Some((i64::from(number) << POSITION_BITS | i64::from(position)) << ROW_BITS | i64::from(row)))
+        let in_row = row.map(|row| self.find(row)).transpose()?.flatten();
+        // A null has no row, and a flattened row may have lost the columns of its key. A key need not be JSON.
+        let in_key = || self.find(message::without_schema(key?)).ok()?;
+        in_row.or_else(in_key).map(bare).transpose()
+    }
+
+    fn find<'a>(&self, row: &'a [u8]) -> Result<Option<&'a str>> {
+        let mut picked = Picked::default();
+        self.fields.pick(row, &mut picked)?;
+        Ok(picked.get(self.field).filter(|&json| json != "null"))
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use weir_sdk::testing::Harness;
-
-    use super::*;
-
-    fn facts(value: &str) -> Result<(Option<i64>, bool), String> {
-        let plugin = Harness::<Debezium>::new("{}").unwrap();
-        let facts = plugin
-            .describe(Record::new().with_key(b"k").with_value(value.as_bytes()))
-            .map_err(|error| error.to_string())?;
-        Ok((facts.version, facts.tombstone == Some(true)))
-    }
-
-    #[test]
-    fn an_envelope_reads_the_same_with_or_without_its_schema() {
-        let event = r#"{"before": {"op": 1}, "after": null, "source": {"lsn": 24023128, "xmin": null}, "op": "d"}"#;
-        assert_eq!(facts(event), Ok((Some(24_023_128), true)));
-        assert_eq!(facts(&format!(r#"{{"schema": {{"fields": []}}, "payload": {event}}}"#)), facts(event));
-        assert_eq!(facts(r#"{"schema": null, "payload": null}"#), Ok((None, false)));
-    }
-
-    #[test]
-    fn binlog_positions_rank_by_file_then_byte_then_row() {
-        let places = [(9, 4, 0), (9, 4, 1), (9, 4, 99_999), (9, 5, 0), (9, u32::MAX, 0), (10, 4, 0), (1_048_575, 4, 0)];
-        let versions = places.map(|(file, pos, row)| {
-            facts(&format!(r#"{{"op": "u", "source": {{"file": "db.1-bin.{file:06}", "pos": {pos}, "row": {row}}}}}"#))
-                .unwrap()
-                .0
-        });
-        assert!(versions.is_sorted_by(|a, b| a < b) && versions[0] > Some(0));
-    }
-
-    #[test]
-    fn an_event_that_cannot_be_ranked_is_an_error_unless_it_is_a_snapshot() {
-        assert_eq!(facts(r#"{"op": "r", "source": {"lsn": null}}"#), Ok((None, false)));
-        for (value, cause) in [
-            (r#"{"op": "d", "source": {}}"#, "neither `lsn`"),
-            (r#"{"op": "u", "source": {"file": "bin", "pos": 4}}"#, "binlog file"),
-            (r#"{"op": "x", "source": {"lsn": 1}}"#, "none of"),
-            (r#"{"id": 1}"#, "no `op`"),
-            ("avro", "not a Debezium envelope"),
-        ] {
-            assert!(facts(value).unwrap_err().contains(cause), "{value}");
-        }
-    }
-}
+mod tests;
