@@ -18,6 +18,7 @@ cleanup.policy = "compact"
 weir.policy = "rows"
 "#;
 
+const PAST: i64 = 1_000_000_000_000;
 const FAR: i64 = 4_000_000_000_000;
 
 fn records() -> Vec<Value> {
@@ -25,7 +26,7 @@ fn records() -> Vec<Value> {
         ("a", json!({"rev": 2, "end": FAR})),
         ("a", json!({"rev": 1, "note": "secret"})),
         ("b", json!({"rev": 1, "hold": FAR})),
-        ("b", json!({"rev": 2, "end": 5})),
+        ("b", json!({"rev": 2, "end": PAST})),
         ("c", json!("secret, and not JSON")),
         ("d", json!({"rev": 1, "gone": true})),
     ];

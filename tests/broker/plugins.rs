@@ -6,7 +6,7 @@ use crate::harness::{Broker, EAGER, MANUAL, eventually};
 
 /// A plugin that starts well, with `extra` fields and `describe` as its body. Its input is at
 /// 1024. At 0 is init's reply, and from 8 on are zeros, which are default facts.
-fn module(extra: &str, describe: &str) -> Vec<u8> {
+pub fn module(extra: &str, describe: &str) -> Vec<u8> {
     wat::parse_str(format!(
         r#"(module {extra}
             (memory (export "memory") 4)
@@ -20,7 +20,7 @@ fn module(extra: &str, describe: &str) -> Vec<u8> {
 
 /// Four bytes of zeros for each record of a topic whose name has three letters.
 const DEFAULT_FACTS: &str = "(i64.extend_i32_u (i32.mul (i32.load (i32.const 1035)) (i32.const 4)))";
-const LOG: &str = r#"(import "weir" "log" (func $log (param i32 i32 i32)))"#;
+pub const LOG: &str = r#"(import "weir" "log" (func $log (param i32 i32 i32)))"#;
 
 fn broker_with(mode: &str, wasm: &[u8]) -> Broker {
     let mut broker = Broker::new(&format!(

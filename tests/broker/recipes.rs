@@ -1,5 +1,6 @@
 //! Every recipe of the cookbook, through the running broker.
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
@@ -184,28 +185,40 @@ fn hold() {
 }
 
 #[test]
-fn debezium_survives_a_connector_that_replays() {
+fn debezium() {
+    let events = std::fs::read_to_string(repository().join("tests/debezium/captured/waiting-insert.ndjson")).unwrap();
+    let events = Vec::from_iter(events.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
     let recipe = Recipe::serve("debezium");
-    let event = |id: u8, op: &str, lsn: u32| json!({"key": {"id": id}, "value": {"schema": {}, "payload": {"op": op, "source": {"lsn": lsn}}}});
-    let null = |id: u8| json!({"key": {"id": id}, "value": null});
-    // Row 1 is deleted and created again. Row 2 stays deleted.
-    let first = [
-        event(1, "c", 1),
-        event(2, "c", 2),
-        event(2, "u", 3),
-        event(1, "d", 4),
-        null(1),
-        event(2, "d", 5),
-        null(2),
-        event(1, "c", 6),
-    ];
-    assert_eq!(recipe.leaves(json!(first)), [5, 7]);
-    assert_eq!(recipe.leaves(json!(first[2..5])), [5, 7]);
-    recipe.broker.alter(recipe.topic, json!({"delete.retention.ms": 0}));
-    assert_eq!(recipe.leaves(json!([first[2], first[4]])), [7]);
+    assert_eq!(recipe.leaves(json!(events)), [4]);
+    assert_eq!(recipe.leaves(json!([events[1]])), [4]);
+}
 
-    // A null does not delete a row from an incremental snapshot, and a delete without a key stays.
-    let snapshot = json!({"key": {"id": 3}, "value": {"op": "r", "source": {"lsn": null}}});
-    let keyless = json!({"value": {"op": "d", "source": {"lsn": 9}}});
-    assert_eq!(recipe.leaves(json!([snapshot, (null(3)), keyless])), [7, 13, 15]);
+#[test]
+fn on_six_partitions_a_null_deletes_its_key_under_every_recipe_that_compacts() {
+    for entry in repository().join("config/recipes").read_dir().unwrap() {
+        let name = entry.unwrap().path().file_stem().unwrap().to_str().unwrap().to_owned();
+        let text = Recipe::text(&name).replace("partitions = 3\n", "");
+        let broker = Broker::with(&format!("{text}partitions = 6\ndelete.retention.ms = 0\n"));
+        for (hour, id) in (0..3).flat_map(|hour| (0..8).map(move |id| (hour, id))) {
+            let value = json!({"rev": hour, "order_id": id, "customer": id, "aggregate": id, "type": "added"});
+            broker.produce(&name, [json!({"key": id, "value": value, "timestamp": past(9 * DAY - hour * HOUR)})]);
+        }
+        broker.produce(&name, (1..8).map(|id| json!({"key": id, "value": null, "timestamp": past(8 * DAY)})));
+        assert_eq!(broker.clean(&name)["unjudged"], 0, "{name}");
+
+        let left = broker.weir(&format!("consume {name} --exit --json"), "").ok();
+        let keys = BTreeSet::from_iter(
+            left.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["key"].to_string()),
+        );
+        assert_eq!(keys.len(), if text.contains("\"compact\"") { 1 } else { 8 }, "{name}: {left}");
+    }
+}
+
+#[test]
+fn on_six_partitions_a_snapshot_reaches_events_that_were_sent_without_keys() {
+    let broker = Broker::with(&(Recipe::text("snapshots") + "partitions = 6\n"));
+    for kind in ["added", "added", "added", "snapshot"] {
+        broker.produce("snapshots", [json!({"value": {"aggregate": 1, "type": kind}})]);
+    }
+    assert_eq!(broker.clean("snapshots")["records_after"], 1);
 }

@@ -1,19 +1,60 @@
 //! The two kinds of [`Policy`](weir_cleaner::Policy). Neither knows anything of the log's files.
 
+mod fields;
 mod printable;
 mod script;
 pub mod stock;
+mod upgrade;
 mod wasm;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
-use weir_cleaner::{Fingerprint, OnError};
+use weir_cleaner::{Fingerprint, OnError, PartitionName, Policy};
 use weir_log::Size;
 
+pub use fields::NamedField;
 pub use printable::printable;
 pub use script::{EXPRESSIONS, Script, ScriptFault};
+pub use upgrade::UpgradeCheck;
 pub use wasm::{Code, CompileLimits, Plugin, Sandbox};
+
+/// A policy, with what the broker knows of it besides its answers.
+pub trait LoadedPolicy: Policy {
+    /// What an operator approves. Unlike the identity, it changes when a release gives the same text another meaning.
+    fn meaning(&self) -> Fingerprint;
+
+    /// Finds out whether an approval that was given to the identity alone still holds for a partition's records.
+    fn upgrade_check(&self, partition: PartitionName<'_>) -> Result<UpgradeCheck, String>;
+
+    /// The fields and headers that it reads by name. Of the operator's own plugin none are known.
+    fn named_fields(&self) -> Vec<NamedField>;
+
+    /// The consumer groups whose offsets can make its `delete_segment` remove records.
+    fn deciding_groups(&self) -> Groups;
+}
+
+/// A set of consumer groups.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Groups {
+    /// These, which may be none.
+    Named(BTreeSet<String>),
+    /// It cannot be known which.
+    Any,
+}
+
+impl Groups {
+    const NONE: Self = Self::Named(BTreeSet::new());
+
+    /// Whether `group` is among them, or may be.
+    pub fn may_include(&self, group: &str) -> bool {
+        match self {
+            Self::Named(groups) => groups.contains(group),
+            Self::Any => true,
+        }
+    }
+}
 
 /// What a policy may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,13 +1,55 @@
-//! The plugins that come with weir. `plugins/build` makes these files.
+//! The plugins that come with weir, and what their configs say. `plugins/build` makes these files.
+
+use serde_json::Value;
+
+use crate::{Groups, NamedField};
+
+/// Deletes what groups have read.
+pub const CONSUMED: &str = "consumed";
+/// Compacts change events.
+pub const DEBEZIUM: &str = "debezium";
+/// Takes facts from JSON pointers.
+pub const JSON_FIELDS: &str = "json-fields";
 
 /// Each stock plugin's name and module.
 pub const ALL: [(&str, &[u8]); 3] = [
-    ("consumed", include_bytes!("../../../plugins/consumed/consumed.wasm")),
-    ("debezium", include_bytes!("../../../plugins/debezium/debezium.wasm")),
-    ("json-fields", include_bytes!("../../../plugins/json-fields/json-fields.wasm")),
+    (CONSUMED, include_bytes!("../../../plugins/consumed/consumed.wasm")),
+    (DEBEZIUM, include_bytes!("../../../plugins/debezium/debezium.wasm")),
+    (JSON_FIELDS, include_bytes!("../../../plugins/json-fields/json-fields.wasm")),
 ];
+
+/// Where a row can be in a value of Debezium's: in an envelope or flattened, with or without a schema.
+const DEBEZIUM_ROWS: [&str; 6] = ["/after", "/payload/after", "", "/payload", "/before", "/payload/before"];
 
 /// The stock plugin called `name`.
 pub fn find(name: &str) -> Option<crate::Code<'static>> {
     ALL.into_iter().find(|&(stock, _)| stock == name).map(|(name, wasm)| crate::Code::Stock { name, wasm })
+}
+
+pub(crate) fn named_fields(plugin: &str, config: &Value) -> Vec<NamedField> {
+    let facts = config.as_object().into_iter().flatten();
+    match plugin {
+        JSON_FIELDS => facts.flat_map(|(fact, source)| fields_of_source(fact, source)).collect(),
+        DEBEZIUM => facts.filter_map(|(fact, pointer)| column(fact, pointer.as_str()?)).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn fields_of_source(fact: &str, source: &Value) -> Vec<NamedField> {
+    if let Value::Array(sources) = source {
+        return sources.iter().flat_map(|source| fields_of_source(fact, source)).collect();
+    }
+    let pointer = source.as_str().or(source["field"].as_str()).filter(|pointer| pointer.starts_with('/'));
+    let field = pointer.and_then(|pointer| NamedField::in_value(fact, pointer, &[pointer.into()]));
+    let header = source["header"].as_str().map(|name| NamedField::header(fact, name));
+    field.into_iter().chain(header).collect()
+}
+
+fn column(fact: &str, pointer: &str) -> Option<NamedField> {
+    NamedField::in_value(fact, pointer, &DEBEZIUM_ROWS.map(|row| format!("{row}{pointer}")))
+}
+
+pub(crate) fn deciding_groups(plugin: &str, config: &Value) -> Groups {
+    let groups = config["groups"].as_array().filter(|_| plugin == CONSUMED).into_iter().flatten();
+    Groups::Named(groups.filter_map(Value::as_str).map(String::from).collect())
 }

@@ -7,9 +7,12 @@ use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, SourceInfo, oper
 use cel::{Env, IdedExpr};
 use regex::{Regex, RegexBuilder};
 
-use super::functions::{self, METER};
+use super::guards::Guard;
 use super::json::Wanted;
+use super::names::{self, is_null};
+use super::nulls::{self, OnNull};
 use super::plain::Plain;
+use super::{DELETE_SEGMENT, functions};
 use crate::printable;
 
 const MAX_LENGTH: usize = 4096;
@@ -28,7 +31,7 @@ const TYPES: &[&str] = &["bool", "bytes", "double", "int", "list", "map", "null_
 /// Those of the `cel` crate whose work is in proportion to their arguments.
 #[rustfmt::skip]
 const LIBRARY: &[&str] = &[
-    "bool", "bytes", "double", "dyn", "int", "string", "timestamp", "type", "uint", "size",
+    "bool", "bytes", "double", "dyn", "int", "string", "type", "uint", "size",
     "contains", "startsWith", "endsWith", "charAt", "lowerAscii", "upperAscii", "split", "substring", "trim",
     "getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek", "getDayOfYear",
     "getHours", "getMinutes", "getSeconds", "getMilliseconds", "hasValue", "value", "or", "orValue",
@@ -40,6 +43,18 @@ const LIBRARY: &[&str] = &[
 pub struct Reads {
     pub variables: BTreeSet<String>,
     pub value: Wanted,
+}
+
+/// One fact's expression, or `delete_segment`'s.
+pub struct Expression {
+    pub name: &'static str,
+    pub source: String,
+    /// As it was written.
+    pub parsed: IdedExpr,
+    /// As it is evaluated.
+    pub guarded: IdedExpr,
+    pub on_null: OnNull,
+    pub plain: Option<Plain>,
 }
 
 pub struct Compiler {
@@ -57,32 +72,49 @@ impl Compiler {
         Self { env: Arc::new(env), patterns: Vec::new(), reads: Reads::default() }
     }
 
-    /// The expression, and its plain form if it has one.
-    pub fn compile(&mut self, source: &str, is_for_segments: bool) -> Result<(IdedExpr, Option<Plain>), String> {
+    pub fn compile(&mut self, name: &'static str, source: &str) -> Result<Expression, String> {
         if source.len() > MAX_LENGTH {
             return Err(format!("it is longer than {MAX_LENGTH} bytes; write a plugin"));
         }
         if source.trim().is_empty() {
             return Err("column 1: it is empty; leave it out for the default".into());
         }
-        let variables = if is_for_segments { SEGMENT_VARIABLES } else { RECORD_VARIABLES };
         std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new()
-                .stack_size(PARSER_STACK)
-                .spawn_scoped(scope, || self.parse(source, variables));
+            let thread =
+                std::thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, || self.parse(name, source));
             thread.map_err(|error| error.to_string())?.join().unwrap_or_else(|_| Err("it cannot be parsed".into()))
         })
     }
 
-    fn parse(&mut self, source: &str, variables: &'static [&'static str]) -> Result<(IdedExpr, Option<Plain>), String> {
-        let (mut expression, info) = self.env.parser().parse_with_source_info(source).map_err(|errors| {
+    fn parse(&mut self, name: &'static str, source: &str) -> Result<Expression, String> {
+        let (parsed, info) = self.env.parser().parse_with_source_info(source).map_err(|errors| {
             let first = errors.errors.first().map(|error| (error.pos, printable(error.msg.as_bytes())));
             let ((line, column), cause) = first.unwrap_or_default();
             format!("{}: {cause}", place(source, line.unsigned_abs(), column.unsigned_abs()))
         })?;
-        let plain = Plain::of(&expression);
-        Walk { compiler: self, info: &info, source, variables, locals: Vec::new(), depth: 0 }.visit(&mut expression)?;
-        Ok((expression, plain))
+        let mut guard = |notes_use_of_value: bool| {
+            let mut walk = Walk {
+                compiler: self,
+                info: &info,
+                source,
+                variables: if name == DELETE_SEGMENT { SEGMENT_VARIABLES } else { RECORD_VARIABLES },
+                is_deadline: ["keep_until", "expire_at"].contains(&name),
+                notes_use_of_value,
+                locals: Vec::new(),
+                depth: 0,
+            };
+            let mut guarded = parsed.clone();
+            walk.visit(&mut guarded).map(|()| guarded)
+        };
+        let guarded = guard(false)?;
+        let on_null = if !names::descendants(&parsed).into_iter().any(nulls::is_value) {
+            OnNull::Unaffected
+        } else if nulls::is_only_about_contents(name, &parsed) {
+            OnNull::Default
+        } else {
+            OnNull::Try(guard(true)?)
+        };
+        Ok(Expression { name, source: source.into(), plain: Plain::of(&parsed), parsed, guarded, on_null })
     }
 }
 
@@ -95,6 +127,10 @@ struct Walk<'a> {
     info: &'a SourceInfo,
     source: &'a str,
     variables: &'static [&'static str],
+    /// The expression gives `keep_until` or `expire_at`.
+    is_deadline: bool,
+    /// The tree is for records whose value is null.
+    notes_use_of_value: bool,
     /// The variables of the enclosing macros.
     locals: Vec<String>,
     depth: usize,
@@ -107,6 +143,15 @@ impl Walk<'_> {
 
     /// `wants_all` is false where only a value's presence matters, or whether it is null.
     fn visit_for(&mut self, node: &mut IdedExpr, wants_all: bool) -> Result<(), String> {
+        self.visit_allowing_null(node, wants_all)?;
+        if self.notes_use_of_value && nulls::is_value(node) {
+            wrap(node, Guard::UsedValue);
+        }
+        Ok(())
+    }
+
+    /// Visits `node` in a place where null is as good as any other value.
+    fn visit_allowing_null(&mut self, node: &mut IdedExpr, wants_all: bool) -> Result<(), String> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
             return Err(self.fault(node.id, format!("it is nested more than {MAX_DEPTH} deep")));
@@ -124,7 +169,11 @@ impl Walk<'_> {
                 if is_of_segment && !SEGMENT_FIELDS.contains(&select.field.as_str()) {
                     return Err(self.unknown(id, "field", &select.field, SEGMENT_FIELDS));
                 }
+                let is_optional = is_optional_chain(&select.operand);
                 self.visit_for(&mut select.operand, false)?;
+                if is_optional {
+                    wrap(&mut select.operand, Guard::Object);
+                }
             }
             Expr::Call(call) => self.call(id, call)?,
             Expr::List(list) => list.elements.iter_mut().try_for_each(|element| self.metered(element))?,
@@ -139,6 +188,7 @@ impl Walk<'_> {
             }
             Expr::Comprehension(each) => {
                 self.metered(&mut each.iter_range)?;
+                wrap(&mut each.iter_range, Guard::Sorted);
                 self.visit(&mut each.accu_init)?;
                 let outer = self.locals.len();
                 self.locals
@@ -174,18 +224,22 @@ impl Walk<'_> {
         match (call.func_name.as_str(), call.args.as_mut_slice()) {
             (operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT, [operand, index]) => {
                 let is_by_name = matches!(index.expr, Expr::Literal(LiteralValue::String(_)));
-                // An optional holds a copy of what it found.
-                let copies = call.func_name != operators::INDEX && is_in_loop;
-                if copies {
-                    self.metered(operand)?
-                } else {
-                    self.visit_for(operand, !is_by_name)?
+                let is_optional = call.func_name != operators::INDEX;
+                let may_be_missing = is_optional || is_optional_chain(operand);
+                match (is_optional, is_in_loop) {
+                    // An optional holds a copy of what it found.
+                    (true, true) => self.metered(operand)?,
+                    (true, false) => self.visit_allowing_null(operand, !is_by_name)?,
+                    (false, _) => self.visit_for(operand, !is_by_name)?,
+                }
+                if may_be_missing {
+                    wrap(operand, if is_by_name { Guard::Object } else { Guard::Container });
                 }
                 self.metered(index)
             }
             (operators::EQUALS | operators::NOT_EQUALS, [one, other]) if [&*one, &*other].into_iter().any(is_null) => {
-                self.visit_for(one, false)?;
-                self.visit_for(other, false)
+                self.visit_allowing_null(one, false)?;
+                self.visit_allowing_null(other, false)
             }
             (
                 operators::CONDITIONAL | operators::LOGICAL_AND | operators::LOGICAL_OR | operators::NOT_STRICTLY_FALSE,
@@ -224,12 +278,21 @@ impl Walk<'_> {
                 functions::ALL.iter().map(|function| function.name).chain(LIBRARY.iter().copied()).collect();
             return Err(self.unknown(id, "function", &name, &known));
         }
+        let reads_a_deadline = self.is_deadline
+            && ["timestamp", "timestamp_ms"].contains(&name.as_str())
+            && !matches!(call.args[0].expr, Expr::Literal(_));
         for arg in call.target.as_deref_mut().into_iter().chain(&mut call.args) {
             self.metered(arg)?;
             // Once converted, a rounded number could not be told from the one that was written.
             if ["string", "int", "uint"].contains(&name.as_str()) {
-                wrap(arg, functions::EXACT);
+                wrap(arg, Guard::Exact);
             }
+        }
+        if reads_a_deadline {
+            call.args.push(IdedExpr { id, expr: Expr::Literal(LiteralValue::Null) });
+        }
+        if let Some(target) = call.target.as_deref_mut().filter(|_| name == "getMilliseconds") {
+            wrap(target, Guard::WithinSecond);
         }
         Ok(())
     }
@@ -250,30 +313,16 @@ impl Walk<'_> {
     fn metered(&mut self, node: &mut IdedExpr) -> Result<(), String> {
         self.visit(node)?;
         if !matches!(node.expr, Expr::Literal(_)) || !self.locals.is_empty() {
-            wrap(node, METER);
+            wrap(node, Guard::Meter);
         }
         Ok(())
     }
 
     /// The field names that lead from `value` to `node`, if it is just such a chain.
-    fn path_in_value(&self, mut node: &IdedExpr) -> Option<Vec<String>> {
-        let mut path = Vec::new();
-        while !self.is_global(node, "value") {
-            let (operand, field) = match &node.expr {
-                Expr::Select(select) => (&*select.operand, select.field.as_str()),
-                Expr::Call(CallExpr { func_name, args, .. }) => match (func_name.as_str(), args.as_slice()) {
-                    (
-                        operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT,
-                        [operand, IdedExpr { expr: Expr::Literal(LiteralValue::String(field)), .. }],
-                    ) => (operand, field.inner()),
-                    _ => return None,
-                },
-                _ => return None,
-            };
-            path.insert(0, field.to_owned());
-            node = operand;
-        }
-        Some(path)
+    fn path_in_value(&self, node: &IdedExpr) -> Option<Vec<String>> {
+        let (variable, fields) = names::path(node)?;
+        let is_the_records = variable == "value" && !self.locals.iter().any(|local| local == variable);
+        is_the_records.then(|| fields.into_iter().map(String::from).collect())
     }
 
     fn is_global(&self, node: &IdedExpr, name: &str) -> bool {
@@ -293,12 +342,18 @@ impl Walk<'_> {
     }
 }
 
-fn is_null(node: &IdedExpr) -> bool {
-    node.expr == Expr::Literal(LiteralValue::Null)
+/// Whether `node` ends a chain of selections with an optional one among them, which makes the rest optional too.
+fn is_optional_chain(node: &IdedExpr) -> bool {
+    match &node.expr {
+        Expr::Select(select) => !select.test && is_optional_chain(&select.operand),
+        Expr::Call(call) if call.func_name == operators::INDEX => call.args.first().is_some_and(is_optional_chain),
+        Expr::Call(call) => [operators::OPT_INDEX, operators::OPT_SELECT].contains(&call.func_name.as_str()),
+        _ => false,
+    }
 }
 
-/// Passes the value of `node` through one of weir's hidden functions.
-fn wrap(node: &mut IdedExpr, function: &str) {
+/// Passes the value of `node` through `guard`.
+fn wrap(node: &mut IdedExpr, guard: Guard) {
     let args = vec![std::mem::take(node)];
-    node.expr = Expr::Call(CallExpr { func_name: functions::internal_name(function), target: None, args });
+    node.expr = Expr::Call(CallExpr { func_name: guard.function_name(), target: None, args });
 }

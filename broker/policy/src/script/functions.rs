@@ -1,21 +1,17 @@
-//! The functions that weir adds to CEL, or replaces so that their cost is bounded.
+//! The functions that weir adds to CEL, or replaces to bound their cost or to follow its specification.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use cel::common::types::{
-    CelBool, CelBytes, CelDouble, CelDuration, CelInt, CelList, CelNull, CelString, CelTimestamp,
-};
+use cel::common::types::{CelBool, CelBytes, CelDuration, CelInt, CelList, CelNull, CelString, CelTimestamp};
 use cel::common::value::{CowVal, Val};
 use cel::{Context, ExecutionError, FunctionContext};
-use chrono::{DateTime, TimeDelta};
 use regex::Regex;
 
+use super::guards::Guard;
+use super::json;
 use super::meter::Meter;
-use super::{json, results};
-
-pub const METER: &str = "meter";
-pub const EXACT: &str = "exact";
+use super::times::{self, Purpose};
 
 type Outcome = Result<Box<dyn Val>, String>;
 
@@ -39,8 +35,9 @@ const fn function(
 }
 
 #[rustfmt::skip]
-pub static ALL: [Function; 15] = [
+pub static ALL: [Function; 16] = [
     function("duration", "duration('30d')", 1..=1, duration),
+    function("timestamp", "timestamp(text) or timestamp(epoch_seconds)", 1..=1, timestamp),
     function("timestamp_ms", "timestamp_ms(epoch_milliseconds)", 1..=1, timestamp_ms),
     function("json", "json(text)", 1..=1, |call| json::parse(call.bytes(0)?, &json::ALL, call.meter)),
     function("hex", "hex(bytes)", 1..=1, |call| Ok(text(call.bytes(0)?.iter().map(|byte| format!("{byte:02x}")).collect()))),
@@ -66,37 +63,28 @@ pub fn install(context: &mut Context<'_, '_>, meter: &Arc<Meter>, patterns: &Arc
     type Installed =
         Box<dyn for<'c, 'v> Fn(&mut FunctionContext<'c, 'v>) -> Result<CowVal<'c, 'v>, ExecutionError> + Send + Sync>;
     let mut add = |name: &str, function: Installed| {
-        context.add_function(&internal_name(name), function).expect("internal names are not among cel's");
+        context.add_function(name, function).expect("internal names are not among cel's");
     };
     for function in &ALL {
         let (meter, patterns) = (meter.clone(), patterns.clone());
         add(
-            function.name,
+            &internal_name(function.name),
             Box::new(move |call| {
                 let outcome = (function.run)(&Call { args: &call.args, meter: &meter, patterns: &patterns });
                 outcome.map(CowVal::Owned).map_err(|cause| ExecutionError::function_error(function.name, cause))
             }),
         );
     }
-    let seen = meter.clone();
-    add(
-        EXACT,
-        Box::new(move |call| {
-            let value = call.args.pop().ok_or(ExecutionError::MissingArgumentOrTarget)?;
-            let exact = value.downcast_ref::<CelDouble>().map(|number| results::exact(*number.inner(), &seen));
-            exact.transpose().map_err(|cause| ExecutionError::function_error("conversion", cause))?;
-            Ok(value)
-        }),
-    );
-    let meter = meter.clone();
-    add(
-        METER,
-        Box::new(move |call| {
-            let value = call.args.pop().ok_or(ExecutionError::MissingArgumentOrTarget)?;
-            meter.charge_for(value.as_ref()).map_err(|cause| ExecutionError::function_error(METER, cause))?;
-            Ok(value)
-        }),
-    );
+    for guard in Guard::ALL {
+        let meter = meter.clone();
+        add(
+            &guard.function_name(),
+            Box::new(move |call| {
+                let value = call.args.pop().ok_or(ExecutionError::MissingArgumentOrTarget)?;
+                guard.apply(value, &meter).map_err(|cause| ExecutionError::function_error("", cause))
+            }),
+        );
+    }
 }
 
 struct Call<'a, 'v> {
@@ -124,6 +112,11 @@ impl Call<'_, '_> {
         self.args[at].downcast_ref::<CelInt>().map(|int| *int.inner()).ok_or_else(|| self.wrong(at, "an int"))
     }
 
+    /// `compile` marks a call that reads a deadline with one more argument.
+    fn purpose(&self) -> Purpose {
+        if self.args.len() > 1 { Purpose::Deadline } else { Purpose::Other }
+    }
+
     fn pattern(&self) -> Result<&Regex, String> {
         Ok(&self.patterns[self.int(1)? as usize])
     }
@@ -141,17 +134,23 @@ fn duration(call: &Call<'_, '_>) -> Outcome {
     if let Some(duration) = call.args[0].downcast_ref::<CelDuration>() {
         return Ok(Box::new(*duration));
     }
-    let written = call.text(0)?;
-    let span =
-        humantime::parse_duration(written.strip_prefix('-').unwrap_or(written)).map_err(|error| error.to_string())?;
-    let span = TimeDelta::from_std(span).map_err(|_| "it is too long")?;
-    Ok(Box::new(CelDuration::from(if written.starts_with('-') { -span } else { span })))
+    Ok(Box::new(CelDuration::from(times::duration(call.text(0)?, call.meter)?)))
+}
+
+fn timestamp(call: &Call<'_, '_>) -> Outcome {
+    if let Some(time) = call.args[0].downcast_ref::<CelTimestamp>() {
+        return Ok(Box::new(time.clone()));
+    }
+    let time = match (call.text(0), call.int(0)) {
+        (Ok(text), _) => times::from_text(text, call.purpose(), call.meter)?,
+        (_, Ok(seconds)) => times::from_millis(i128::from(seconds) * 1000, call.purpose(), call.meter)?,
+        _ => return Err(call.wrong(0, "a string or an int")),
+    };
+    Ok(Box::new(CelTimestamp::from(times::within_range(time)?)))
 }
 
 fn timestamp_ms(call: &Call<'_, '_>) -> Outcome {
-    Ok(Box::new(CelTimestamp::from(
-        DateTime::from_timestamp_millis(call.int(0)?).ok_or("it is out of range")?.fixed_offset(),
-    )))
+    Ok(Box::new(CelTimestamp::from(times::from_millis(call.int(0)?.into(), call.purpose(), call.meter)?)))
 }
 
 fn unhex(call: &Call<'_, '_>) -> Outcome {
@@ -181,9 +180,7 @@ fn slice(call: &Call<'_, '_>) -> Outcome {
     let (start, end) = (call.int(1)?, if call.args.len() > 2 { call.int(2)? } else { bytes.len() as i64 });
     let part =
         usize::try_from(start).ok().zip(usize::try_from(end).ok()).and_then(|(start, end)| bytes.get(start..end));
-    Ok(Box::new(CelBytes::from(
-        part.ok_or_else(|| format!("{start} to {end} is not within {} bytes", bytes.len()))?.to_vec(),
-    )))
+    Ok(Box::new(CelBytes::from(part.ok_or_else(|| format!("that part is not within {} bytes", bytes.len()))?.to_vec())))
 }
 
 fn index(call: &Call<'_, '_>, find: fn(&str, &str) -> Option<usize>) -> Outcome {

@@ -13,8 +13,10 @@ use chrono::DateTime;
 use weir_cleaner::{Facts, Failure, Judge, PartitionName, SegmentView, Verdict};
 use weir_log::{Record, Size, Timestamp};
 
+use super::compile::Expression;
 use super::meter::Meter;
-use super::{Compiled, DELETE_SEGMENT, functions, json, results};
+use super::nulls::OnNull;
+use super::{Compiled, errors, functions, json, results};
 use crate::printable;
 
 pub struct ScriptJudge {
@@ -33,12 +35,37 @@ struct Answer {
     subject: Option<Vec<u8>>,
 }
 
+/// Turns an expression's result into its fact.
+type Reader<T> = fn(Value, &Meter) -> Result<T, String>;
+
 /// The variables for one record or segment.
 struct Scope<'a> {
     context: Context<'a, 'static>,
     meter: &'a Meter,
     /// Variables that could not be bound, and why. Only reading one is an error.
     unreadable: Vec<(&'static str, String)>,
+    /// The variables are those of a record whose value is null.
+    value_is_null: bool,
+}
+
+/// What an expression says of its fact.
+enum Stated<T> {
+    /// Nothing: there is no expression, or it does not apply to a null value.
+    Default,
+    Null,
+    Value(T),
+}
+
+impl<T> Stated<T> {
+    fn value(self) -> Option<T> {
+        if let Self::Value(value) = self { Some(value) } else { None }
+    }
+}
+
+impl Stated<bool> {
+    fn or(self, default: bool) -> bool {
+        if let Self::Default = self { default } else { self.value().unwrap_or(false) }
+    }
 }
 
 impl ScriptJudge {
@@ -51,9 +78,14 @@ impl ScriptJudge {
         Self { script, root, meter, answers: Vec::new() }
     }
 
+    /// Whether any record so far has met a rule that the first release did not have.
+    pub fn saw_new_meaning(&self) -> bool {
+        self.meter.saw_new_meaning()
+    }
+
     fn scope(&self) -> Scope<'_> {
         self.meter.reset(self.script.limits.memory);
-        Scope { context: self.root.new_inner_scope(), meter: &self.meter, unreadable: Vec::new() }
+        Scope { context: self.root.new_inner_scope(), meter: &self.meter, unreadable: Vec::new(), value_is_null: false }
     }
 
     /// A record that is large enough to come near the policy's `memory` has to be metered.
@@ -63,7 +95,7 @@ impl ScriptJudge {
     }
 
     fn answer(&self, record: &Record<'_>) -> Result<Answer, String> {
-        let mut scope = self.scope();
+        let mut scope = Scope { value_is_null: record.value.is_none(), ..self.scope() };
         for name in ["key", "value", "key_bytes", "value_bytes", "headers", "timestamp", "offset"] {
             if self.script.reads.variables.contains(name) {
                 scope.bind(name, self.variable(name, record));
@@ -73,22 +105,21 @@ impl ScriptJudge {
             &self.script.expressions;
         let facts = Facts {
             key: None,
-            version: scope.read("version", version, results::version)?,
-            tombstone: scope
-                .read("tombstone", tombstone, results::flag)?
-                .unwrap_or(tombstone.is_none() && record.value.is_none()),
-            keep_versions: scope.read("keep_versions", keep_versions, results::integer)?.unwrap_or(1),
-            keep_until: scope.read("keep_until", keep_until, results::time)?,
-            expire_at: scope.read("expire_at", expire_at, results::time)?,
+            version: scope.read(version, results::version)?.value(),
+            timeline: None,
+            cross_check: None,
+            tombstone: scope.read(tombstone, results::flag)?.or(record.value.is_none()),
+            keep_versions: scope.read(keep_versions, results::integer)?.value().unwrap_or(1),
+            keep_until: scope.read(keep_until, results::time)?.value(),
+            expire_at: scope.read(expire_at, results::time)?.value(),
             subject: None,
-            erases_subject: scope.read("erases_subject", erases_subject, results::flag)?.unwrap_or(false),
+            erases_subject: scope.read(erases_subject, results::flag)?.or(false),
         };
-        let derived = scope.read("key", key, results::text)?;
-        Ok(Answer {
-            facts,
-            key: key.as_ref().map(|_| derived),
-            subject: scope.read("subject", subject, results::text)?,
-        })
+        let key = match scope.read(key, results::text)? {
+            Stated::Default => None,
+            derived => Some(derived.value()),
+        };
+        Ok(Answer { facts, key, subject: scope.read(subject, results::text)?.value() })
     }
 
     fn variable(&self, name: &str, record: &Record<'_>) -> Result<Box<dyn Val>, String> {
@@ -114,7 +145,7 @@ impl ScriptJudge {
         }
     }
 
-    fn decide(&self, expression: &Option<IdedExpr>, view: &SegmentView<'_>) -> Result<bool, String> {
+    fn decide(&self, expression: &Option<Expression>, view: &SegmentView<'_>) -> Result<bool, String> {
         let (mut scope, segment) = (self.scope(), view.segment);
         let time = |timestamp: Option<Timestamp>| timestamp.and_then(time).unwrap_or_else(null);
         let fields = [
@@ -129,9 +160,7 @@ impl ScriptJudge {
         scope.bind("now", Ok(time(Some(view.now))));
         scope.bind("partition_bytes", Ok(int(view.partition_size.0 as i64)));
         scope.bind("groups", Ok(map(view.groups.iter().map(|(group, offset)| (group, int(offset.0))))));
-        Ok(scope
-            .read(DELETE_SEGMENT, expression, results::flag)?
-            .unwrap_or(expression.is_none() && view.past_retention))
+        Ok(scope.read(expression, results::flag)?.or(view.past_retention))
     }
 }
 
@@ -182,38 +211,41 @@ impl Scope<'_> {
         }
     }
 
-    /// `None` if there is no expression, or its result is null.
-    fn read<T>(
-        &self,
-        name: &str,
-        expression: &Option<IdedExpr>,
-        read: fn(Value, &Meter) -> Result<T, String>,
-    ) -> Result<Option<T>, String> {
-        let Some(expression) = expression else { return Ok(None) };
-        let result = self.context.resolve(expression).map_err(|error| self.explain(error));
-        let fact = self
-            .meter
-            .check()
-            .and(result)
-            .and_then(|value| present(value).map(|value| read(value, self.meter)).transpose());
-        fact.map_err(|cause| format!("{name}: {cause}"))
+    fn read<T>(&self, expression: &Option<Expression>, read: Reader<T>) -> Result<Stated<T>, String> {
+        let Some(expression) = expression else { return Ok(Stated::Default) };
+        let tree = match &expression.on_null {
+            OnNull::Default if self.value_is_null => return Ok(self.default_for_null()),
+            OnNull::Try(tree) if self.value_is_null => tree,
+            _ => &expression.guarded,
+        };
+        let stated = self.evaluate(tree, &expression.source, read);
+        let used_null = self.meter.take_use_of_value();
+        match stated {
+            Err(_) if used_null => Ok(self.default_for_null()),
+            _ => stated.map_err(|cause| format!("{}: {cause}", expression.name)),
+        }
     }
 
-    fn explain(&self, error: ExecutionError) -> String {
-        match &error {
-            ExecutionError::UndeclaredReference(name) => {
-                let unreadable = self.unreadable.iter().find(|(unreadable, _)| *unreadable == name.as_str());
-                unreadable.map_or_else(|| error.to_string(), |(_, cause)| cause.clone())
-            }
-            ExecutionError::NoSuchKey(name) => format!("there is no field `{name}`; test for it with has() or `in`"),
-            ExecutionError::NoSuchOverload(overload) if overload.function() == "_._" => {
-                format!(
-                    "a field was selected from {}",
-                    overload.argument_types().first().map_or("a value", String::as_str)
-                )
-            }
-            ExecutionError::FunctionError { function, message } => format!("{function}(): {message}"),
-            _ => error.to_string(),
+    fn default_for_null<T>(&self) -> Stated<T> {
+        self.meter.note_new_meaning();
+        Stated::Default
+    }
+
+    fn evaluate<T>(&self, tree: &IdedExpr, source: &str, read: Reader<T>) -> Result<Stated<T>, String> {
+        let result = self.context.resolve(tree);
+        self.meter.check()?;
+        match present(result.map_err(|error| self.explain(&error, source))?) {
+            Some(value) => read(value, self.meter).map(Stated::Value),
+            None => Ok(Stated::Null),
+        }
+    }
+
+    fn explain(&self, error: &ExecutionError, source: &str) -> String {
+        let is_the_cause =
+            |variable: &str| matches!(error, ExecutionError::UndeclaredReference(name) if name.as_str() == variable);
+        match self.unreadable.iter().find(|(variable, _)| is_the_cause(variable)) {
+            Some((_, cause)) => cause.clone(),
+            None => errors::explain(error, source),
         }
     }
 }

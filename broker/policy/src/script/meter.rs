@@ -11,12 +11,16 @@ use weir_log::Size;
 /// What a value costs besides its text: its box, and its place in a list or map.
 pub const VALUE_COST: usize = 48;
 
-/// One judge's meter. `cel` wants its functions to be `Sync`, though one thread uses them.
+/// One judge's meter, with what its functions notice on the way. `cel` wants its functions to be `Sync`, though one thread uses them.
 #[derive(Default)]
 pub struct Meter {
     left: AtomicI64,
     /// The record has a number with more digits than a float holds.
     saw_inexact_number: AtomicBool,
+    /// The expression has used the record's value.
+    used_value: AtomicBool,
+    /// Some record so far has met a rule that the first release did not have.
+    saw_new_meaning: AtomicBool,
 }
 
 impl Meter {
@@ -60,5 +64,22 @@ impl Meter {
 
     pub fn saw_inexact_number(&self) -> bool {
         self.saw_inexact_number.load(Relaxed)
+    }
+
+    pub fn note_use_of_value(&self) {
+        self.used_value.store(true, Relaxed);
+    }
+
+    /// Whether the value has been used since this was last asked.
+    pub fn take_use_of_value(&self) -> bool {
+        self.used_value.swap(false, Relaxed)
+    }
+
+    pub fn note_new_meaning(&self) {
+        self.saw_new_meaning.store(true, Relaxed);
+    }
+
+    pub fn saw_new_meaning(&self) -> bool {
+        self.saw_new_meaning.load(Relaxed)
     }
 }

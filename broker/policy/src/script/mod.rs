@@ -4,22 +4,28 @@
 //! every step that could grow, so that no script and no record can exhaust the broker.
 
 mod compile;
+mod errors;
 mod functions;
+mod guards;
 mod json;
 mod judge;
 mod meter;
+mod names;
+mod nulls;
 mod plain;
 mod results;
+mod times;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cel::{Env, IdedExpr};
+use cel::Env;
 use regex::Regex;
 use weir_cleaner::{Fingerprint, Judge, OnError, PartitionName, Policy};
 
-use crate::{Limits, hash};
-use compile::{Compiler, Reads};
+use crate::{Groups, Limits, LoadedPolicy, NamedField, UpgradeCheck, hash, upgrade};
+use compile::{Compiler, Expression, Reads};
+use judge::ScriptJudge;
 use plain::PlainScript;
 
 /// The names that a script may give an expression.
@@ -53,7 +59,7 @@ pub struct Script(Arc<Compiled>);
 struct Compiled {
     env: Arc<Env>,
     /// In the order of [`EXPRESSIONS`].
-    expressions: [Option<IdedExpr>; 9],
+    expressions: [Option<Expression>; 9],
     /// Set if every record expression has a plain form.
     plain: Option<PlainScript>,
     patterns: Arc<[Regex]>,
@@ -67,14 +73,16 @@ impl Script {
     /// Compiles `sources`, whose keys are among [`EXPRESSIONS`].
     pub fn compile(sources: &BTreeMap<String, String>, limits: Limits, on_error: OnError) -> Result<Self, ScriptFault> {
         let mut compiler = Compiler::new();
-        let mut expressions: [Option<IdedExpr>; 9] = Default::default();
+        let mut expressions: [Option<Expression>; 9] = Default::default();
         let mut plain_forms = Vec::new();
         for (place, name) in EXPRESSIONS.into_iter().enumerate() {
             let Some(source) = sources.get(name) else { continue };
-            let compiled = compiler.compile(source, name == DELETE_SEGMENT);
-            let (expression, plain) = compiled.map_err(|cause| ScriptFault { name: name.into(), cause })?;
+            let expression =
+                compiler.compile(name, source).map_err(|cause| ScriptFault { name: name.into(), cause })?;
+            if name != DELETE_SEGMENT {
+                plain_forms.push(expression.plain.clone().map(|plain| (place, plain)));
+            }
             expressions[place] = Some(expression);
-            plain_forms.extend((name != DELETE_SEGMENT).then_some(plain.map(|plain| (place, plain))));
         }
         let plain = Option::<Vec<_>>::from_iter(plain_forms).filter(|all| !all.is_empty()).map(PlainScript);
         let mut parts: Vec<&[u8]> =
@@ -102,7 +110,7 @@ impl Policy for Script {
 
     /// Another release may evaluate differently, and with other memory other records may fail.
     fn fingerprint(&self) -> Fingerprint {
-        hash(&[&self.0.identity.0, env!("CARGO_PKG_VERSION").as_bytes(), &self.0.limits.memory.0.to_le_bytes()])
+        hash(&[&self.meaning().0, env!("CARGO_PKG_VERSION").as_bytes(), &self.0.limits.memory.0.to_le_bytes()])
     }
 
     fn on_error(&self) -> OnError {
@@ -110,7 +118,29 @@ impl Policy for Script {
     }
 
     fn judge(&self, partition: PartitionName<'_>) -> Result<Box<dyn Judge>, String> {
-        Ok(Box::new(judge::ScriptJudge::new(self.0.clone(), partition)))
+        Ok(Box::new(ScriptJudge::new(self.0.clone(), partition)))
+    }
+}
+
+impl LoadedPolicy for Script {
+    fn meaning(&self) -> Fingerprint {
+        let [facts @ .., _] = &self.0.expressions;
+        if facts.iter().any(Option::is_some) { upgrade::revised(self.0.identity) } else { self.0.identity }
+    }
+
+    fn upgrade_check(&self, partition: PartitionName<'_>) -> Result<UpgradeCheck, String> {
+        let mut judge = ScriptJudge::new(self.0.clone(), partition);
+        Ok(UpgradeCheck::new(move |records| judge.describe(records).is_err() || judge.saw_new_meaning()))
+    }
+
+    fn named_fields(&self) -> Vec<NamedField> {
+        let expressions = self.0.expressions.iter().flatten();
+        expressions.flat_map(|expression| names::fields(expression.name, &expression.parsed)).collect()
+    }
+
+    fn deciding_groups(&self) -> Groups {
+        let [.., delete_segment] = &self.0.expressions;
+        delete_segment.as_ref().map_or(Groups::NONE, |expression| names::groups(&expression.parsed))
     }
 }
 

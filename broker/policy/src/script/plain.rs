@@ -8,6 +8,8 @@ use cel::common::ast::{Expr, LiteralValue, operators};
 use weir_cleaner::Facts;
 use weir_log::Record;
 
+use super::names::is_named;
+
 /// What an expression comes to when the value is an object.
 #[derive(Clone, Debug)]
 pub struct Plain {
@@ -32,10 +34,6 @@ impl Plain {
             _ => None,
         }
     }
-}
-
-fn is_named(node: &IdedExpr, name: &str) -> bool {
-    matches!(&node.expr, Expr::Ident(ident) if ident == name)
 }
 
 fn asks_if_null(node: &IdedExpr) -> bool {

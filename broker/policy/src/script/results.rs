@@ -31,7 +31,7 @@ pub fn flag(value: Value, _: &Meter) -> Result<bool, String> {
 pub fn integer(value: Value, meter: &Meter) -> Result<i64, String> {
     match value {
         Value::Int(number) => Ok(number),
-        Value::UInt(number) => number.try_into().map_err(|_| format!("{number} does not fit a signed 64-bit integer")),
+        Value::UInt(number) => number.try_into().map_err(|_| "it does not fit a signed 64-bit integer".into()),
         Value::Float(number) if number.fract() == 0.0 => exact(number, meter).map(|number| number as i64),
         _ => Err(wrong(&value, "an integer")),
     }
@@ -101,5 +101,5 @@ pub fn exact(number: f64, meter: &Meter) -> Result<f64, String> {
     if number.abs() < FIRST_INEXACT && !meter.saw_inexact_number() {
         return Ok(number);
     }
-    Err(format!("{number} stands for a number that cannot be held exactly"))
+    Err("it has a number that cannot be held exactly".into())
 }

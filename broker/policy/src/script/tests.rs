@@ -43,6 +43,8 @@ fn every_fact_can_be_an_expression_and_one_left_out_is_the_default() {
     let common = Facts {
         key: Some(b"42"),
         version: Some(8),
+        timeline: None,
+        cross_check: None,
         tombstone: true,
         keep_versions: 3,
         keep_until: Some(Timestamp::FOREVER),
@@ -111,6 +113,175 @@ fn a_record_that_does_not_fit_is_an_error_that_names_the_fact() {
     let error = judge(&[("expire_at", "1700000000")], None, |_| ()).unwrap_err();
     assert!(error.starts_with("expire_at: it must give a timestamp"), "{error}");
     assert_eq!(key("key", "not json, and not read").as_deref(), Ok("acme:eu:17"));
+}
+
+#[test]
+fn a_null_value_deletes_its_key_under_a_script_that_was_written_for_rows() {
+    let delete = Facts {
+        key: Some(b"acme:eu:17"),
+        version: None,
+        timeline: None,
+        cross_check: None,
+        tombstone: true,
+        keep_versions: 1,
+        keep_until: None,
+        expire_at: None,
+        subject: None,
+        erases_subject: false,
+    };
+    for (name, source) in [
+        ("key", "value.id"),
+        ("key", "value.?id"),
+        ("key", "[topic, value['a'].b]"),
+        ("key", "key + ':' + value.kind"),
+        ("key", "hex(value_bytes.slice(0, 4))"),
+        ("version", "value.rev"),
+        ("version", "value.?rev.orValue(0)"),
+        ("version", "offset + size(value)"),
+        ("tombstone", "value.status == 'cancelled'"),
+        ("tombstone", "has(value.deleted_at)"),
+        ("tombstone", "value.?deleted.orValue(false)"),
+        ("keep_versions", "value.keep"),
+        ("keep_until", "'legal' in value ? forever : null"),
+        ("expire_at", "timestamp + duration(value.ttl)"),
+        ("subject", "json(value_bytes).customer"),
+        ("subject", "value.parties.map(party, party.id)[0]"),
+        ("erases_subject", "value.type == 'forget'"),
+    ] {
+        assert_eq!(judge(&[(name, source)], None, |facts| facts == delete), Ok(true), "{name} = {source}");
+    }
+}
+
+#[test]
+fn what_a_script_says_of_a_null_value_stands_and_so_do_its_other_errors() {
+    let subject = |source| judge(&[("subject", source)], None, |facts| facts.subject.map(<[u8]>::to_vec));
+    assert_eq!(subject("value.?customer.orValue(key)"), Ok(Some(b"acme:eu:17".into())));
+    assert_eq!(judge(&[("version", "value == null ? 9 : value.rev")], None, |facts| facts.version), Ok(Some(9)));
+    for source in ["value == null ? headers.who : value.customer", "headers.who + value.customer"] {
+        assert!(subject(source).unwrap_err().contains("no field `who`"), "{source}");
+    }
+}
+
+#[test]
+fn an_optional_field_is_missing_only_from_an_object_or_from_null() {
+    let twice_serialised = r#""{\"customer\": 42}""#;
+    let nested = format!(r#"{{"order": {twice_serialised}, "list": [{{}}], "none": null}}"#);
+    for (source, value) in [
+        ("value.?customer", twice_serialised),
+        ("value[?'customer']", "[42]"),
+        ("value.?order.?customer.orValue(0)", &nested),
+        ("value.?order['customer']", &nested),
+        ("value.?list.customer", &nested),
+        ("value.order[?0]", &nested),
+    ] {
+        assert!(key(source, value).unwrap_err().contains("which is not an object"), "{source}");
+    }
+    for source in ["value.?none.?customer", "value.?other.customer", "value.list[?1]", "value.list[?0].customer"] {
+        assert_eq!(key(source, &nested).as_deref(), Ok("(none)"), "{source}");
+    }
+}
+
+#[test]
+fn times_and_durations_follow_cels_specification() {
+    let evening = "timestamp('2024-12-31T23:30:00-05:30')";
+    for (source, expected) in [
+        (
+            format!("[{evening}].map(t, [t.getFullYear(), t.getMonth(), t.getDate(), t.getDayOfYear()])[0]"),
+            "[2025,0,1,0]",
+        ),
+        (format!("[{evening}].map(t, [t.getDayOfWeek(), t.getHours(), t.getMinutes()])[0]"), "[3,5,0]"),
+        (format!("({evening} + duration('1h')).getHours()"), "6"),
+        (format!("{evening}.getHours('-05:30')"), "23"),
+        ("['1.5s', '-1.5s', '0.25s'].map(text, duration(text).getMilliseconds())".into(), "[500,-500,250]"),
+        ("timestamp('2024-01-01T00:00:01.5Z').getMilliseconds()".into(), "500"),
+        ("['.5s', '+1.s', '-1m.5s', '0'].map(text, string(duration(text)))".into(), r#"["0.5s","1s","-60.5s","0s"]"#),
+        ("timestamp('2024-01-01T10:00:00+0000')".into(), "2024-01-01T10:00:00Z"),
+        ("timestamp('2024-01-01 10:00:00.5+02')".into(), "2024-01-01T08:00:00.500Z"),
+    ] {
+        assert_eq!(key(&source, "").as_deref(), Ok(expected), "{source}");
+    }
+}
+
+#[test]
+fn a_deadline_in_another_unit_or_that_means_none_is_an_error() {
+    let expiry = |source, json: &str| judge(&[("expire_at", source)], Some(json.as_bytes()), |facts| facts.expire_at);
+    for (source, json, cause) in [
+        ("timestamp_ms(value)", "1800000000", "larger unit"),
+        ("timestamp_ms(value) + duration('10y')", "1800000000", "larger unit"),
+        ("timestamp_ms(value)", "1800000000000000", "smaller unit"),
+        ("timestamp(value)", "1800000000000", "smaller unit"),
+        ("timestamp(value)", "0", "no such time"),
+        ("timestamp(value)", "-1", "no such time"),
+        ("timestamp(value)", r#""0001-01-01T00:00:00Z""#, "no such time"),
+    ] {
+        let error = expiry(source, json).unwrap_err();
+        assert!(error.contains(cause), "{source} of {json}: {error}");
+    }
+    assert_eq!(expiry("timestamp(value)", "1800000000"), Ok(Some(Timestamp(1_800_000_000_000))));
+    assert_eq!(expiry("value ? timestamp(0) : null", "true"), Ok(Some(Timestamp(0))));
+}
+
+#[test]
+fn a_loop_over_a_map_goes_in_the_order_of_its_keys() {
+    let value = r#"{"attrs": {"e": 5, "b": 2, "d": 4, "a": 1, "f": 6, "c": 3}}"#;
+    assert_eq!(key("value.attrs.map(k, value.attrs[k])", value).as_deref(), Ok("[1,2,3,4,5,6]"));
+    assert_eq!(key("value.attrs.filter(k, k > 'a').join()", value).as_deref(), Ok("bcdef"));
+    assert_eq!(key("{3: 0, 1: 0, 4: 0, 2: 0}.map(k, k)", value).as_deref(), Ok("[1,2,3,4]"));
+}
+
+#[test]
+fn an_error_does_not_quote_the_record() {
+    let value = r#"{"card": "4111-secret", "pin": 4111, "large": 41111111111111111111.5, "map": {}}"#;
+    for source in [
+        "value.card + 1",
+        "value.map[value.card]",
+        "value.pin / 0",
+        "value.pin * 9223372036854775807",
+        "[0][value.pin]",
+        "value.large",
+        "duration(value.card)",
+        "timestamp.getHours(value.card)",
+        "{value.card: 1, value.card + '': 2}",
+    ] {
+        let error = key(source, value).unwrap_err();
+        assert!(!error.contains("4111") && !error.contains("secret"), "{source}: {error}");
+    }
+}
+
+#[test]
+fn the_fields_that_a_script_names_are_known() {
+    let script = [
+        ("key", "[value.a.b, value['c/d'], value.list[0]]"),
+        ("keep_until", "has(value.legl) || 'hold' in value || 'vip' in value.tags ? forever : null"),
+        ("expire_at", "'ttl' in headers ? timestamp + duration(headers.ttl) : null"),
+    ];
+    let fields = compile(&script).unwrap().named_fields();
+    let expected = [
+        "the field value.a.b, which key reads",
+        "the field value.c/d, which key reads",
+        "the field value.list, which key reads",
+        "the field value.hold, which keep_until reads",
+        "the field value.legl, which keep_until reads",
+        "the field value.tags, which keep_until reads",
+        "the header ttl, which expire_at reads",
+    ];
+    assert_eq!(Vec::from_iter(fields.iter().map(|field| field.description.as_str())), expected);
+}
+
+#[test]
+fn the_groups_that_decide_are_known_if_the_script_writes_them_out() {
+    let named = |names: &[&str]| Groups::Named(names.iter().map(|&name| name.into()).collect());
+    for (source, expected) in [
+        ("segment.past_retention", named(&[])),
+        ("groups.a > 0 && groups[?'b'].orValue(0) > 0", named(&["a", "b"])),
+        ("['a', 'b'].all(g, g in groups && groups[g] >= segment.next_offset)", named(&["a", "b"])),
+        ("groups.exists(g, groups[g] >= segment.next_offset)", Groups::Any),
+        ("['a'].all(g, groups['app-' + g] > 0)", Groups::Any),
+        ("groups[topic] > 0", Groups::Any),
+        ("size(groups) > 0", Groups::Any),
+    ] {
+        assert_eq!(compile(&[("delete_segment", source)]).unwrap().deciding_groups(), expected, "{source}");
+    }
 }
 
 #[test]

@@ -31,7 +31,9 @@ mod flag {
     pub const EXPIRE_AT: u32 = 1 << 8;
     pub const SUBJECT: u32 = 1 << 9;
     pub const ERASES_SUBJECT: u32 = 1 << 10;
-    pub const FACTS: u32 = (1 << 11) - 2;
+    pub const TIMELINE: u32 = 1 << 11;
+    pub const CROSS_CHECK: u32 = 1 << 12;
+    pub const FACTS: u32 = (1 << 13) - 2;
 }
 
 /// The parts of a record that a guest reads.
@@ -216,6 +218,12 @@ impl<'a> Reply<'a> {
         facts.expire_at = number(flag::EXPIRE_AT)?.map(Timestamp);
         if has(flag::SUBJECT) {
             facts.subject = Some(self.bytes()?);
+        }
+        if has(flag::TIMELINE) {
+            facts.timeline = Some(self.bytes()?);
+        }
+        if has(flag::CROSS_CHECK) {
+            facts.cross_check = Some(i64::from_le_bytes(self.array()?));
         }
         facts.tombstone = has(flag::TOMBSTONE) || facts.tombstone && !has(flag::NOT_TOMBSTONE);
         facts.erases_subject = has(flag::ERASES_SUBJECT);

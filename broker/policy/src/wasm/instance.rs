@@ -65,7 +65,7 @@ struct Guest {
 impl Instance {
     pub fn new(plugin: &Plugin, partition: PartitionName<'_>) -> Result<Self, String> {
         let (mut instance, init) = Self::link(&plugin.module, plugin.log.clone(), plugin.limits, partition)?;
-        let parts = instance.guest.call(&init, &abi::Init { config: &plugin.config }).and_then(abi::read_parts);
+        let parts = instance.guest.call(&init, &abi::Init { config: &plugin.config_text }).and_then(abi::read_parts);
         instance.parts =
             parts.map_err(cannot_start)?.map_err(|cause| format!("the plugin refuses its config: {cause}"))?;
         Ok(instance)

@@ -12,14 +12,14 @@ use weir_cleaner::{Fingerprint, Judge, OnError, PartitionName, Policy};
 
 pub use sandbox::{CompileLimits, Sandbox};
 
-use crate::{Limits, hash};
+use crate::{Groups, Limits, LoadedPolicy, NamedField, UpgradeCheck, hash, stock, upgrade};
 use guest_log::GuestLog;
 use instance::{Host, Instance};
 
 /// A plugin's module.
 #[derive(Clone, Copy, Debug)]
 pub enum Code<'a> {
-    /// One that comes with weir, and means the same in every build.
+    /// One that comes with weir, and is known by its name.
     Stock {
         /// Its name.
         name: &'a str,
@@ -33,7 +33,10 @@ pub enum Code<'a> {
 /// A compiled module with its config.
 pub struct Plugin {
     module: InstancePre<Host>,
-    config: String,
+    /// Its name, if it comes with weir.
+    stock_name: Option<String>,
+    config: serde_json::Value,
+    config_text: String,
     limits: Limits,
     on_error: OnError,
     log: Arc<GuestLog>,
@@ -57,20 +60,26 @@ impl Plugin {
         limits: Limits,
         on_error: OnError,
     ) -> Result<Self, String> {
-        let (meaning, wasm) = match code {
-            Code::Stock { name, wasm } => (name.as_bytes(), wasm),
-            Code::Custom(wasm) => (wasm, wasm),
+        let (stock_name, wasm) = match code {
+            Code::Stock { name, wasm } => (Some(name), wasm),
+            Code::Custom(wasm) => (None, wasm),
         };
         let mut config = config.clone();
         config.sort_all_objects();
-        let config = config.to_string();
+        let config_text = config.to_string();
         let plugin = Self {
             module: sandbox.compile(code)?,
-            identity: hash(&[meaning, config.as_bytes(), &limits.on_failure(on_error)]),
+            identity: hash(&[
+                stock_name.map_or(wasm, str::as_bytes),
+                config_text.as_bytes(),
+                &limits.on_failure(on_error),
+            ]),
             // With other memory, other records may trap.
-            fingerprint: hash(&[wasm, config.as_bytes(), &limits.memory.0.to_le_bytes()]),
+            fingerprint: hash(&[wasm, config_text.as_bytes(), &limits.memory.0.to_le_bytes()]),
             log: Arc::new(GuestLog::new(name)),
+            stock_name: stock_name.map(String::from),
             config,
+            config_text,
             limits,
             on_error,
         };
@@ -94,6 +103,36 @@ impl Policy for Plugin {
 
     fn judge(&self, partition: PartitionName<'_>) -> Result<Box<dyn Judge>, String> {
         Ok(Box::new(Instance::new(self, partition)?))
+    }
+}
+
+impl LoadedPolicy for Plugin {
+    fn meaning(&self) -> Fingerprint {
+        match self.stock_name.as_deref() {
+            Some(stock::DEBEZIUM | stock::JSON_FIELDS) => upgrade::revised(self.identity),
+            _ => self.identity,
+        }
+    }
+
+    fn upgrade_check(&self, partition: PartitionName<'_>) -> Result<UpgradeCheck, String> {
+        let reads_times = ["version", "keep_until", "expire_at"].iter().any(|fact| self.config.get(fact).is_some());
+        Ok(match self.stock_name.as_deref() {
+            Some(stock::DEBEZIUM) => UpgradeCheck::new(|records| !records.is_empty()),
+            Some(stock::JSON_FIELDS) => UpgradeCheck::of_json_fields(self.judge(partition)?, reads_times),
+            _ => UpgradeCheck::new(|_| false),
+        })
+    }
+
+    fn named_fields(&self) -> Vec<NamedField> {
+        self.stock_name.as_ref().map_or_else(Vec::new, |name| stock::named_fields(name, &self.config))
+    }
+
+    fn deciding_groups(&self) -> Groups {
+        match &self.stock_name {
+            Some(name) => stock::deciding_groups(name, &self.config),
+            None if self.module.module().get_export(abi::DELETE_SEGMENT).is_some() => Groups::Any,
+            None => Groups::NONE,
+        }
     }
 }
 

@@ -44,7 +44,8 @@ fn every_fact_and_every_part_of_a_record_crosses_the_boundary() {
     });
     let headers = [Header { key: b"null", value: None }, Header { key: b"keep", value: Some(b"3") }];
     let record = |value| NewRecord { timestamp: Timestamp(77), key: Some(b"own"), value, headers: &headers };
-    let values = [Some(&br#"{"id": 5, "gone": true, "hold": 9}"#[..]), Some(b"{"), None, Some(br#"{"id": null}"#)];
+    let values =
+        [Some(&br#"{"id": 5, "gone": true, "hold": 1800000000000}"#[..]), Some(b"{"), None, Some(br#"{"id": null}"#)];
     let batch = encode(&values.map(record));
     let records = decode(&batch);
 
@@ -53,7 +54,7 @@ fn every_fact_and_every_part_of_a_record_crosses_the_boundary() {
     for plugin in builds("json-fields", &config) {
         let mut judge = plugin.judge(PARTITION).unwrap();
         let [full, broken, null, keyless] = judge.describe(&records).unwrap().try_into().unwrap();
-        let held = Facts { keep_until: Some(Timestamp(9)), ..common };
+        let held = Facts { keep_until: Some(Timestamp(1_800_000_000_000)), ..common };
         assert_eq!(
             full,
             Ok(Facts { key: Some(b"5"), version: Some(0), tombstone: true, erases_subject: true, ..held })
