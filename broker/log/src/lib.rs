@@ -14,7 +14,7 @@ mod producers;
 pub mod segment;
 mod units;
 
-pub use batch::{Batch, BatchBuilder, Codec, Header, NewRecord, Record};
+pub use batch::{Batch, BatchBuilder, Codec, Compression, Header, NewRecord, Record};
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use disk::{Disk, Folder, Map, OsDisk};
 pub use error::{Damage, Error, Result};

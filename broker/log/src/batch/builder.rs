@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use super::{Batch, BatchMut, Codec, Flaw, HEADER_LEN, Header, MAGIC, Record, at, attribute, varint};
+use super::{
+    Batch, BatchMut, Codec, Compression, Flaw, HEADER_LEN, Header, MAGIC, MAX_DECOMPRESSED, Record, at, attribute,
+    varint,
+};
 use crate::{LeaderEpoch, Offset, Size, Timestamp};
 
 /// A record that has no offset yet.
@@ -21,7 +24,7 @@ pub struct NewRecord<'a> {
 /// Packs records into as many batches as it takes, back to back.
 #[derive(Debug)]
 pub struct BatchBuilder {
-    codec: Codec,
+    compression: Compression,
     target: Size,
     finished: Vec<u8>,
     records: Vec<u8>,
@@ -33,9 +36,9 @@ pub struct BatchBuilder {
 
 impl BatchBuilder {
     /// Batches stay within `target`, but for those of one record that is larger by itself.
-    pub fn new(codec: Codec, target: Size) -> Self {
+    pub fn new(compression: impl Into<Compression>, target: Size) -> Self {
         Self {
-            codec,
+            compression: compression.into(),
             target,
             finished: Vec::new(),
             records: Vec::new(),
@@ -88,8 +91,8 @@ impl BatchBuilder {
         let start = out.len();
         // All ones is -1 in every field: no leader, no producer.
         out.resize(start + HEADER_LEN, 0xff);
-        let mut codec = self.codec;
-        codec.compress(&self.records, out);
+        let mut codec = self.compression.codec;
+        self.compression.compress(&self.records, out);
         let len = out.len() - start;
         if len > self.target.as_usize() && len > HEADER_LEN + self.records.len() {
             // Compression made it grow, past a size that the records were chosen to fit.
@@ -125,7 +128,32 @@ pub fn gap(offsets: Range<Offset>, epoch: LeaderEpoch) -> Vec<u8> {
     bytes
 }
 
+/// The header of a batch at `offset`, without the record that it announces. A fetch may end in the
+/// middle of a batch, so every client discards it.
+pub fn cut_off(offset: Offset, epoch: LeaderEpoch) -> Vec<u8> {
+    let mut builder = BatchBuilder::new(Codec::None, Size(0));
+    builder.push(NewRecord::default());
+    let mut bytes = builder.finish();
+    BatchMut(&mut bytes).place(offset, epoch);
+    bytes.truncate(HEADER_LEN);
+    bytes
+}
+
 impl Batch<'_> {
+    /// This batch in another codec. The header keeps its offsets, times, producer and sequence.
+    pub fn recompress(&self, compression: Compression) -> Result<Vec<u8>, Flaw> {
+        let mut plain = Vec::new();
+        self.codec.decompress(&self.bytes[HEADER_LEN..], MAX_DECOMPRESSED, &mut plain)?;
+        let mut bytes = self.header.to_vec();
+        compression.compress(&plain, &mut bytes);
+
+        let attributes = (self.attributes() & !attribute::CODEC) | compression.codec as u16;
+        let mut batch = BatchMut(&mut bytes);
+        batch.set(at::ATTRIBUTES, attributes.to_be_bytes());
+        batch.seal();
+        Ok(bytes)
+    }
+
     /// Appends to `out` this batch with only the records that `keep` accepts, and counts them.
     ///
     /// Survivors are copied byte for byte, and the header keeps its offsets, producer and base
@@ -150,7 +178,7 @@ impl Batch<'_> {
         if count > 0 && self.codec != Codec::None {
             buffer.clear();
             buffer.extend(out.drain(start + HEADER_LEN..));
-            self.codec.compress(buffer, out);
+            Compression::from(self.codec).compress(buffer, out);
         }
 
         let mut batch = BatchMut(&mut out[start..]);

@@ -42,39 +42,6 @@ impl Codec {
         self == Self::Lz4 && stored.get(4).is_some_and(|flags| flags & INDEPENDENT == 0)
     }
 
-    /// Appends `plain` to `out`, compressed.
-    pub(super) fn compress(self, plain: &[u8], out: &mut Vec<u8>) {
-        self.try_compress(plain, out).expect("compressing into memory cannot fail");
-    }
-
-    fn try_compress(self, plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-        match self {
-            Self::None => out.extend_from_slice(plain),
-            Self::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::default());
-                encoder.write_all(plain)?;
-                encoder.finish()?;
-            }
-            Self::Snappy => {
-                out.extend_from_slice(SNAPPY_HEADER);
-                let mut encoder = snap::raw::Encoder::new();
-                for block in plain.chunks(SNAPPY_BLOCK_LEN) {
-                    let block = encoder.compress_vec(block)?;
-                    out.extend_from_slice(&(block.len() as u32).to_be_bytes());
-                    out.extend_from_slice(&block);
-                }
-            }
-            Self::Lz4 => {
-                let frame = FrameInfo::new().block_size(BlockSize::Max64KB).block_mode(BlockMode::Independent);
-                let mut encoder = FrameEncoder::with_frame_info(frame, out);
-                encoder.write_all(plain)?;
-                encoder.finish()?;
-            }
-            Self::Zstd => out.extend(zstd::bulk::compress(plain, zstd::DEFAULT_COMPRESSION_LEVEL)?),
-        }
-        Ok(())
-    }
-
     /// Decompresses `stored` into the empty `out`.
     pub(super) fn decompress(self, stored: &[u8], most: Size, out: &mut Vec<u8>) -> Result<(), Flaw> {
         let flaw = Flaw::Compression(self);
@@ -88,6 +55,63 @@ impl Codec {
         decoder.take(most.0 + 1).read_to_end(out).map_err(|_| flaw)?;
         if Size::of(out) > most {
             return Err(Flaw::Expansion(most));
+        }
+        Ok(())
+    }
+}
+
+/// A codec, and how hard it tries.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Compression {
+    /// The codec.
+    pub codec: Codec,
+    /// For gzip and zstd. Without it, or outside the codec's range, the codec's default applies.
+    pub level: Option<i32>,
+}
+
+impl From<Codec> for Compression {
+    fn from(codec: Codec) -> Self {
+        Self { codec, level: None }
+    }
+}
+
+impl Compression {
+    /// Appends `plain` to `out`, compressed.
+    pub(super) fn compress(self, plain: &[u8], out: &mut Vec<u8>) {
+        self.try_compress(plain, out).expect("compressing into memory cannot fail");
+    }
+
+    fn try_compress(self, plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+        match self.codec {
+            Codec::None => out.extend_from_slice(plain),
+            Codec::Gzip => {
+                let level = match self.level {
+                    Some(level @ 1..=9) => flate2::Compression::new(level.unsigned_abs()),
+                    _ => flate2::Compression::default(),
+                };
+                let mut encoder = flate2::write::GzEncoder::new(out, level);
+                encoder.write_all(plain)?;
+                encoder.finish()?;
+            }
+            Codec::Snappy => {
+                out.extend_from_slice(SNAPPY_HEADER);
+                let mut encoder = snap::raw::Encoder::new();
+                for block in plain.chunks(SNAPPY_BLOCK_LEN) {
+                    let block = encoder.compress_vec(block)?;
+                    out.extend_from_slice(&(block.len() as u32).to_be_bytes());
+                    out.extend_from_slice(&block);
+                }
+            }
+            Codec::Lz4 => {
+                let frame = FrameInfo::new().block_size(BlockSize::Max64KB).block_mode(BlockMode::Independent);
+                let mut encoder = FrameEncoder::with_frame_info(frame, out);
+                encoder.write_all(plain)?;
+                encoder.finish()?;
+            }
+            Codec::Zstd => {
+                let level = self.level.filter(|level| zstd::compression_level_range().contains(level));
+                out.extend(zstd::bulk::compress(plain, level.unwrap_or(zstd::DEFAULT_COMPRESSION_LEVEL))?);
+            }
         }
         Ok(())
     }

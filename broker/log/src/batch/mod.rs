@@ -5,8 +5,8 @@ mod codec;
 mod record;
 pub mod varint;
 
-pub use builder::{BatchBuilder, NewRecord, gap};
-pub use codec::{Codec, MAX_DECOMPRESSED};
+pub use builder::{BatchBuilder, NewRecord, cut_off, gap};
+pub use codec::{Codec, Compression, MAX_DECOMPRESSED};
 pub use record::{Header, Headers, Record, Records};
 
 use crate::{LeaderEpoch, Offset, Size, Timestamp, crc};

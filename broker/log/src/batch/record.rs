@@ -26,6 +26,12 @@ impl Record<'_> {
     pub fn size(&self) -> Size {
         Size::of(self.encoded)
     }
+
+    /// Its size without the length that goes before it, which is what Kafka's limit on a record counts.
+    pub fn body_size(&self) -> Size {
+        let body = varint::read_bytes(&mut { self.encoded }).ok().flatten();
+        Size::of(body.unwrap_or(self.encoded))
+    }
 }
 
 /// A record's header.

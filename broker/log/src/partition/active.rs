@@ -1,6 +1,7 @@
 //! The segment that takes writes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::LogConfig;
 use super::sync::SyncedFile;
@@ -13,6 +14,8 @@ pub struct Active {
     pub file: Option<Arc<SyncedFile>>,
     pub tracker: Tracker,
     pub unsynced_since: Option<Timestamp>,
+    /// How much of `segment.jitter.ms` this segment takes, from 0 to 1.
+    jitter_share: f64,
 }
 
 impl Active {
@@ -24,7 +27,7 @@ impl Active {
             tracing::warn!("{error}");
         }
         folder.sync()?;
-        Ok(Self { file: None, tracker, unsynced_since: None })
+        Ok(Self { file: None, tracker, unsynced_since: None, jitter_share: fastrand::f64() })
     }
 
     /// The file, to append to.
@@ -44,15 +47,21 @@ impl Active {
         self.tracker.segment.size == Size(0)
     }
 
+    /// `segment.ms`, less this segment's jitter.
+    fn max_age(&self, config: &LogConfig) -> Duration {
+        let jitter = config.segment_jitter.min(config.segment_age).mul_f64(self.jitter_share);
+        config.segment_age.saturating_sub(jitter)
+    }
+
     /// Whether the broker's clock says to roll.
     pub fn is_due(&self, config: &LogConfig, now: Timestamp) -> bool {
-        let most = config.segment_age.min(config.cleaning_deadline.unwrap_or(config.segment_age));
+        let most = self.max_age(config).min(config.cleaning_deadline.unwrap_or(Duration::MAX));
         self.tracker.segment.opened_at.is_some_and(|opened_at| opened_at + most <= now)
     }
 
     /// Whether `batch` may go here, or has to start a new segment.
     pub fn admits(&self, batch: &Batch<'_>, config: &LogConfig, now: Timestamp) -> bool {
-        let is_late = |first: Timestamp| batch.max_timestamp().since(first) > config.segment_age;
+        let is_late = |first: Timestamp| batch.max_timestamp().since(first) > self.max_age(config);
         let old = self.is_due(config, now) || self.tracker.first_timestamp.is_some_and(is_late);
         self.has_room_for(batch, config) && (self.is_empty() || !old)
     }

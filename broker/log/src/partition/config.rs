@@ -20,6 +20,8 @@ pub struct LogConfig {
     pub segment_size: Size,
     /// `segment.ms`, by the records' time or the broker's.
     pub segment_age: Duration,
+    /// `segment.jitter.ms`: each segment's `segment_age` is shorter by a random time below this.
+    pub segment_jitter: Duration,
     /// How long a segment may stay open, by the broker's clock, for `max.compaction.lag.ms` to be met.
     pub cleaning_deadline: Option<Duration>,
     /// `segment.index.bytes`
@@ -51,6 +53,7 @@ impl Default for LogConfig {
         Self {
             segment_size: Size::mib(1024),
             segment_age: Duration::from_hours(168),
+            segment_jitter: Duration::ZERO,
             cleaning_deadline: None,
             index_size: Size::mib(10),
             index_interval: Size::kib(4),

@@ -5,6 +5,7 @@ mod append;
 mod audit;
 mod config;
 mod copy;
+mod count;
 mod epochs;
 mod import;
 mod read;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Log;
+use super::count::count_in_batch;
 use crate::batch::Flaw;
 use crate::segment::index::{Entry, OffsetEntry};
 use crate::segment::{Cursor, FileKind, SegmentBytes};
@@ -76,6 +77,18 @@ impl Log {
             return Err(Error::OutOfRange { offset, log });
         }
         self.read_between(offset..log.end, max)
+    }
+
+    /// Like [`Log::read`], but goes on until it finds a record at `offset` or later.
+    pub fn read_records(&self, mut offset: Offset, max: Size) -> Result<Option<FileRange>> {
+        while let Some(range) = self.read(offset, max)? {
+            if range.batches().any(|batch| count_in_batch(&batch, offset) > 0) {
+                return Ok(Some(range));
+            }
+            let Some(last) = range.batches().last() else { break };
+            offset = last.next_offset();
+        }
+        Ok(None)
     }
 
     pub(super) fn read_between(&self, wanted: Range<Offset>, max: Size) -> Result<Option<FileRange>> {

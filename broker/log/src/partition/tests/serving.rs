@@ -87,6 +87,47 @@ fn segments_roll_by_the_brokers_clock_across_a_restart_and_by_record_time() {
 }
 
 #[test]
+fn jitter_rolls_each_segment_sooner_by_a_time_of_its_own() {
+    let rig = Rig::new();
+    rig.configure(|config| {
+        config.segment_age = Duration::from_secs(10);
+        config.segment_jitter = Duration::from_secs(5);
+    });
+    let seconds_open = |_| {
+        rig.write(&[NOW.0]).unwrap();
+        let segments = rig.bases().len();
+        let mut seconds = 0;
+        while rig.bases().len() == segments {
+            rig.clock.advance(Duration::from_secs(1));
+            rig.log.maintain().unwrap();
+            seconds += 1;
+        }
+        seconds
+    };
+    let times = std::collections::BTreeSet::from_iter((0..20).map(seconds_open));
+    assert!(times.len() > 1 && times.iter().all(|seconds| (5..=10).contains(seconds)), "{times:?}");
+}
+
+#[test]
+fn records_are_counted_from_any_offset_of_a_cleaned_and_trimmed_log() {
+    let rig = Rig::new();
+    (0..20).for_each(|_| rig.write(&[NOW.0; 3]).unwrap());
+    let removed = [1, 2, 3, 4, 5, 9];
+    let first = rig.log.segments()[0];
+    let mut rewrite = rig.log.rewrite(first.base_offset, rig.log.high_watermark()).unwrap();
+    rewrite.add(&first, removed.into_iter().map(Offset), drop).unwrap();
+    rig.log.swap(vec![rewrite.finish().unwrap()]).unwrap();
+    rig.log.trim(Offset(1)).unwrap();
+
+    let left = rig.read_from(1).unwrap();
+    assert_eq!(left.len(), 59 - removed.len());
+    for from in -1..62 {
+        let expected = left.iter().filter(|&&offset| offset >= from).count() as u64;
+        assert_eq!(rig.log.count_records(Offset(from)..Offset(60)), expected, "from {from}");
+    }
+}
+
+#[test]
 fn a_full_index_rolls_the_segment() {
     let rig = Rig::new();
     rig.configure(|config| (config.index_interval, config.index_size) = (Size(0), Size(36)));

@@ -1,0 +1,69 @@
+//! Counting the records that a reader has yet to read.
+
+use std::ops::Range;
+
+use super::Log;
+use crate::{Batch, Offset, Segment, Size};
+
+/// The most of a segment that one count reads. Lag is counted for every group at each scrape.
+const MAX_READ: Size = Size::mib(4);
+
+impl Log {
+    /// How many records are left in `offsets`.
+    ///
+    /// It may be too high if `offsets` starts in a cleaned segment, before damage or more than
+    /// 4 MiB from that segment's end.
+    pub fn count_records(&self, offsets: Range<Offset>) -> u64 {
+        let start = offsets.start.max(self.start_offset());
+        let mut count = 0;
+        for segment in self.segments() {
+            let part = start.max(segment.base_offset)..offsets.end.min(segment.next_offset);
+            if part.is_empty() {
+                continue;
+            }
+            count += if segment.is_dense() || part == segment.offsets() {
+                length(&part).min(segment.records)
+            } else {
+                self.count_by_reading(&segment, part)
+            };
+        }
+        count
+    }
+
+    fn count_by_reading(&self, segment: &Segment, mut part: Range<Offset>) -> u64 {
+        let mut count = 0;
+        let mut bytes_read = Size(0);
+        while bytes_read < MAX_READ {
+            let range = match self.read_between(part.clone(), MAX_READ - bytes_read) {
+                Ok(Some(range)) => range,
+                Ok(None) => return count,
+                Err(_) => break,
+            };
+            for batch in range.batches() {
+                count += count_in_batch(&batch, part.start);
+                part.start = batch.next_offset();
+            }
+            bytes_read += Size::of(range.bytes());
+        }
+        count + length(&part).min(segment.records.saturating_sub(count))
+    }
+}
+
+fn length(offsets: &Range<Offset>) -> u64 {
+    u64::try_from(offsets.end - offsets.start).unwrap_or(0)
+}
+
+/// How many of the batch's records are at `from` or later.
+pub(super) fn count_in_batch(batch: &Batch<'_>, from: Offset) -> u64 {
+    let all = u64::from(batch.record_count());
+    if from <= batch.base_offset() {
+        return all;
+    }
+    if all == length(&(batch.base_offset()..batch.next_offset())) {
+        return length(&(from..batch.next_offset()));
+    }
+    match batch.records(&mut Vec::new()) {
+        Ok(records) => records.flatten().filter(|record| record.offset >= from).count() as u64,
+        Err(_) => all,
+    }
+}
