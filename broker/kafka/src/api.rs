@@ -47,6 +47,7 @@ served! {
     Metadata(MetadataRequest) => cluster::metadata,
     DescribeCluster(DescribeClusterRequest) => cluster::describe,
     DescribeLogDirs(DescribeLogDirsRequest) => cluster::log_dirs,
+    DescribeAcls(DescribeAclsRequest) => cluster::acls,
     FindCoordinator(FindCoordinatorRequest) => cluster::find_coordinator,
     InitProducerId(InitProducerIdRequest) => records::produce::init_producer_id,
     ListOffsets(ListOffsetsRequest) => records::offsets::list,
@@ -65,9 +66,9 @@ served! {
     CreateTopics(CreateTopicsRequest) => topics::admin::create,
     CreatePartitions(CreatePartitionsRequest) => topics::admin::add_partitions,
     DeleteTopics(DeleteTopicsRequest) => topics::admin::delete,
-    DescribeConfigs(DescribeConfigsRequest) => topics::configs::describe,
-    AlterConfigs(AlterConfigsRequest) => topics::configs::replace,
-    IncrementalAlterConfigs(IncrementalAlterConfigsRequest) => topics::configs::alter,
+    DescribeConfigs(DescribeConfigsRequest) => topics::describe_configs::describe,
+    AlterConfigs(AlterConfigsRequest) => topics::alter_configs::replace,
+    IncrementalAlterConfigs(IncrementalAlterConfigsRequest) => topics::alter_configs::alter,
 }
 
 /// Decodes a request. Only a Produce is begun before its reply is awaited.

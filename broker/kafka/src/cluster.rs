@@ -14,8 +14,9 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{
-    BrokerId, DescribeClusterRequest, DescribeClusterResponse, DescribeLogDirsRequest, DescribeLogDirsResponse,
-    FindCoordinatorRequest, FindCoordinatorResponse, MetadataRequest, MetadataResponse, TopicName,
+    BrokerId, DescribeAclsRequest, DescribeAclsResponse, DescribeClusterRequest, DescribeClusterResponse,
+    DescribeLogDirsRequest, DescribeLogDirsResponse, FindCoordinatorRequest, FindCoordinatorResponse, MetadataRequest,
+    MetadataResponse, TopicName,
 };
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
@@ -207,4 +208,11 @@ pub async fn log_dirs(call: &Call, request: DescribeLogDirsRequest) -> DescribeL
             .with_topics(topics.into_iter().map(topic).collect())
     };
     DescribeLogDirsResponse::default().with_results(dirs.into_iter().map(result).collect())
+}
+
+/// Answers as a Kafka without an authorizer does, which tells MirrorMaker that there is nothing to copy.
+pub async fn acls(call: &Call, _: DescribeAclsRequest) -> DescribeAclsResponse {
+    let none = Fault::new(ResponseError::SecurityDisabled, "weir has no ACLs; rights are in its configuration file");
+    let answer: Result<()> = call.check(Need::Broker).and(Err(none));
+    DescribeAclsResponse::default().with_error_code(answer.code()).with_error_message(answer.message())
 }

@@ -46,6 +46,7 @@ pub fn samples(broker: &impl Fn() -> Wire) -> Vec<Vec<Exchange>> {
             let topics = ["t", "not a name"].map(|name| MetadataRequestTopic::default().with_name(Some(text(name))));
             MetadataRequest::default().with_topics(Some(topics.into()))
         }),
+        in_every_version(broker, |_| DescribeAclsRequest::default()),
         in_every_version(broker, |_| DescribeClusterRequest::default()),
         in_every_version(broker, |_| DescribeLogDirsRequest::default().with_topics(None)),
         in_every_version(broker, |version| {

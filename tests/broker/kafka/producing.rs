@@ -3,9 +3,9 @@
 use kafka_protocol::messages::{FindCoordinatorRequest, InitProducerIdRequest, ProduceRequest};
 use rustix::process::Signal;
 use serde_json::json;
-use weir_log::{Codec, NewRecord, Timestamp};
+use weir_log::{Batch, Codec, NewRecord, Timestamp};
 
-use super::wire::{Wire, batch, batch_of, from_producer, now, patched, producing, text};
+use super::wire::{Wire, batch, batch_of, from_producer, now, patched, producing, records, text};
 use crate::harness::{Broker, MANUAL, eventually};
 
 const COMPACTED: &str = "[topics.t]\ncleanup.policy = 'compact'\n";
@@ -15,8 +15,8 @@ fn record(value: &[u8]) -> NewRecord<'_> {
 }
 
 #[test]
-fn a_batch_is_stored_and_served_as_it_was_sent_whatever_the_topics_codec() {
-    let broker = Broker::for_kafka("[topics.t]\ncompression.type = 'gzip'");
+fn a_batch_is_stored_and_served_as_it_was_sent_by_default() {
+    let broker = Broker::for_kafka("[topics.t]");
     let mut wire = Wire::to(&broker.kafka);
     for (offset, codec) in (0..).zip(Codec::ALL) {
         let sent = batch_of(codec, [record(&[b'x'; 500])]);
@@ -24,6 +24,51 @@ fn a_batch_is_stored_and_served_as_it_was_sent_whatever_the_topics_codec() {
         assert_eq!(wire.fetch("t", offset, 1).records.unwrap()[16..], sent[16..]);
     }
     assert_eq!(broker.read("t")[4]["value"], "x".repeat(500));
+}
+
+#[test]
+fn a_topics_codec_replaces_the_producers_and_a_retry_is_still_written_once() {
+    let broker = Broker::for_kafka("");
+    let mut wire = Wire::to(&broker.kafka);
+    for (topic, stored_as) in ["uncompressed", "gzip", "snappy", "lz4", "zstd"].into_iter().zip(Codec::ALL) {
+        broker.create(topic, json!({"compression.type": topic}));
+        for (offset, codec) in (0..).zip(Codec::ALL) {
+            let sent = from_producer(batch_of(codec, [record(&[b'x'; 500])]), 7, 0, offset as i32);
+            for _ in 0..2 {
+                assert_eq!(wire.produce(topic, sent.clone()).base_offset, offset);
+            }
+            let served = wire.fetch(topic, offset, 1).records.unwrap();
+            let batch = Batch::parse(&served).unwrap();
+            assert_eq!((batch.codec(), batch.producer_id(), batch.base_sequence()), (stored_as, 7, offset as i32));
+            assert_eq!(records(&served)[0].1, records(&sent)[0].1);
+        }
+    }
+}
+
+#[test]
+fn a_higher_compression_level_stores_fewer_bytes() {
+    let broker = Broker::for_kafka("");
+    let value: String = (0..20_000).map(|n| format!("{},", n * n % 977)).collect();
+    for (codec, levels) in [("gzip", [1, 9]), ("zstd", [-100, 19])] {
+        let [fast, small] = levels.map(|level| {
+            let topic = format!("{codec}{level}");
+            broker.create(&topic, json!({"compression.type": codec, format!("compression.{codec}.level"): level}));
+            Wire::to(&broker.kafka).produce(&topic, batch_of(Codec::None, [record(value.as_bytes())]));
+            broker.state(&topic)["bytes"].as_u64().unwrap()
+        });
+        assert!(small < fast, "{codec}: {small} and {fast}");
+    }
+}
+
+#[test]
+fn a_batch_must_fit_the_limit_both_as_sent_and_as_stored() {
+    let broker = Broker::for_kafka("message.max.bytes = 1000");
+    let mut wire = Wire::to(&broker.kafka);
+    for (topic, sent_as) in [("uncompressed", Codec::Zstd), ("zstd", Codec::None)] {
+        broker.create(topic, json!({"compression.type": topic}));
+        assert_eq!(wire.produce(topic, batch_of(sent_as, [record(&[0; 2000])])).error_code, 10);
+        assert_eq!(broker.state(topic)["high_watermark"], 0);
+    }
 }
 
 #[test]

@@ -159,10 +159,12 @@ impl Broker {
         if let Some(count) = change.partitions {
             grow(&mut new, settings::partition_count(count).map_err(invalid)?).map_err(invalid)?;
         }
+        let before = TopicConfig::from_text(&old.config).map_err(invalid)?.to_canonical_text();
+        let after = config.to_canonical_text();
         let is_changed = |name: &&String| match name.as_str() {
             PARTITIONS => new.partitions != old.partitions,
             REPLICATION_FACTOR => new.replication_factor != old.replication_factor,
-            name => new.config.get(name) != old.config.get(name),
+            name => after.get(name) != before.get(name),
         };
         match old.set_by_file.iter().flatten().find(is_changed) {
             Some(name) => Err(Error::SetByFile(format!("{name} of topic {topic}"))),

@@ -56,8 +56,8 @@ impl ImportedTopic {
         if let Some(stated) = section.and_then(|section| section.partitions).filter(|&stated| stated < count) {
             return Err(format!("the configuration file gives it {stated} partitions; raise that to {count}"));
         }
-        let mut own = TopicConfig::from_text(&self.config)?.to_text();
-        for (name, value) in section.map(|section| section.config.to_text()).unwrap_or_default() {
+        let mut own = TopicConfig::from_text(&self.config)?.to_canonical_text();
+        for (name, value) in section.map(|section| section.config.to_canonical_text()).unwrap_or_default() {
             if own.insert(name.clone(), value.clone()).is_some_and(|given| given != value) {
                 return Err(format!("the configuration file sets {name} to {value}; change it there"));
             }
@@ -81,8 +81,8 @@ impl ImportedTopic {
 
     /// More partitions for a topic must not change how the records that it has are cleaned.
     fn check_agrees_with(&self, topic: &Topic) -> Result<()> {
-        let (name, current) = (&self.name, topic.settings().effective.to_text());
-        let given = TopicConfig::from_text(&self.config).map_err(Error::InvalidConfig)?.to_text();
+        let (name, current) = (&self.name, topic.settings().effective.to_canonical_text());
+        let given = TopicConfig::from_text(&self.config).map_err(Error::InvalidConfig)?.to_canonical_text();
         let differing = current.iter().find(|(setting, now)| given.get(*setting).is_some_and(|value| value != *now));
         match differing.filter(|_| topic.open_partitions().iter().any(|partition| !partition.is_empty())) {
             Some((setting, now)) => Err(Error::InvalidConfig(format!(

@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use weir_log::Size;
 
 use super::cluster::{self, ClusterBuilder, ClusterSettings};
-use super::topic::SETTINGS;
+use super::topic::table::{MIN_IN_SYNC, SETTINGS, Setting};
 use super::value::{Kind, UNLIMITED};
-use super::{Described, Limits, MAX_PARTITIONS, Source, TopicConfig, Value, limits};
+use super::{Limits, MAX_PARTITIONS, TopicConfig, Value, limits};
 use crate::access::{TlsFiles, User};
 use crate::name::{self, quoted};
 
@@ -25,43 +25,43 @@ pub(super) const ADVERTISE_KAFKA: &str = "advertise.kafka";
 pub(super) const LOG_DIRS: &str = "log.dirs";
 const ALLOW_ANONYMOUS: &str = "allow.anonymous";
 const ALLOWED_HOSTS: &str = "http.allowed.hosts";
-const CLEANER_RATE: &str = "log.cleaner.io.max.bytes.per.second";
+pub(super) const CLEANER_RATE: &str = "log.cleaner.io.max.bytes.per.second";
 const TLS_CERTIFICATE: &str = "tls.certificate";
 const TLS_KEY: &str = "tls.key";
 
 const HOUR: Duration = Duration::from_hours(1);
 
-const SWITCH: Kind = Kind::Choice(&["true", "false"]);
-
 /// The broker's own settings, with the defaults that are constant. Those that give topics their
 /// defaults are in [`SETTINGS`].
-const OWN: [(&str, Kind, Option<&str>); 16] = [
-    (ALLOW_ANONYMOUS, SWITCH, Some("false")),
-    ("auto.create.topics.enable", SWITCH, Some("true")),
+const OWN: [(&str, Kind, Option<&str>); 17] = [
+    (ALLOW_ANONYMOUS, Kind::Switch, Some("false")),
+    ("auto.create.topics.enable", Kind::Switch, Some("true")),
     ("group.initial.rebalance.delay.ms", Kind::millis(0), Some("0")),
     ("group.max.session.timeout.ms", Kind::millis(1), Some("30m")),
     ("group.min.session.timeout.ms", Kind::millis(0), Some("6s")),
     ("log.cleaner.backoff.ms", Kind::millis(0), Some("15s")),
     ("log.cleaner.dedupe.buffer.size", Kind::Bytes { min: 64 << 10, max: i64::MAX }, Some("128MiB")),
-    ("log.cleaner.enable", SWITCH, Some("true")),
+    ("log.cleaner.enable", Kind::Switch, Some("true")),
     (CLEANER_RATE, Kind::Bytes { min: UNLIMITED, max: i64::MAX }, Some("-1")),
     ("log.cleaner.threads", Kind::Count { min: 1, max: 256 }, None),
     ("log.retention.check.interval.ms", Kind::millis(1), Some("5m")),
     ("log.retention.hours", Kind::Time { min: UNLIMITED, unit: HOUR }, None),
     ("log.retention.minutes", Kind::Time { min: UNLIMITED, unit: Duration::from_mins(1) }, None),
     ("log.roll.hours", Kind::Time { min: 1, unit: HOUR }, None),
+    ("log.roll.jitter.hours", Kind::Time { min: 0, unit: HOUR }, None),
     ("num.partitions", Kind::Count { min: 1, max: MAX_PARTITIONS as i64 }, Some("1")),
     ("producer.id.expiration.ms", Kind::millis(1), Some("1d")),
 ];
 
-fn own() -> impl Iterator<Item = (&'static str, Kind, Option<&'static str>)> {
+pub(super) fn own() -> impl Iterator<Item = (&'static str, Kind, Option<&'static str>)> {
     OWN.into_iter().chain(limits::SETTINGS)
 }
 
 /// Coarser spellings of a topic default. The first that is set counts, unless the one in milliseconds is.
-const COARSER: [(&str, &str); 3] = [
+const COARSER: [(&str, &str); 4] = [
     ("retention.ms", "log.retention.minutes"),
     ("retention.ms", "log.retention.hours"),
+    ("segment.jitter.ms", "log.roll.jitter.hours"),
     ("segment.ms", "log.roll.hours"),
 ];
 
@@ -129,23 +129,16 @@ pub struct BrokerSettings {
     pub(crate) producer_expiry: Duration,
     pub(crate) topic_defaults: TopicConfig,
     /// Those of [`own`] that the file sets.
-    own: BTreeMap<&'static str, Value>,
+    pub(super) own: BTreeMap<&'static str, Value>,
 }
 
 impl BrokerSettings {
-    /// Every setting that has a single value, by its name for the whole broker.
-    pub fn describe(&self) -> Vec<Described> {
-        let is_coarser = |name: &str| COARSER.iter().any(|&(_, spelling)| spelling == name);
-        let own = own().filter(|(name, ..)| !is_coarser(name));
-        let own = own.map(|(name, kind, default)| (name, kind, default, self.own.get(name)));
-        let defaults = SETTINGS.iter().filter_map(|setting| {
-            Some((setting.broker_name?, setting.kind, Some(setting.default), self.topic_defaults.0.get(setting.name)))
-        });
-        let describe = |(name, kind, default, set): (&'static str, Kind, Option<&str>, Option<&Value>)| {
-            let value = set.cloned().or_else(|| kind.parse(name, default?).ok())?;
-            Some(Described { name, value, source: set.map_or(Source::Default, |_| Source::Broker) })
-        };
-        own.chain(defaults).filter_map(describe).collect()
+    /// A topic setting's value where neither the topic nor the file gives one.
+    pub(super) fn built_in_default(&self, setting: &Setting) -> Option<Value> {
+        if setting.name == MIN_IN_SYNC && self.cluster.is_some() {
+            return Some(Value::Number(2));
+        }
+        setting.default_value()
     }
 
     /// How many replicas a topic gets unless it says.
@@ -190,7 +183,7 @@ impl BrokerSettings {
         }
     }
 
-    /// What is allowed about its listeners, but unsafe.
+    /// What is allowed, but unsafe or without effect.
     pub fn warnings(&self) -> Vec<String> {
         let warning = |(_, address): (&str, SocketAddr)| match (self.users.is_empty(), &self.tls) {
             (true, _) => Some(format!("anyone who can reach {address} can read and delete every topic")),
@@ -201,7 +194,11 @@ impl BrokerSettings {
         let peers = peers.filter(|address| self.tls.is_none() && !address.ip().to_canonical().is_loopback());
         let plain =
             |address: SocketAddr| format!("other brokers' records reach {address} unencrypted; add a [tls] section");
-        self.exposed().filter_map(warning).chain(peers.map(plain)).collect()
+        let without_effect = self.topic_defaults.0.iter().filter_map(|(name, value)| {
+            let setting = Setting::named(name)?;
+            setting.warning(setting.broker_name?, value)
+        });
+        self.exposed().filter_map(warning).chain(peers.map(plain)).chain(without_effect).collect()
     }
 
     /// Refuses to go over to settings that only a restart can apply.
@@ -275,8 +272,8 @@ impl<'a> BrokerSettingsBuilder<'a> {
                 return Err(format!("{name} is 0, which would stop all cleaning; -1 is no limit"));
             }
             self.own.insert(name, value);
-        } else if let Some(setting) = SETTINGS.iter().find(|setting| setting.broker_name == Some(name)) {
-            self.topic_defaults.0.insert(setting.name, setting.kind.parse(name, &text)?);
+        } else if let Some(setting) = Setting::with_broker_name(name) {
+            self.topic_defaults.0.insert(setting.name, setting.parse(name, &text)?);
         } else {
             return Err(unknown(name));
         }
@@ -317,7 +314,8 @@ impl<'a> BrokerSettingsBuilder<'a> {
         }
         let defaults = own().filter_map(|(name, kind, default)| Some((name, kind.parse(name, default?).ok()?)));
         let all: BTreeMap<&str, Value> = defaults.chain(self.own.clone()).collect();
-        let (time, is_on) = (|name: &str| all[name].time(), |name: &str| all[name].to_string() == "true");
+        let time = |name: &str| all[name].time();
+        let is_on = |name: &str| all[name].is_true();
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let loopback = |port: u16| SocketAddr::from(([127, 0, 0, 1], port));
         BrokerSettings {

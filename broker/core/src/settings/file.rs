@@ -92,20 +92,22 @@ impl ConfigFile {
     /// Stands for what it says of the whole cluster: topics, their defaults, and policies.
     pub(crate) fn digest(&self) -> String {
         let topic = |(name, it): (&String, &FileTopic)| {
-            json!([name, it.partitions, it.replication_factor, it.config.to_text()])
+            json!([name, it.partitions, it.replication_factor, it.config.to_canonical_text()])
         };
         let topics = Vec::from_iter(self.topics.iter().map(topic));
         let policies = Vec::from_iter(self.policies.iter().map(|(name, policy)| json!([name, policy.spec])));
-        blob_hash(json!([self.broker.topic_defaults.to_text(), topics, policies]).to_string().as_bytes())
+        blob_hash(json!([self.broker.topic_defaults.to_canonical_text(), topics, policies]).to_string().as_bytes())
     }
 
     /// What is allowed, but probably not meant.
     pub fn warnings(&self) -> Vec<String> {
         let warning = |(name, topic): (&String, &FileTopic)| {
-            let policy = self.policies.get(&topic.config.policy()?)?;
-            let partitions = topic.partitions.unwrap_or(self.broker.default_partitions);
             let settings = TopicSettings::resolve(topic.config.clone(), &self.broker).ok()?;
-            let warnings = policy.spec.warnings(name, partitions as usize, &settings);
+            let mut warnings = settings.warnings(name);
+            if let Some(policy) = topic.config.policy().and_then(|policy| self.policies.get(&policy)) {
+                let partitions = topic.partitions.unwrap_or(self.broker.default_partitions);
+                warnings.extend(policy.spec.warnings(name, partitions as usize, &settings));
+            }
             Some(Vec::from_iter(warnings.iter().map(|text| format!("{}: {text}", topic.place))))
         };
         self.topics.iter().filter_map(warning).flatten().chain(self.broker.warnings()).collect()

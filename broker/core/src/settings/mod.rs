@@ -2,23 +2,25 @@
 
 mod broker;
 mod cluster;
+mod describe;
 mod file;
+mod kafka;
 mod limits;
 mod policy;
-mod properties;
 mod topic;
 mod value;
 
 pub use broker::{Advertised, BrokerSettings};
 pub use cluster::{ClusterSettings, EtcdSettings, NamedFile};
+pub use describe::{ConfigType, Described, Source, Synonym};
 pub use file::{ConfigFile, FilePolicy, FileTopic};
+pub use kafka::from_properties;
 pub use limits::Limits;
 pub(crate) use policy::Body;
 pub use policy::PolicySpec;
-pub use properties::from_properties;
 pub(crate) use topic::keeps_less;
-pub use topic::{CleanerMode, Described, Source, TopicConfig, TopicSettings};
-pub use value::Value;
+pub use topic::{CleanerMode, TopicConfig, TopicSettings};
+pub use value::{Value, list_items};
 
 /// The most partitions that a topic may have.
 pub const MAX_PARTITIONS: u32 = 4096;

@@ -151,40 +151,40 @@ impl PolicySpec {
         }
     }
 
-    /// Refuses a script that would do nothing of what it says on a topic with these settings.
+    /// Whether it is known to decide which segments go, which it is asked only under `delete`.
+    pub fn decides_on_segments(&self) -> bool {
+        self.states("delete_segment") || self.plugin() == Some(stock::CONSUMED)
+    }
+
+    /// Refuses a policy that says something which would do nothing on a topic with these settings.
     pub(crate) fn check_suits(&self, settings: &TopicSettings) -> Result<(), String> {
-        match ABOUT_KEYS.into_iter().find(|fact| self.states(fact)) {
-            Some(fact) if self.plugin().is_none() && !settings.cleaner.compact => {
-                Err(format!("its policy sets {fact}, which needs cleanup.policy to have \"compact\""))
+        let only_compacts = self.plugin() == Some(stock::DEBEZIUM) && !self.states("subject");
+        let about_keys = ABOUT_KEYS.into_iter().find(|fact| self.states(fact));
+        let (what, needs) = match about_keys {
+            Some(fact) if !settings.cleaner.compact => (format!("sets {fact}"), "compact"),
+            None if only_compacts && !settings.cleaner.compact => ("ranks each key's changes".into(), "compact"),
+            _ if self.decides_on_segments() && settings.cleaner.retention.is_none() => {
+                ("decides which segments go".into(), "delete")
             }
-            _ => Ok(()),
-        }
+            _ => return Ok(()),
+        };
+        Err(format!("its policy {what}, which needs cleanup.policy to have \"{needs}\""))
     }
 
     /// What is allowed on a topic with this policy, but probably not meant.
     pub(crate) fn warnings(&self, topic: &str, partitions: usize, settings: &TopicSettings) -> Vec<String> {
-        let split_keys = format!(
-            "{partitions} partitions and a policy that derives keys; records compete only within a partition, so send \
-             those of one key to one partition"
-        );
-        let competes = ABOUT_KEYS.into_iter().any(|fact| self.states(fact)) || self.plugin() == Some("debezium");
-        let deletes = self.states("delete_segment") || self.plugin() == Some("consumed");
-        let warnings = [
-            (partitions > 1 && self.states("key"), split_keys.as_str()),
-            (
-                competes && !settings.cleaner.compact,
-                "a policy about keys, which counts only if cleanup.policy has compact",
-            ),
-            (
-                deletes && settings.cleaner.retention.is_none(),
-                "a policy about segments, which counts only if cleanup.policy has delete",
-            ),
-        ];
+        let mut warnings = Vec::new();
+        if partitions > 1 && self.states("key") {
+            warnings.push(format!(
+                "topic {topic} has {partitions} partitions and a policy that derives keys; a record that has a key of \
+                 its own goes to that key's partition, and a dry run counts the derived keys that this splits"
+            ));
+        }
+        // An earlier release may have stored this.
+        if let Err(cause) = self.check_suits(settings) {
+            warnings.push(format!("topic {topic}: {cause}"));
+        }
         warnings
-            .into_iter()
-            .filter(|(applies, _)| *applies)
-            .map(|(_, what)| format!("topic {topic} has {what}"))
-            .collect()
     }
 }
 

@@ -60,7 +60,7 @@ fn paths_start_at_the_files_folder() {
 #[test]
 fn with_a_policy_the_maximum_lag_is_the_minimum_plus_a_day() {
     let settings = topic(
-        "policies.p.plugin = 'consumed'\n[topics.t]\ncleanup.policy = 'compact'\nweir.policy = 'p'\nmin.compaction.lag.ms = '1h'",
+        "policies.p.plugin = 'debezium'\n[topics.t]\ncleanup.policy = 'compact'\nweir.policy = 'p'\nmin.compaction.lag.ms = '1h'",
     );
     assert_eq!(settings.effective.to_text()["max.compaction.lag.ms"], "90000000");
     assert!(settings.log.cleaning_deadline.is_some_and(|deadline| deadline < Duration::from_hours(24)));
@@ -88,7 +88,7 @@ fn faults_and_traps_are_refused_with_their_line() {
         ("[topics.'a/b']", "is not a topic name"),
         ("[topics.t]\npartition = 2", "the nearest is partitions"),
         ("[topics.t]\nlog.roll.ms = 2", "a topic's is segment.ms"),
-        ("[topics.t]\ncleanup.policy = ''", "\"compact,delete\""),
+        ("[topics.t]\ncleanup.policy = 'delete,'", "\"compact,delete\""),
         ("[policies.p]\nkey = 'key'\nversion = 'value.rev +'", ":3: policy p: version, at column 12: Syntax error"),
         ("[policies.p]\nverison = '1'", "the nearest is version"),
         ("[policies.p]\nkey = ['/id']", "must be an expression"),

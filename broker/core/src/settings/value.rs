@@ -15,9 +15,9 @@ pub(super) const UNLIMITED: i64 = -1;
 pub enum Value {
     /// A count, bytes or milliseconds.
     Number(i64),
-    /// From 0 to 1.
-    Ratio(f64),
-    /// A choice or a name.
+    /// From 0 to 1, and the way it was written.
+    Ratio(f64, String),
+    /// A choice, a name or a list.
     Text(String),
 }
 
@@ -38,8 +38,14 @@ pub(super) enum Kind {
         unit: Duration,
     },
     Ratio,
+    /// True or false.
+    Switch,
     Choice(&'static [&'static str]),
+    /// From 1 to 9, or -1 for gzip's default.
+    GzipLevel,
     CleanupPolicy,
+    /// `PARTITION:BROKER` pairs, or `*`.
+    Replicas,
     PolicyName,
 }
 
@@ -73,16 +79,35 @@ impl Kind {
                 min,
                 i64::MAX,
             ),
-            Self::Ratio => text.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio)).map(Value::Ratio),
+            Self::Ratio => {
+                let text = without_java_suffix(text);
+                let ratio = text.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio))?;
+                Some(Value::Ratio(ratio, text.into()))
+            }
+            Self::Switch => Self::Choice(&["true", "false"]).read(text),
+            Self::GzipLevel => within(bare.filter(|&level| level != 0), -1, 9),
             Self::Choice(choices) => choices
                 .iter()
                 .find(|choice| choice.eq_ignore_ascii_case(text))
                 .map(|&choice| Value::Text(choice.into())),
             Self::CleanupPolicy => {
-                let mut parts: Vec<&str> = text.split(',').map(str::trim).collect();
-                parts.sort_unstable();
-                parts.dedup();
-                parts.iter().all(|part| ["compact", "delete"].contains(part)).then(|| Value::Text(parts.join(",")))
+                let mut policies = Vec::new();
+                for policy in list_items(text) {
+                    if !["compact", "delete"].contains(&policy) {
+                        return None;
+                    }
+                    if !policies.contains(&policy) {
+                        policies.push(policy);
+                    }
+                }
+                Some(Value::Text(policies.join(",")))
+            }
+            Self::Replicas => {
+                let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+                let is_pair = |item: &str| item.split_once(':').is_some_and(|(a, b)| is_number(a) && is_number(b));
+                let items = list_items(text);
+                let is_valid = text == "*" || items.iter().all(|item| item.is_empty() || is_pair(item));
+                is_valid.then(|| Value::Text(items.join(",")))
             }
             Self::PolicyName => {
                 (text.is_empty() || name::check("policy", text).is_ok()).then(|| Value::Text(text.into()))
@@ -91,10 +116,20 @@ impl Kind {
     }
 }
 
+/// The items of a list as Kafka reads one: split at commas and trimmed. Empty text has none.
+pub fn list_items(text: &str) -> Vec<&str> {
+    if text.trim().is_empty() { Vec::new() } else { text.split(',').map(str::trim).collect() }
+}
+
+/// Java takes `0.5d` and `0.5f` for numbers, and so Kafka does.
+pub(super) fn without_java_suffix(number: &str) -> &str {
+    number.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(number)
+}
+
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let range = |min: i64, max: i64, unit: &str| match (min, max) {
-            (UNLIMITED, _) => ", or -1 for no limit".into(),
+            (i64::MIN | UNLIMITED, _) => ", or -1 for no limit".into(),
             (_, i64::MAX) => format!(", at least {min}{unit}"),
             _ => format!(", from {min} to {max}{unit}"),
         };
@@ -106,13 +141,33 @@ impl fmt::Display for Kind {
             }
             Self::Ratio => f.write_str("a number from 0 to 1"),
             Self::Choice(choices) => write!(f, "one of {}", choices.join(", ")),
-            Self::CleanupPolicy => f.write_str("\"delete\", \"compact\" or \"compact,delete\""),
+            Self::Switch => f.write_str("true or false"),
+            Self::GzipLevel => f.write_str("a whole number from 1 to 9, or -1 for gzip's default"),
+            Self::CleanupPolicy => f.write_str(r#""delete", "compact", "compact,delete", or "" to keep everything"#),
+            Self::Replicas => f.write_str(r#"pairs of partition and broker such as "0:1,1:2", or "*""#),
             Self::PolicyName => f.write_str("the name of a policy"),
         }
     }
 }
 
 impl Value {
+    /// The same text for every way to write the value, such as `delete,compact` and `compact,delete`.
+    pub(super) fn canonical(&self) -> String {
+        match self {
+            Self::Number(number) => number.to_string(),
+            Self::Ratio(ratio, _) => ratio.to_string(),
+            Self::Text(text) => {
+                let mut items = list_items(text);
+                items.sort_unstable();
+                items.join(",")
+            }
+        }
+    }
+
+    pub(super) fn is_true(&self) -> bool {
+        matches!(self, Self::Text(text) if text == "true")
+    }
+
     pub(super) fn number(&self) -> u64 {
         self.limit().unwrap_or(u64::MAX)
     }
@@ -142,8 +197,7 @@ impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Number(number) => number.fmt(f),
-            Self::Ratio(ratio) => ratio.fmt(f),
-            Self::Text(text) => text.fmt(f),
+            Self::Ratio(_, text) | Self::Text(text) => text.fmt(f),
         }
     }
 }

@@ -18,7 +18,8 @@ use weir_core::access::{Need, Right};
 use weir_core::settings::{self, Described};
 use weir_core::{Topic, TopicChange, quoted};
 
-use super::configs::{apply, source_code};
+use super::alter_configs::apply;
+use super::mirror;
 use crate::call::{Call, NONE, id_of};
 use crate::fault::{Fault, Outcome, Result};
 use crate::wire::text;
@@ -43,9 +44,12 @@ async fn create_one(call: &Call, asked: &CreatableTopic, is_trial: bool) -> Resu
         call.caller.audit(format_args!("create topic {} with {change}", quoted(&asked.name)));
     }
     let id = if is_trial { Uuid::nil() } else { id_of(&*broker.create_topic(&asked.name, change).await?) };
-    let config = |Described { name, value, source }: Described| {
-        let config = CreatableTopicConfigs::default().with_name(text(name));
-        config.with_value(Some(text(value.to_string()))).with_config_source(source_code(source))
+    let config = |setting: Described| {
+        CreatableTopicConfigs::default()
+            .with_name(text(setting.name))
+            .with_read_only(mirror::is_weirs_own(&setting))
+            .with_config_source(setting.source as i8)
+            .with_value(setting.value.map(text))
     };
     Ok(CreatableTopicResult::default()
         .with_topic_id(id)

@@ -1,4 +1,6 @@
 //! Managing topics and their settings.
 
 pub mod admin;
-pub mod configs;
+pub mod alter_configs;
+pub mod describe_configs;
+mod mirror;
