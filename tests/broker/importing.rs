@@ -4,8 +4,11 @@ use std::path::Path;
 
 use rustix::process::Signal;
 use serde_json::json;
+use weir_log::batch::gap;
+use weir_log::{LeaderEpoch, Offset};
 
-use crate::harness::{Broker, repository};
+use crate::harness::{Broker, Output, repository};
+use crate::kafka::gaps::shapes;
 use crate::kafka::wire::{Wire, batch, from_producer, patched};
 
 /// Writes a segment that has each batch at its offset.
@@ -83,6 +86,21 @@ fn a_log_folder_arrives_with_its_offsets_its_start_and_its_producers() {
 }
 
 #[test]
+fn the_empty_batches_that_kafka_kept_for_its_producers_are_not_served() {
+    let mut broker = stopped();
+    let empty = |offset: i64| (offset, gap(Offset(0)..Offset(2), LeaderEpoch(0)));
+    segment(&broker, "t-0", &[(0, batch("a")), empty(1), empty(3), empty(5), (7, batch("b")), empty(8)]);
+    segment(&broker, "t-0", &[empty(10), empty(12)]);
+    segment(&broker, "t-0", &[(14, batch("c"))]);
+    broker.weir("import kafka -c weir.toml --set cleanup.policy=", "").ok();
+    broker.start();
+    let mut wire = Wire::to(&broker.kafka);
+    assert_eq!(shapes(&wire.fetch("t", 0, 1000).records.unwrap()), [(1, 1), (8, 1)]);
+    assert_eq!(shapes(&wire.fetch("t", 1, 1).records.unwrap()), [(8, 1)]);
+    assert_eq!(shapes(&wire.fetch("t", 8, 1000).records.unwrap()), [(15, 1)]);
+}
+
+#[test]
 fn an_import_brings_no_record_under_settings_that_were_not_given_for_its_topic() {
     let mut broker = stopped();
     broker.configure("log.retention.hours = 168\nlog.retention.bytes = 1");
@@ -137,4 +155,54 @@ fn server_properties_become_valid_toml_that_lists_what_was_left() {
     broker.weir("check -c new.toml", "").fails_with("set allow.anonymous = true");
     std::fs::write(broker.path("new.toml"), toml + "allow.anonymous = true").unwrap();
     broker.weir("check -c new.toml", "").ok();
+}
+
+fn convert(folder: &Broker, properties: &str) -> Output {
+    std::fs::write(folder.path("server.properties"), properties).unwrap();
+    folder.weir("import server.properties", "")
+}
+
+#[test]
+fn a_converted_file_gives_topics_what_kafka_gave_them() {
+    for (properties, setting, expected) in [
+        ("log.cleanup.policy=", "cleanup.policy", ""),
+        ("log.cleanup.policy=delete, compact ", "cleanup.policy", "delete,compact"),
+        ("log.retention.hours=-5", "retention.ms", "-1"),
+        ("log.retention.hours=0\nlog.retention.minutes=2", "retention.ms", "120000"),
+        ("log.retention.bytes=-2", "retention.bytes", "-2"),
+        ("log.roll.jitter.hours=1", "segment.jitter.ms", "3600000"),
+        ("log.cleaner.io.max.bytes.per.second=1.7976931348623157E308\nlog.roll.ms=5", "segment.ms", "5"),
+        ("weir.cleaner.mode=paused\nlog.cleaner.io.max.bytes.per.second=1.0E7", "weir.cleaner.mode", "approve"),
+    ] {
+        let mut broker = Broker::new("");
+        let toml = convert(&broker, properties).ok();
+        broker.configure(&format!("{toml}\n[topics.t]"));
+        broker.start();
+        assert_eq!(broker.get("/topics/t")["effective_config"][setting], expected, "{properties}");
+    }
+}
+
+#[test]
+fn a_file_whose_meaning_would_change_is_refused_with_the_property_and_nothing_is_printed() {
+    let folder = Broker::new("");
+    for (properties, cause) in [
+        ("log.cleaner.enable=False", "stops only compaction"),
+        ("log.cleaner.threads=0", "never compacts"),
+        ("log.cleaner.min.cleanable.ratio=1.0", "never compacts"),
+        ("log.retention.check.interval.ms=9223372036854775807", "puts off removing"),
+        ("log.cleanup.policy=compcat", "log.cleanup.policy is \"compcat\""),
+        ("log.retention.hours=720 # a month", "log.retention.hours is"),
+        ("log.retention.ms=", "log.retention.ms is"),
+        ("log.retention.ms=${env:RETENTION}", "log.retention.ms is"),
+        ("log.retention.hours=0", "would delete every record"),
+        ("log.cleaner.min.compaction.lag.ms=9\nlog.cleaner.max.compaction.lag.ms=8", "is less than"),
+        ("delete.topic.enable=false", "lets topics be deleted"),
+        ("remote.log.storage.system.enable=true", "tiered storage"),
+        ("log.message.timestamp.difference.max.ms=1000", "log.message.timestamp.before.max.ms"),
+        ("num.partitions=1\n\u{feff}log.retention.hours=1", "line 2 starts with a byte-order mark"),
+    ] {
+        let output = convert(&folder, properties);
+        assert_eq!(output.out, "", "{properties}");
+        output.fails_with(cause);
+    }
 }

@@ -1,15 +1,16 @@
 //! `weir import`: logs and settings from Apache Kafka.
 
+mod properties;
 mod source;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use serde_json::json;
-use weir_core::settings::{ConfigFile, from_properties};
+use weir_core::settings::ConfigFile;
 use weir_core::{Broker, ImportedTopic};
 use weir_log::{Disk, Folder, ForeignLog, OsDisk, Size, SystemClock};
 
@@ -46,7 +47,7 @@ impl Import {
             && !file.is_dir()
             && file.exists()
         {
-            return print(convert(file)?.trim_end());
+            return print(properties::to_toml(file)?.trim_end());
         }
         let (file, disk): (_, Arc<dyn Disk>) = (serve::read_or_default(self.config.as_deref())?, Arc::new(OsDisk));
         let found = Found::in_folders(&self.sources, &self.topic, &file.broker.dirs)?;
@@ -108,17 +109,4 @@ fn copy(file: ConfigFile, disk: Arc<dyn Disk>, topics: Vec<ImportedTopic>) -> Re
     let (bar, done) = (Bar::new(), AtomicU64::new(0));
     let progress = move |size: Size| bar.show(done.fetch_add(size.0, Ordering::Relaxed) + size.0, total.0);
     Ok(tokio::runtime::Runtime::new()?.block_on(Broker::import(file, disk, Arc::new(SystemClock), topics, progress))?)
-}
-
-fn convert(path: &Path) -> Result<String> {
-    let name = path.display();
-    if path.extension().is_some_and(|extension| extension == "log") {
-        bail!("{name} is one segment; give the folder that it is in");
-    }
-    let text = std::fs::read(path).with_context(|| format!("cannot read {name}"))?;
-    let properties = java_properties::read(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text));
-    let properties = properties.with_context(|| format!("{name} is not a Java properties file"))?;
-    ensure!(!text.contains(&0), "{name} is not a Java properties file; if it is UTF-16, save it as UTF-8");
-    ensure!(!properties.is_empty(), "{name} has no settings; give Kafka's server.properties");
-    Ok(from_properties(&properties.into_iter().collect()))
 }
