@@ -1,18 +1,19 @@
-//! Batches as clients encode and decode them: checked on the way in, and never encoded again.
+//! Batches as clients encode and decode them: checked on the way in, and recompressed if the topic names a codec.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use weir_log::batch::set_max_timestamp;
-use weir_log::{Appended, Batch, FileRange, Offset, Size, Timestamp, TimestampType};
+use weir_log::batch::{Flaw, set_max_timestamp};
+use weir_log::{Appended, Batch, Codec, FileRange, Offset, Size, Timestamp, TimestampType};
 
+use super::routing::Router;
 use super::{Partition, Topic};
 use crate::settings::TopicSettings;
 use crate::{Error, Result, blocking};
 
 /// What a partition had to offer a reader.
 pub struct Fetched {
-    /// Whole batches, unless there are none from that offset on.
+    /// Whole batches, with at least one record from that offset on. `None` if no such record is left.
     pub batches: Option<FileRange>,
     /// From the log's start to its high watermark.
     pub log: Range<Offset>,
@@ -25,7 +26,10 @@ impl Topic {
         let log = &partition.log;
         let mut append = || {
             log.validate(&batch)?;
-            let largest = check(&batch, &self.settings(), log.clock().now())?;
+            let settings = self.settings();
+            let router = self.router(self.partition_count());
+            let largest = check(&batch, &settings, router, partition)?;
+            apply_compression_type(&mut batch, &settings).map_err(weir_log::Error::from)?;
             set_max_timestamp(&mut batch, largest).map_err(weir_log::Error::from)?;
             self.write(partition, &mut batch)
         };
@@ -65,11 +69,11 @@ impl Topic {
         self.commit(&partition, &appended).await.map(|()| appended.offsets)
     }
 
-    /// The batches from the first that reaches `offset`: up to `max` bytes of them, and at least
-    /// one. This blocks on the disk.
+    /// The batches from `offset` on: up to `max` bytes of them, and at least one that has records.
+    /// This blocks on the disk.
     pub fn fetch(&self, partition: &Partition, offset: Offset, max: Size) -> Result<Fetched> {
         let before = partition.high_watermark();
-        let batches = match partition.log.read(offset, max) {
+        let batches = match partition.log.read_records(offset, max) {
             Err(weir_log::Error::OutOfRange { .. }) if (before..=partition.log.end_offset()).contains(&offset) => {
                 Ok(None)
             }
@@ -86,8 +90,18 @@ impl Topic {
     }
 }
 
+/// As in Kafka, a batch that already has the topic's codec is stored as it came, whatever its level.
+fn apply_compression_type(bytes: &mut Vec<u8>, settings: &TopicSettings) -> Result<(), Flaw> {
+    let batch = Batch::frame(bytes)?;
+    if !settings.keeps_producers_codec && batch.codec() != settings.codec.codec {
+        *bytes = batch.recompress(settings.codec)?;
+    }
+    Ok(())
+}
+
 /// Holds a batch to the rules for what a producer may send, and returns its largest timestamp.
-fn check(bytes: &[u8], settings: &TopicSettings, now: Timestamp) -> Result<Timestamp> {
+fn check(bytes: &[u8], settings: &TopicSettings, mut router: Option<Router>, sent_to: &Partition) -> Result<Timestamp> {
+    let now = sent_to.log.clock().now();
     let batch = Batch::frame(bytes).map_err(weir_log::Error::from)?;
     let faults = [
         (batch.size() != Size::of(bytes), "is followed by another; send one batch for each partition"),
@@ -110,6 +124,14 @@ fn check(bytes: &[u8], settings: &TopicSettings, now: Timestamp) -> Result<Times
         let placed = |cause: String| format!("record {} of the batch: {cause}", record.offset);
         settings.check_key(record.key).map_err(|cause| Error::InvalidRecord(placed(cause)))?;
         settings.check_timestamp(record.timestamp, now).map_err(|cause| Error::InvalidTimestamp(placed(cause)))?;
+        if batch.codec() != Codec::None && record.body_size() > settings.max_decompressed_record {
+            let limit = settings.max_decompressed_record;
+            let cause = format!("it expands to more than {limit} bytes; raise max.decompressed.message.bytes");
+            return Err(Error::InvalidRecord(placed(cause)));
+        }
+        if let Some(router) = &mut router {
+            router.check(record, sent_to.index()).map_err(|cause| Error::InvalidRecord(placed(cause)))?;
+        }
         largest = largest.max(record.timestamp);
     }
     Ok(largest)

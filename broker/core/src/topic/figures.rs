@@ -1,6 +1,6 @@
 //! How partitions stand, as their leaders know it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use weir_log::{Offset, Size};
 
 use super::{Partition, Topic};
 use crate::cluster::Question;
-use crate::{Broker, CleanerStatus, GroupInfo, Result, blocking};
+use crate::{Broker, CleanerStatus, Result, blocking};
 
 /// Partitions' high watermarks by the topic's name, where they are to be had.
 pub type Ends = BTreeMap<String, Vec<Option<Offset>>>;
@@ -50,17 +50,6 @@ impl Broker {
             all.push(figures);
         }
         all
-    }
-
-    /// The high watermarks of the topics that `groups` have offsets in, or are assigned.
-    pub async fn high_watermarks_for<'a>(self: &Arc<Self>, groups: impl IntoIterator<Item = &'a GroupInfo>) -> Ends {
-        let mut names = BTreeSet::new();
-        for GroupInfo { offsets, members, .. } in groups {
-            let assigned = members.iter().flat_map(|member| member.assignment.partitions.keys());
-            names.extend(offsets.iter().map(|offset| &offset.topic).chain(assigned));
-        }
-        let topics = Vec::from_iter(names.into_iter().flat_map(|name| self.topic(name)));
-        self.high_watermarks(&topics).await
     }
 
     pub(crate) async fn high_watermarks(self: &Arc<Self>, topics: &[Arc<Topic>]) -> Ends {

@@ -7,6 +7,7 @@ mod folders;
 mod ownership;
 mod partition;
 mod produce;
+mod routing;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
@@ -53,7 +54,7 @@ pub(crate) struct Rules {
     pub settings: Arc<TopicSettings>,
     pub replication_factor: u32,
     pub policy: Option<Arc<PolicySlot>>,
-    /// The identity of the policy that the operator has approved.
+    /// The meaning of the policy that the operator has approved.
     pub approved: Option<Fingerprint>,
     pub orders: Arc<Pending>,
     /// Revoked when the settings or the policy change, or a hold is placed.
@@ -64,6 +65,11 @@ impl Rules {
     /// The policy's identity, if there is one, or why it is not loaded.
     pub fn identity(&self) -> Result<Option<Fingerprint>, String> {
         self.policy.as_ref().map(|slot| slot.identity()).transpose()
+    }
+
+    /// What an approval of the policy stores, if there is one, or why it is not loaded.
+    pub fn meaning(&self) -> Result<Option<Fingerprint>, String> {
+        self.policy.as_ref().map(|slot| Ok(slot.last_loaded()?.meaning())).transpose()
     }
 
     /// Whether a `delete_segment` may be asked, which sees groups' offsets.
@@ -115,7 +121,11 @@ impl Topic {
     /// What is allowed in its settings, but probably not meant.
     pub fn warnings(&self) -> Vec<String> {
         let Rules { settings, policy, .. } = self.rules();
-        policy.map(|slot| slot.spec().warnings(&self.name, self.partition_count(), &settings)).unwrap_or_default()
+        let mut warnings = settings.warnings(&self.name);
+        if let Some(slot) = policy {
+            warnings.extend(slot.spec().warnings(&self.name, self.partition_count(), &settings));
+        }
+        warnings
     }
 
     /// How many partitions it has.

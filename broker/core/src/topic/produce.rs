@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering;
 use futures_util::future::join_all;
 use weir_log::{Batch, BatchBuilder, Header, NewRecord, Offset, Size, Timestamp, TimestampType};
 
+use super::routing::{Router, partition_for_key};
 use super::{Partition, Topic};
 use crate::settings::TopicSettings;
 use crate::{Error, Result, blocking};
@@ -18,7 +19,7 @@ const BATCH_TARGET: Size = Size::kib(64);
 /// A record as a producer gives it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Submitted<'a> {
-    /// By default the key chooses.
+    /// By default the key chooses, or else the key that the topic's policy gives the record.
     pub partition: Option<i64>,
     /// By default the broker's time.
     pub timestamp: Option<Timestamp>,
@@ -35,6 +36,8 @@ pub struct Prepared {
     topic: Arc<Topic>,
     settings: Arc<TopicSettings>,
     partitions: usize,
+    router: Option<Router>,
+    /// For keyless records that the policy gives nothing to go by.
     keyless_partition: usize,
     now: Timestamp,
     batches: BTreeMap<usize, BatchBuilder>,
@@ -65,6 +68,7 @@ impl Topic {
         Ok(Prepared {
             topic: self.clone(),
             settings: self.settings(),
+            router: self.router(partitions),
             keyless_partition,
             now,
             partitions,
@@ -87,17 +91,18 @@ impl Prepared {
             return Err(weir_log::Error::TooLarge { size, setting: "message.max.decompressed.bytes", limit }.into());
         }
         let count = self.partitions;
+        let new = NewRecord { timestamp, key, value, headers };
         let index = match (record.partition, key) {
             (Some(index), _) => usize::try_from(index)
                 .ok()
                 .filter(|&index| index < count)
                 .ok_or_else(|| Error::UnknownPartition { topic: self.topic.name.clone(), index, count })?,
-            (None, Some(key)) => (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) as usize % count,
-            (None, None) => self.keyless_partition,
+            (None, Some(key)) => partition_for_key(key, count),
+            (None, None) => self.router.as_mut().and_then(|router| router.route(new)).unwrap_or(self.keyless_partition),
         };
         let new_builder =
             || BatchBuilder::new(self.settings.codec, self.settings.log.batch_limit().0.min(BATCH_TARGET));
-        self.batches.entry(index).or_insert_with(new_builder).push(NewRecord { timestamp, key, value, headers });
+        self.batches.entry(index).or_insert_with(new_builder).push(new);
         self.routes.push(index);
         Ok(())
     }

@@ -1,0 +1,112 @@
+//! Which partition a record belongs in.
+//!
+//! Records compete, and erasers reach, only within a partition. So a record without a key goes where Kafka's
+//! partitioner would put the key that the policy gives it, which is also where a tombstone for that key goes.
+
+use std::sync::Arc;
+
+use weir_cleaner::{Failure, Judge, PartitionName};
+use weir_log::{Batch, BatchBuilder, Codec, NewRecord, Offset, Record, Size};
+use weir_policy::LoadedPolicy;
+
+use super::Topic;
+
+/// Kafka's default partitioner.
+pub fn partition_for_key(key: &[u8], partitions: usize) -> usize {
+    (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) as usize % partitions
+}
+
+/// Asks a topic's policy where one request's keyless records belong.
+pub struct Router {
+    policy: Arc<dyn LoadedPolicy>,
+    topic: String,
+    partitions: usize,
+    goes_by_key: bool,
+    goes_by_subject: bool,
+    judge: Option<Box<dyn Judge>>,
+    /// A policy that hangs costs a request one timeout, and not one for each record.
+    has_timed_out: bool,
+}
+
+impl Topic {
+    /// `None` where any partition will do for a keyless record.
+    pub(super) fn router(&self, partitions: usize) -> Option<Router> {
+        if partitions < 2 {
+            return None;
+        }
+        let rules = self.rules();
+        let slot = rules.policy?;
+        let goes_by_key = rules.settings.cleaner.compact && (slot.spec().is_custom() || slot.spec().states("key"));
+        let goes_by_subject = slot.spec().states("erases_subject");
+        let policy = slot.last_loaded().ok().filter(|_| goes_by_key || goes_by_subject)?;
+        let topic = self.name.clone();
+        Some(Router { policy, topic, partitions, goes_by_key, goes_by_subject, judge: None, has_timed_out: false })
+    }
+}
+
+impl Router {
+    /// Where a record belongs that has no key. `None` if the policy gives it nothing to go by, or fails on it.
+    pub fn route(&mut self, record: NewRecord<'_>) -> Option<usize> {
+        let mut builder = BatchBuilder::new(Codec::None, Size(0));
+        builder.push(record);
+        let batch = builder.finish();
+        let record = Batch::frame(&batch).ok()?.plain_records()?.next()?.ok()?;
+        self.partition_for(record)
+    }
+
+    /// Refuses a keyless record that its producer has sent to a partition where it does not belong.
+    pub fn check(&mut self, record: Record<'_>, sent_to: u32) -> Result<(), String> {
+        if record.key.is_some() {
+            return Ok(());
+        }
+        let Some(belongs_in) = self.partition_for(record).filter(|&index| index != sent_to as usize) else {
+            return Ok(());
+        };
+        if self.depends_on_place(record) {
+            return Ok(());
+        }
+        let fact = if self.goes_by_key { "key" } else { "subject" };
+        Err(format!(
+            "it has no key, and the {fact} that the topic's policy gives it belongs in partition {belongs_in}, \
+             not {sent_to}; send it with that {fact} as its key"
+        ))
+    }
+
+    fn partition_for(&mut self, record: Record<'_>) -> Option<usize> {
+        let mut judge = self.judge.take().or_else(|| self.new_judge(0))?;
+        let key = self.routing_key(&mut *judge, record, Offset(0)).ok()?;
+        self.judge = Some(judge);
+        Some(partition_for_key(&key?, self.partitions))
+    }
+
+    /// A key that is made from the record's partition or offset belongs wherever the record is.
+    fn depends_on_place(&mut self, record: Record<'_>) -> bool {
+        let mut key_at = |index: u32, offset: Offset| {
+            let mut judge = self.new_judge(index)?;
+            self.routing_key(&mut *judge, record, offset).ok()?
+        };
+        key_at(0, Offset(0)) != key_at(1, Offset(i32::MAX.into()))
+    }
+
+    fn new_judge(&self, index: u32) -> Option<Box<dyn Judge>> {
+        if self.has_timed_out {
+            return None;
+        }
+        self.policy.judge(PartitionName { topic: &self.topic, index }).ok()
+    }
+
+    fn routing_key(
+        &mut self,
+        judge: &mut dyn Judge,
+        mut record: Record<'_>,
+        offset: Offset,
+    ) -> Result<Option<Vec<u8>>, Failure> {
+        record.offset = offset;
+        let verdicts = judge.describe(&[record]);
+        self.has_timed_out |= matches!(verdicts, Err(Failure::Timeout(_)));
+        let Some(Ok(facts)) = verdicts?.pop() else { return Ok(None) };
+        let key = facts.key.filter(|_| self.goes_by_key);
+        let subject = facts.subject.filter(|_| self.goes_by_subject);
+        Ok(key.or(subject).map(Vec::from))
+    }
+}
