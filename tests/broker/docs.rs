@@ -13,7 +13,9 @@ fn page(name: &str) -> String {
 
 fn pages() -> Vec<PathBuf> {
     let docs = repository().join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    docs.filter(|path| path.extension().is_some_and(|it| it == "md")).chain([repository().join("README.md")]).collect()
+    docs.filter(|path| path.extension().is_some_and(|it| it == "md"))
+        .chain(["README.md", "CHANGELOG.md"].map(|name| repository().join(name)))
+        .collect()
 }
 
 /// The fenced blocks of `text` whose info string is `language`.

@@ -10,7 +10,7 @@
  * @typedef {{records_before: number, records_after: number, bytes_before: number, bytes_after: number,
  *   removed: Record<Reason, number>, held: number, pinned: number, unjudged: number,
  *   samples: {partition: number, offset: number, reason: Reason}[],
- *   warnings?: {partition: number, message: string}[]}} Report
+ *   keys?: number | null, warnings?: {partition: number, whole_topic: boolean, message: string}[]}} Report
  * @typedef {{key?: string | null, key_base64?: string, value?: string | null, value_base64?: string}} Pair
  * @typedef {Pair & {offset: number, timestamp: number, headers: Pair[]}} LogRecord
  */

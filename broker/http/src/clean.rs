@@ -31,6 +31,10 @@ pub struct CleanBody {
 pub struct Report {
     #[serde(flatten)]
     figures: Figures,
+    /// How many keys the records have, if keys compete.
+    keys: Option<u64>,
+    /// How many of those are in several partitions.
+    split_keys: Option<u64>,
     warnings: Vec<Warning>,
     /// Stands for the policy, settings and holds that it went by.
     basis: String,
@@ -39,6 +43,8 @@ pub struct Report {
 #[derive(Serialize, JsonSchema)]
 struct Warning {
     partition: u32,
+    /// It is about all partitions together, and `partition` is 0.
+    whole_topic: bool,
     message: String,
 }
 
@@ -106,8 +112,12 @@ pub async fn clean(
     let report =
         if dry_run { broker.preview(&topic, choice).await? } else { broker.clean_on(&topic, basis.as_deref()).await? };
     let figures = figures(&report);
-    let warnings = report.warnings.into_iter().map(|(partition, message)| Warning { partition, message }).collect();
-    Ok(Json(Report { figures, warnings, basis: report.basis }))
+    let CleanReport { totals, split_keys, topic_warnings, warnings, basis, .. } = report;
+    let of_partitions =
+        warnings.into_iter().map(|(partition, message)| Warning { partition, whole_topic: false, message });
+    let of_topic = topic_warnings.into_iter().map(|message| Warning { partition: 0, whole_topic: true, message });
+    let warnings = of_partitions.chain(of_topic).collect();
+    Ok(Json(Report { figures, keys: totals.keys, split_keys, warnings, basis }))
 }
 
 fn figures(CleanReport { totals, samples, .. }: &CleanReport) -> Figures {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use weir_core::settings::{ConfigFile, FilePolicy, FileTopic, PolicySpec, TopicConfig};
-use weir_core::{Broker, Explanation, Moment};
+use weir_core::{Broker, Explanation, Moment, PolicyChoice};
 use weir_log::segment::{FileKind, FileName, Stage};
 use weir_log::{Clock, ManualClock, Offset, OsDisk, SystemClock, Timestamp};
 
@@ -93,6 +93,7 @@ impl Trial {
         let broker = open(now)?;
         let (topic, (found, findings)) = (broker.topic(&name)?, sync_channel(1024));
         let partition = topic.partition(0)?;
+        let warnings = runtime.block_on(broker.missing_fields(&topic, PolicyChoice::Current))?;
         let inspection = runtime.spawn({
             let (all, partition) = (Offset(0)..partition.high_watermark(), partition.clone());
             async move {
@@ -102,7 +103,13 @@ impl Trial {
         let first = bar.during(|| partition.progress().map(|it| (it.done.0, it.total.0)), || findings.recv().ok());
         let summary = print_findings(first, findings, as_json)?;
         runtime.block_on(inspection)??;
-        if as_json { Ok(()) } else { crate::output::print(summary) }
+        if !as_json {
+            crate::output::print(summary)?;
+        }
+        for warning in warnings {
+            writeln!(std::io::stderr(), "warning: {}", escaped(warning.as_bytes()))?;
+        }
+        Ok(())
     }
 
     /// A configuration with one topic and one policy, and that topic's name.
@@ -111,8 +118,11 @@ impl Trial {
             .config
             .as_deref()
             .map_or_else(|| ConfigFile::parse("", Path::new("")), |path| ConfigFile::read(path, &OsDisk))?;
-        let (policy, name, mut config) =
-            if self.config.is_some() { self.chosen(&file)? } else { (self.given()?, POLICY.into(), compacted()?) };
+        let (policy, topic) = if self.config.is_some() { self.chosen(&file)? } else { (self.given()?, None) };
+        let (name, mut config) = match topic {
+            Some(topic) => topic,
+            None => (POLICY.into(), settings_that_suit(&policy.spec)?),
+        };
         let own = self.set.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         for (name, value) in WIDE_OPEN.into_iter().chain(own).chain([("weir.policy", POLICY)]) {
             config.set(name, Some(value)).map_err(|cause| anyhow!("--set: {cause}"))?;
@@ -126,7 +136,8 @@ impl Trial {
         Ok((file, name))
     }
 
-    fn chosen(&self, file: &ConfigFile) -> Result<(FilePolicy, String, TopicConfig)> {
+    /// One of the file's policies, and the name and settings of its topic if there is just one.
+    fn chosen(&self, file: &ConfigFile) -> Result<(FilePolicy, Option<(String, TopicConfig)>)> {
         let names = Vec::from_iter(file.policies.keys().map(String::as_str)).join(", ");
         let topic = self
             .topic
@@ -141,10 +152,8 @@ impl Trial {
             .clone();
 
         let mut users = file.topics.iter().filter(|(_, topic)| topic.config.policy() == name);
-        Ok(match topic.or(users.next().filter(|_| users.next().is_none())) {
-            Some((name, topic)) => (policy, name.clone(), topic.config.clone()),
-            None => (policy, POLICY.into(), compacted()?),
-        })
+        let topic = topic.or(users.next().filter(|_| users.next().is_none()));
+        Ok((policy, topic.map(|(name, topic)| (name.clone(), topic.config.clone()))))
     }
 
     fn given(&self) -> Result<FilePolicy> {
@@ -199,9 +208,13 @@ impl Trial {
     }
 }
 
-fn compacted() -> Result<TopicConfig> {
-    TopicConfig::from_text(&BTreeMap::from([("cleanup.policy".into(), "compact".into())]))
-        .map_err(|cause| anyhow!(cause))
+fn settings_that_suit(policy: &PolicySpec) -> Result<TopicConfig> {
+    let settings: &[(&str, &str)] = match policy.decides_on_segments() {
+        true => &[("cleanup.policy", "compact,delete"), ("retention.ms", "-1")],
+        false => &[("cleanup.policy", "compact")],
+    };
+    let settings = settings.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    TopicConfig::from_text(&settings).map_err(|cause| anyhow!(cause))
 }
 
 /// Copies, since opening a log may cut or add to its files.
@@ -256,6 +269,9 @@ pub fn stated(facts: &Value) -> String {
         "key",
         "key_base64",
         "version",
+        "timeline",
+        "timeline_base64",
+        "cross_check",
         "tombstone",
         "keep_versions",
         "keep_until",

@@ -54,7 +54,7 @@ impl IndexMut<i64> for Cluster {
 }
 
 impl Cluster {
-    fn on(etcd: Etcd) -> Self {
+    pub fn on(etcd: Etcd) -> Self {
         let (brokers, tables, network, earlier_logs) = Default::default();
         Self { brokers, tables, network, etcd, earlier_logs }
     }
@@ -71,7 +71,7 @@ impl Cluster {
     }
 
     /// Gives `broker` a place in the cluster, and does not start it.
-    fn add(&mut self, node: i64, mut broker: Broker, settings: &str) {
+    pub fn add(&mut self, node: i64, mut broker: Broker, settings: &str) {
         let (http, listen) = (free_address(), free_address());
         let (advertised, etcd) = (self.network.way_to(node, &listen), self.network.way_from(node, &self.etcd.address));
         let table = format!(

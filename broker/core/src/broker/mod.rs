@@ -37,6 +37,9 @@ const GROUPS_INTERVAL: Duration = Duration::from_millis(250);
 /// How often groups that are no longer used are looked for.
 const SWEEP_INTERVAL: Duration = Duration::from_mins(1);
 
+/// How often approvals that an earlier release stored are looked for.
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
+
 /// How often what the disk failed at is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -62,6 +65,8 @@ pub struct Broker {
     file: Option<PathBuf>,
     /// Held from reading the catalog until the topics match what was committed.
     pub(crate) changing: Mutex<()>,
+    /// Held while outdated approvals are checked, so that no log is read twice for that.
+    pub(crate) renewing: Mutex<()>,
 }
 
 impl Broker {
@@ -136,8 +141,10 @@ impl Broker {
             disk,
             file: path,
             changing: Mutex::new(()),
+            renewing: Mutex::new(()),
         });
         broker.follow_groups_topic().await;
+        broker.renew_approvals_at_start().await;
         Ok(broker)
     }
 
@@ -227,7 +234,8 @@ impl Broker {
             }
         };
         let retrying = every(RETRY_INTERVAL, || self.tie_up_loose_ends());
-        tokio::join!(maintenance, groups, sweeping, cleaning, retrying).0
+        let renewing = every(RENEWAL_INTERVAL, || self.renew_approvals());
+        tokio::join!(maintenance, groups, sweeping, cleaning, retrying, renewing).0
     }
 
     /// Does one turn of the background work and waits for it, one pass at a time, for those who move the clock by hand.

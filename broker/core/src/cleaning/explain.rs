@@ -70,7 +70,7 @@ impl Broker {
             whole.header.finished_at = whole.header.finished_at.max(run.header.finished_at);
             whole.header.interrupted |= run.header.interrupted;
             whole.partitions.push(partition);
-            whole.report.add(partition, run.report);
+            whole.report.add(partition, run.report, Vec::new());
         }
         Ok(runs.into_values().rev().collect())
     }
@@ -213,9 +213,8 @@ fn explanation(found: Finding<'_>) -> Explanation {
     }
 }
 
-fn shown(
-    Facts { key, version, tombstone, keep_versions, keep_until, expire_at, subject, erases_subject }: Facts<'_>,
-) -> Value {
+fn shown(stated: Facts<'_>) -> Value {
+    let Facts { key, version, tombstone, keep_versions, keep_until, expire_at, subject, erases_subject, .. } = stated;
     let mut facts = json!({
         "version": version,
         "tombstone": tombstone,
@@ -224,7 +223,11 @@ fn shown(
         "expire_at": expire_at,
         "erases_subject": erases_subject,
     });
-    for (name, bytes) in [("key", key), ("subject", subject)] {
+    if let Some(cross_check) = stated.cross_check {
+        facts["cross_check"] = cross_check.into();
+    }
+    let timeline = stated.timeline.map(|timeline| ("timeline", Some(timeline)));
+    for (name, bytes) in [("key", key), ("subject", subject)].into_iter().chain(timeline) {
         match bytes.map(str::from_utf8).transpose() {
             Ok(text) => facts[name] = text.into(),
             Err(_) => facts[format!("{name}_base64")] = BASE64_STANDARD.encode(bytes.unwrap_or_default()).into(),

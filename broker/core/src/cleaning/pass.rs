@@ -41,12 +41,19 @@ pub(super) struct Pass {
     partition: Arc<Partition>,
     rules: Rules,
     occasion: Occasion,
+    /// How many of its keys the report samples.
+    keys_to_sample: usize,
     trace: Arc<Trace>,
 }
 
 impl Pass {
     pub fn new(topic: &Arc<Topic>, partition: &Arc<Partition>, rules: Rules, occasion: Occasion) -> Self {
-        Self { topic: topic.clone(), partition: partition.clone(), rules, occasion, trace: Arc::default() }
+        let trace = Arc::default();
+        Self { topic: topic.clone(), partition: partition.clone(), rules, occasion, keys_to_sample: 0, trace }
+    }
+
+    pub fn sampling_keys(self, keys_to_sample: usize) -> Self {
+        Self { keys_to_sample, ..self }
     }
 
     /// Plain retention, which must not wait behind long passes while the disk fills.
@@ -64,7 +71,7 @@ impl Broker {
     pub(super) async fn run_pass(self: &Arc<Self>, pass: Pass) -> Result<Option<Report>, Error> {
         let this = pass.clone();
         let work = move |cleaner: &mut Cleaner, job: &Job<'_>| match this.occasion {
-            Occasion::Preview | Occasion::Inquiry => cleaner.preview(job).map(Some),
+            Occasion::Preview | Occasion::Inquiry => cleaner.preview(job, this.keys_to_sample).map(Some),
             // A policy that has only now loaded may still need approval.
             Occasion::Background | Occasion::Erasure if this.rules.obstacle().is_some() => Ok(None),
             Occasion::Trim { offset, .. } => cleaner.trim(job, offset),
@@ -74,7 +81,7 @@ impl Broker {
                 if this.occasion == Occasion::Erasure {
                     cleaner.erase(job).map(Some)
                 } else {
-                    cleaner.clean(job).map(Some)
+                    cleaner.clean(job, this.keys_to_sample).map(Some)
                 }
             }
         };
@@ -136,7 +143,7 @@ impl Broker {
                 let (groups, catalog) =
                     (groups.map_err(|error| Error::Policy(error.to_string()))?, *broker.registry.revision.borrow());
                 lead.iter().try_for_each(|lead| lead.begin(&mut cleaner, catalog))?;
-                let policy = policy.map(|policy| Metered(policy, topic.counts.clone()));
+                let policy = policy.map(|policy| Metered(policy as Arc<dyn Policy>, topic.counts.clone()));
                 let job = Job {
                     log: &partition.log,
                     partition: PartitionName { topic: topic.name(), index: partition.index() },
@@ -215,7 +222,7 @@ impl Broker {
             Err(error) => {
                 let cause = Some(error.to_string());
                 if activity.blocked != cause {
-                    tracing::error!("cleaning of {name} is blocked: {error}");
+                    tracing::error!("cleaning of {name} is blocked: {}", error.for_log());
                 }
                 (activity.blocked, activity.retry_at) = (cause, now + now.since(started) * REST_FACTOR);
             }
@@ -227,9 +234,12 @@ impl Broker {
                 (activity.blocked, activity.preview) = (None, Some(preview));
             }
             Ok(Some(report)) => {
-                let warning = Some(report.warnings.join("; ")).filter(|text| !text.is_empty());
-                if let Some(text) = warning.as_ref().filter(|_| activity.warning != warning) {
-                    tracing::warn!("cleaning {name}: {text}");
+                let warnings = Vec::from_iter(report.warnings.iter().map(ToString::to_string));
+                let warning = Some(warnings.join("; ")).filter(|text| !text.is_empty());
+                if warning.is_some() && activity.warning != warning {
+                    let summaries = Vec::from_iter(report.warnings.iter().map(|warning| warning.summary.as_str()));
+                    let hint = if report.unjudged > 0 { "; `weir explain` shows the policy's error" } else { "" };
+                    tracing::warn!("cleaning {name}: {}{hint}", summaries.join("; "));
                 }
                 (activity.blocked, activity.warning) = (None, warning);
                 let Report { records_before, bytes_before, bytes_after, removed, .. } = report;

@@ -5,10 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use weir_cleaner::{Fingerprint, Policy};
+use weir_cleaner::Fingerprint;
 use weir_log::disk::Access;
 use weir_log::{Disk, Folder, Size};
-use weir_policy::{Code, Plugin, Sandbox, Script, stock};
+use weir_policy::{Code, LoadedPolicy, Plugin, Sandbox, Script, stock};
 
 use crate::metadata::{Catalog, LocalStore, MetadataStore};
 use crate::settings::{Body, BrokerSettings, ConfigFile, PolicySpec};
@@ -29,7 +29,7 @@ pub struct PolicySlot {
     spec: PolicySpec,
     upload: Option<Arc<[u8]>>,
     loader: Arc<Loader>,
-    loaded: Mutex<Result<Arc<dyn Policy>, String>>,
+    loaded: Mutex<Result<Arc<dyn LoadedPolicy>, String>>,
 }
 
 impl Loader {
@@ -71,7 +71,7 @@ impl Loader {
         if faults.is_empty() { Ok(()) } else { Err(Error::InvalidPolicy(faults.join("\n"))) }
     }
 
-    fn load(&self, name: &str, spec: &PolicySpec, upload: Option<&[u8]>) -> Result<Arc<dyn Policy>, String> {
+    fn load(&self, name: &str, spec: &PolicySpec, upload: Option<&[u8]>) -> Result<Arc<dyn LoadedPolicy>, String> {
         let (plugin, config) = match &spec.body {
             Body::Plugin { plugin, config } => (plugin, config),
             Body::Script { script } => {
@@ -112,18 +112,22 @@ impl PolicySlot {
     }
 
     /// The policy. This may read a file and compile it.
-    pub fn load(&self) -> Result<Arc<dyn Policy>, String> {
-        let loaded = self.loaded.lock().clone();
-        loaded.or_else(|_| {
+    pub fn load(&self) -> Result<Arc<dyn LoadedPolicy>, String> {
+        self.last_loaded().or_else(|_| {
             let loaded = self.loader.load(&self.name, &self.spec, self.upload.as_deref());
             self.loaded.lock().clone_from(&loaded);
             loaded
         })
     }
 
-    /// The policy's identity, as of the last attempt to load it.
+    /// The outcome of the last attempt to load it.
+    pub fn last_loaded(&self) -> Result<Arc<dyn LoadedPolicy>, String> {
+        self.loaded.lock().clone()
+    }
+
+    /// The policy's identity, as of that attempt.
     pub fn identity(&self) -> Result<Fingerprint, String> {
-        self.loaded.lock().as_ref().map(|policy| policy.identity()).map_err(String::clone)
+        self.last_loaded().map(|policy| policy.identity())
     }
 }
 

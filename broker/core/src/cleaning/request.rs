@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use weir_cleaner::{Removal, Report};
+use weir_cleaner::Report;
 
+use super::CleanReport;
 use super::pass::{Occasion, Pass};
 use crate::cluster::Question;
 use crate::metadata::blob_hash;
@@ -13,8 +14,8 @@ use crate::settings::PolicySpec;
 use crate::topic::Rules;
 use crate::{Broker, Error, Offline, Partition, Result, Topic, blocking, joined, name};
 
-/// The most samples and warnings that a report carries.
-const MOST_SHOWN: usize = 100;
+/// How many of a topic's keys a dry run compares between its partitions.
+const KEYS_COMPARED: usize = 1 << 20;
 
 /// Which policy a dry run tries.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,29 +38,6 @@ pub(crate) struct Errand {
     run: Option<u64>,
 }
 
-/// What a pass over a whole topic removed, or would.
-#[derive(Clone, Debug, Default)]
-pub struct CleanReport {
-    /// The sums over its partitions.
-    pub totals: Report,
-    /// Some removals, each with its partition.
-    pub samples: Vec<(u32, Removal)>,
-    /// Why some records could not be cleaned, by partition.
-    pub warnings: Vec<(u32, String)>,
-    /// Stands for the policy, settings and holds that it went by. A past run has none.
-    pub basis: String,
-}
-
-impl CleanReport {
-    pub(super) fn add(&mut self, partition: u32, report: Report) {
-        self.totals.add_figures(&report);
-        self.samples.extend(report.samples.into_iter().map(|removal| (partition, removal)));
-        self.warnings.extend(report.warnings.into_iter().map(|warning| (partition, warning)));
-        self.samples.truncate(MOST_SHOWN);
-        self.warnings.truncate(MOST_SHOWN);
-    }
-}
-
 impl Broker {
     /// Approves the topic's policy, rolls its active segments, and removes all that may go.
     pub async fn clean(self: &Arc<Self>, topic: &str) -> Result<CleanReport> {
@@ -72,14 +50,14 @@ impl Broker {
         let rules = topic.rules();
         let slot = rules.policy.clone();
         let policy = blocking(move || slot.map(|slot| slot.load()).transpose()).await.map_err(Error::Blocked)?;
-        let identity = policy.map(|policy| policy.identity());
+        let meaning = policy.map(|policy| policy.meaning());
         if basis.is_some_and(|basis| basis != basis_of(&topic, &rules)) {
             return Err(Error::Interrupted(format!(
                 "the policy, settings or holds of topic {} have changed since that dry run; nothing was removed, so look again",
                 topic.name()
             )));
         }
-        if identity != rules.approved {
+        if meaning != rules.approved {
             // No dry run can have shown what the policy would do to a partition that is offline.
             self.figures(std::slice::from_ref(&topic)).await.into_iter().flatten().try_for_each(|it| it.map(drop))?;
             if !rules.orders.is_empty() && !self.has_subjects(&topic, rules.clone()).await {
@@ -89,7 +67,7 @@ impl Broker {
                 )));
             }
             let approve = move |record: &mut crate::metadata::TopicRecord| {
-                record.approve(identity);
+                record.approve(meaning);
                 Ok(())
             };
             self.change_topic(topic.clone(), approve).await?;
@@ -106,7 +84,7 @@ impl Broker {
         self.pass_over(&topic, self.rules_with(&topic, choice.clone()).await?, choice, None).await
     }
 
-    async fn rules_with(&self, topic: &Topic, choice: PolicyChoice) -> Result<Rules> {
+    pub(super) async fn rules_with(&self, topic: &Topic, choice: PolicyChoice) -> Result<Rules> {
         let (rules, loaded, loader) = (topic.rules(), self.registry.loaded(), self.registry.loader.clone());
         let slot = match choice {
             PolicyChoice::Current => return Ok(rules),
@@ -127,13 +105,17 @@ impl Broker {
         policy: PolicyChoice,
         run: Option<u64>,
     ) -> Result<CleanReport> {
-        let basis = basis_of(topic, &rules);
+        let mut all = CleanReport { basis: basis_of(topic, &rules), ..CleanReport::default() };
+        let derives_keys =
+            rules.policy.as_ref().is_some_and(|slot| slot.spec().is_custom() || slot.spec().states("key"));
+        if rules.policy.is_some() {
+            all.topic_warnings = self.missing_fields(topic, policy.clone()).await?;
+        }
         let reports = match self.cluster() {
             Some(cluster) => {
-                let question = Question::Clean(Errand { policy, basis: basis.clone(), run });
+                let question = Question::Clean(Errand { policy, basis: all.basis.clone(), run });
                 let (topics, view) = ([topic.clone()], cluster.refresh().await?);
-                let answers = self.ask_leaders(cluster, &topics, question, Some(&view)).await.into_iter().flatten();
-                answers.map(|answer| answer.map(|(report, warnings)| Report { warnings, ..report })).collect()
+                self.ask_leaders(cluster, &topics, question, Some(&view)).await.into_iter().flatten().collect()
             }
             None => {
                 let pass =
@@ -141,14 +123,20 @@ impl Broker {
                 join_all(topic.slots().into_iter().map(pass)).await
             }
         };
-        let mut all = CleanReport { basis, ..CleanReport::default() };
-        for (index, report) in (0..).zip(reports) {
-            all.add(index, report?);
+        let mut key_samples = Vec::new();
+        for (index, answer) in (0..).zip(reports) {
+            let (mut report, warnings) = answer?;
+            key_samples.extend(report.key_sample.take());
+            all.add(index, report, warnings);
+        }
+        all.compare_keys(&key_samples);
+        if derives_keys {
+            all.warn_of_a_constant_key();
         }
         Ok(all)
     }
 
-    /// Does another broker's errand. The report's warnings come apart, as they are otherwise never written down.
+    /// Does another broker's errand.
     pub(crate) async fn run_errand(
         self: &Arc<Self>,
         topic: &Arc<Topic>,
@@ -164,28 +152,34 @@ impl Broker {
         }
         let report = self.pass_on(topic, partition, rules, errand.run).await;
         self.orders_changed.notify_one();
-        report.map(|report| (report.clone(), report.warnings))
+        report
     }
 
     /// In a task of its own, so that a client who hangs up cannot keep the pass from being recorded.
+    /// The report's warnings come apart, since it is serialized without them.
     async fn pass_on(
         self: &Arc<Self>,
         topic: &Arc<Topic>,
         partition: &Arc<Partition>,
         rules: Rules,
         run: Option<u64>,
-    ) -> Result<Report> {
-        let (broker, pass) =
-            (self.clone(), Pass::new(topic, partition, rules, run.map_or(Occasion::Inquiry, Occasion::Request)));
+    ) -> Result<(Report, Vec<String>)> {
+        let partitions = topic.partition_count();
+        let keys_to_sample = if partitions > 1 { KEYS_COMPARED / partitions } else { 0 };
+        let pass = Pass::new(topic, partition, rules, run.map_or(Occasion::Inquiry, Occasion::Request));
+        let pass = pass.sampling_keys(keys_to_sample);
+        let broker = self.clone();
         let report = joined(tokio::spawn(async move { broker.run_pass(pass).await })).await;
-        report.map(Option::unwrap_or_default).map_err(|error| failure(topic, partition.index(), error))
+        let report = report.map_err(|error| failure(topic, partition.index(), error))?.unwrap_or_default();
+        let warnings = report.warnings.iter().map(ToString::to_string).collect();
+        Ok((report, warnings))
     }
 }
 
 /// It lasts only from a dry run to the pass after it, so its form may change.
 fn basis_of(topic: &Topic, rules: &Rules) -> String {
     let (settings, holds) = (rules.settings.effective.to_text(), rules.orders.for_partition(0).0.holds);
-    blob_hash(format!("{:?}", (topic.id(), rules.identity(), settings, holds)).as_bytes())
+    blob_hash(format!("{:?}", (topic.id(), rules.meaning(), settings, holds)).as_bytes())
 }
 
 pub(super) fn failure(topic: &Topic, partition: u32, error: weir_cleaner::Error) -> Error {

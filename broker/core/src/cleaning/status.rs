@@ -76,16 +76,23 @@ impl Activity {
 impl Rules {
     /// Why the background cleaner must leave the topic alone, if it must.
     pub(crate) fn obstacle(&self) -> Option<CleanerStatus> {
-        let (state, cause) = match (self.identity(), self.settings.mode) {
+        let (state, cause) = match (self.meaning(), self.settings.mode) {
             (Err(cause), _) => (CleanerState::Blocked, cause),
             (_, CleanerMode::Paused) => (CleanerState::Paused, "weir.cleaner.mode is paused".into()),
             // Under orders even `auto` waits, since approving checks that the policy keeps to them.
-            (Ok(identity), mode)
-                if identity != self.approved && (mode == CleanerMode::Approve || !self.orders.is_empty()) =>
+            (Ok(meaning), mode)
+                if meaning != self.approved && (mode == CleanerMode::Approve || !self.orders.is_empty()) =>
             {
-                let cause = "the policy is new, changed or removed; see what would go with `weir clean --dry-run`, \
-                             and approve it with `weir clean`";
-                (CleanerState::Waiting, cause.into())
+                if self.has_outdated_approval() {
+                    let cause = "nothing is removed until the policy's approval has been checked for this release";
+                    return Some(CleanerStatus { state: CleanerState::Idle, cause: Some(cause.into()) });
+                }
+                let change = match self.has_withdrawn_approval() {
+                    true => "the policy was approved under an earlier weir, which read some records differently",
+                    false => "the policy is new, changed or removed",
+                };
+                let remedy = "see what would go with `weir clean --dry-run`, and approve it with `weir clean`";
+                (CleanerState::Waiting, format!("{change}; {remedy}"))
             }
             _ => return None,
         };

@@ -32,7 +32,7 @@ pub struct TopicRecord {
     pub config: BTreeMap<String, String>,
     /// The names that the configuration file sets, if the topic has a section there.
     pub set_by_file: Option<BTreeSet<String>>,
-    /// The identity of the policy that the cleaner may act on; `None` for Kafka's rules.
+    /// The meaning of the policy that the cleaner may act on; `None` for Kafka's rules.
     approved_policy: Option<[u8; 16]>,
     /// Each subject that is under a hold, and since when.
     pub holds: BTreeMap<String, Timestamp>,
@@ -75,8 +75,8 @@ impl TopicRecord {
         self.approved_policy.map(Fingerprint)
     }
 
-    pub fn approve(&mut self, identity: Option<Fingerprint>) {
-        self.approved_policy = identity.map(|identity| identity.0);
+    pub fn approve(&mut self, meaning: Option<Fingerprint>) {
+        self.approved_policy = meaning.map(|meaning| meaning.0);
     }
 }
 

@@ -11,6 +11,7 @@ export const REASONS = ["superseded", "spent", "expired", "erased", "retention"]
 /** @type {[string, (report: Report) => string][]} */
 const FIGURES = [
   ["Records now", (it) => count(it.records_before)],
+  ["Keys", (it) => (typeof it.keys === "number" ? count(it.keys) : "–")],
   ["Removed", (it) => count(sum(Object.values(it.removed)))],
   ...REASONS.map(
     (reason) =>
@@ -38,8 +39,8 @@ export function comparison(topic, columns) {
     columns.map(([title, report]) => report instanceof Error && problem(`${title}: ${report.message}`)),
     last &&
       !(last instanceof Error) && [
-        last.warnings?.map(({ partition, message }) =>
-          h("div", { className: "notice" }, text(`Partition ${partition}: ${message}`)),
+        last.warnings?.map(({ partition, whole_topic, message }) =>
+          h("div", { className: "notice" }, text(`${whole_topic ? "Warning" : `Partition ${partition}`}: ${message}`)),
         ),
         last.samples.length > 0 && hint("Some that would go, by partition and offset: ", doomed(topic, last)),
       ],

@@ -41,6 +41,7 @@ struct Report {
     held: u64,
     pinned: u64,
     unjudged: u64,
+    keys: Option<u64>,
     samples: Vec<Sample>,
     warnings: Vec<Warning>,
     basis: String,
@@ -56,6 +57,8 @@ struct Sample {
 #[derive(Deserialize)]
 struct Warning {
     partition: u32,
+    #[serde(default)]
+    whole_topic: bool,
     message: String,
 }
 
@@ -147,13 +150,16 @@ fn figures<const COUNT: usize>(titles: [&str; COUNT], reports: [&Report; COUNT])
     rows.extend(counted("kept as held", &|it| it.held));
     rows.extend(counted("kept as pinned", &|it| it.pinned));
     rows.extend(counted("kept as unjudged", &|it| it.unjudged));
+    rows.extend(counted("keys found", &|it| it.keys.unwrap_or(0)));
     table([""].into_iter().chain(titles), rows)
 }
 
 impl Report {
     fn notes(&self) -> String {
-        let lines =
-            self.warnings.iter().map(|it| format!("\npartition {}: {}", it.partition, escaped(it.message.as_bytes())));
+        let lines = self.warnings.iter().map(|warning| {
+            let about = if warning.whole_topic { "warning".into() } else { format!("partition {}", warning.partition) };
+            format!("\n{about}: {}", escaped(warning.message.as_bytes()))
+        });
         if self.warnings.is_empty() { String::new() } else { format!("\n{}", String::from_iter(lines)) }
     }
 }

@@ -21,11 +21,17 @@ impl Registry {
         loaded: Loaded,
         purpose: Purpose,
     ) -> Result<Staged> {
-        let rules = catalog
-            .topics
-            .iter()
-            .map(|(name, record)| rules_of(name, record, &catalog, &loaded))
-            .collect::<Result<Vec<_>>>()?;
+        let rules_for = |(name, record): (&String, &TopicRecord)| {
+            // What is stored has to open, even if an earlier release took a policy that is now refused.
+            let spec_in =
+                |catalog: &Catalog| Some(catalog.policies.get(record.config.get("weir.policy")?)?.spec.clone());
+            let has_same_config = old.topics.get(name).is_some_and(|stored| stored.config == record.config);
+            match has_same_config && spec_in(old) == spec_in(&catalog) {
+                true => unchecked_rules_of(name, record, &catalog, &loaded),
+                false => rules_of(name, record, &catalog, &loaded),
+            }
+        };
+        let rules = catalog.topics.iter().map(rules_for).collect::<Result<Vec<_>>>()?;
         check_partition_limit(old, &catalog, &loaded.settings)?;
         if self.is_starting() || !old.deleted.is_empty() && self.cluster.is_none() {
             for stray in self.sweep(old).into_iter().filter(|_| self.is_starting()) {
@@ -147,18 +153,28 @@ fn settle_approval(
         }
     }
     // Without records there is nothing for a wrong policy to destroy.
-    if let Ok(identity) = rules.identity()
-        && identity != record.approved()
+    if let Ok(meaning) = rules.meaning()
+        && meaning != record.approved()
         && may_skip_approval
         && (rules.settings.mode == CleanerMode::Auto || *is_whole && partitions.iter().all(|it| it.is_empty()))
     {
-        record.approve(identity);
-        rules.approved = identity;
+        record.approve(meaning);
+        rules.approved = meaning;
     }
     Ok(())
 }
 
+/// Refuses a policy that does not suit the topic's settings.
 pub fn rules_of(topic: &str, record: &TopicRecord, catalog: &Catalog, loaded: &Loaded) -> Result<Rules> {
+    let rules = unchecked_rules_of(topic, record, catalog, loaded)?;
+    if let Some(slot) = &rules.policy {
+        let suits = slot.spec().check_suits(&rules.settings);
+        suits.map_err(|cause| Error::InvalidConfig(format!("topic {topic}: {cause}")))?;
+    }
+    Ok(rules)
+}
+
+fn unchecked_rules_of(topic: &str, record: &TopicRecord, catalog: &Catalog, loaded: &Loaded) -> Result<Rules> {
     let invalid = |cause: String| Error::InvalidConfig(format!("topic {topic}: {cause}"));
     let config = TopicConfig::from_text(&record.config).map_err(invalid)?;
     let unknown = |name: &str| invalid(name::unknown("policy", name, loaded.policies.keys().map(String::as_str)));
@@ -171,7 +187,6 @@ pub fn rules_of(topic: &str, record: &TopicRecord, catalog: &Catalog, loaded: &L
         // A lost commit has to show, for it may have been a rewind.
         settings.log.keeps_torn_batch = true;
     }
-    policy.as_ref().map_or(Ok(()), |slot| slot.spec().check_suits(&settings)).map_err(invalid)?;
     let orders = Arc::new(orders::Pending::of(record, catalog.seed));
     let (settings, replication_factor) = (Arc::new(settings), record.replication_factor);
     Ok(Rules { policy, settings, replication_factor, approved: record.approved(), orders, permit: Arc::default() })

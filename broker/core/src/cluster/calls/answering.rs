@@ -96,7 +96,7 @@ impl Broker {
         Ok(join_all(answers).await)
     }
 
-    async fn answer_for(
+    pub(super) async fn answer_for(
         self: &Arc<Self>,
         topic: &Arc<Topic>,
         partition: &Arc<Partition>,
@@ -104,8 +104,11 @@ impl Broker {
     ) -> Result<Value> {
         Ok(match question {
             Question::Figures => json!(self.figures_of(topic, partition).await),
+            Question::Lag(committed) => json!(committed.lag_in(topic, partition.clone()).await),
             Question::Bind { .. } => json!(partition.await_earlier_decisions().await?),
             Question::Clean(errand) => json!(self.run_errand(topic, partition, errand.clone()).await?),
+            Question::MissingFields(policy) => json!(self.missing_fields_in(topic, partition, policy.clone()).await?),
+            Question::IsReadDifferently => json!(self.is_read_differently(topic, partition).await?),
         })
     }
 

@@ -75,8 +75,8 @@ impl Broker {
         fresh: Option<&View>,
     ) -> Vec<Vec<Result<T>>> {
         let patience = match question {
-            Question::Figures if fresh.is_none() => QUICK,
-            Question::Clean(_) => Duration::MAX,
+            Question::Figures | Question::Lag(_) if fresh.is_none() => QUICK,
+            Question::Clean(_) | Question::MissingFields(_) | Question::IsReadDifferently => Duration::MAX,
             _ => cluster.patience(),
         };
         let known = cluster.view();
@@ -117,7 +117,26 @@ impl Broker {
         topics.iter().zip(leaders).map(of_topic).collect()
     }
 
-    /// The same, of leaders that go by all that was stored before now, and again until every partition has answered.
+    /// Each partition's answer to `question`, in order, whether or not there is a cluster.
+    pub(crate) async fn ask_partitions<T: DeserializeOwned>(
+        self: &Arc<Self>,
+        topic: &Arc<Topic>,
+        question: Question,
+    ) -> Result<Vec<Result<T>>> {
+        if let Some(cluster) = self.cluster() {
+            let view = cluster.refresh().await?;
+            let answers = self.ask_leaders(cluster, std::slice::from_ref(topic), question, Some(&view)).await;
+            return Ok(answers.into_iter().flatten().collect());
+        }
+        let question = &question;
+        let answers = topic.slots().into_iter().map(|slot| async move {
+            let answer = Box::pin(self.answer_for(topic, &slot?, question)).await?;
+            T::deserialize(answer).map_err(unreadable)
+        });
+        Ok(join_all(answers).await)
+    }
+
+    /// Asks leaders that go by all that was stored before now, and asks again until every partition has answered.
     pub(crate) async fn insist<T: DeserializeOwned>(
         self: &Arc<Self>,
         cluster: &Cluster,

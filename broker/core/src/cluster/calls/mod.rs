@@ -9,7 +9,8 @@ use weir_log::Offset;
 
 use super::replica::{Compare, DecisionId, Fetch};
 use crate::Error;
-use crate::cleaning::Errand;
+use crate::cleaning::{Errand, PolicyChoice};
+use crate::groups::CommittedOffsets;
 use crate::metadata::{Revision, TopicId};
 
 /// A topic's id and a partition's number come first.
@@ -37,11 +38,17 @@ pub enum Request {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Question {
     Figures,
+    /// How many records are left from each of these offsets on?
+    Lag(CommittedOffsets),
     /// Answer once nothing more can be removed under earlier rules, or by groups' earlier offsets.
     Bind {
         is_for_groups: bool,
     },
     Clean(Errand),
+    /// Which of the fields that this policy names does no record have?
+    MissingFields(PolicyChoice),
+    /// Did the first release read one of the records differently?
+    IsReadDifferently,
 }
 
 /// Each partition's answer to a [`Question`].
