@@ -48,7 +48,7 @@ enum Command {
     /// Test, apply and list policies
     Policy(client::policy::Policy),
     /// Make, build, deploy and list plugins
-    Plugin(client::policy::Plugin),
+    Plugin(client::plugin::Plugin),
     /// Show a cluster's brokers, move replicas between them, or run three on this machine
     Cluster(client::cluster::Cluster),
     /// Copy logs from a stopped Kafka, or turn its server.properties into TOML

@@ -6,6 +6,7 @@ pub mod consume;
 pub mod explain;
 pub mod group;
 pub mod orders;
+pub mod plugin;
 pub mod policy;
 pub mod produce;
 pub mod topic;
