@@ -25,7 +25,7 @@ fn metrics_follow_what_is_done_and_go_with_their_topic() {
         (r#"weir_cleaner_passes_total{topic="t"}"#, 1.0),
         (r#"weir_partition_records{partition="0",topic="t"}"#, 2.0),
         (r#"weir_partition_bytes{partition="0",topic="t"}"#, broker.state("t")["bytes"].as_f64().unwrap()),
-        (r#"weir_group_lag{group="a\"b\\",partition="0",topic="t"}"#, 3.0),
+        (r#"weir_group_lag{group="a\"b\\",partition="0",topic="t"}"#, 2.0),
         (r#"weir_request_duration_seconds_count{protocol="kafka",request="Produce"}"#, 1.0),
         (r#"weir_request_duration_seconds_count{protocol="http",request="POST /v1/topics/{topic}/clean"}"#, 2.0),
         (r#"weir_http_errors_total{status="404"}"#, 1.0),

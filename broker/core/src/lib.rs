@@ -20,7 +20,7 @@ pub use cleaning::{CleanReport, CleanerState, CleanerStatus, Explanation, Policy
 pub use cluster::NodeId;
 pub use error::{Error, Result};
 pub use groups::{
-    Assignment, Claim, Commit, GroupInfo, GroupOffset, GroupState, Join, Joined, MemberError, MemberInfo, Opaque,
+    Assignment, Claim, Commit, GroupInfo, GroupOffset, GroupState, Join, Joined, Lags, MemberError, MemberInfo, Opaque,
     Protocol, Synced,
 };
 pub use metadata::TopicId;

@@ -16,7 +16,7 @@ import { live } from "./parts/work.js";
 export function groupsPage(signal) {
   /** @type {(reply: {groups: Group[]}) => Child} */
   const draw = ({ groups }) => (groups.length ? groups.map(describe) : h("section", {}, hint("There are none.")));
-  const note = hint("Lag counts offsets, so in a cleaned log it may be more than the records that are left.");
+  const note = hint("Lag counts the records that a group has yet to read. Removed records do not count.");
   return [h("h1", {}, "Groups"), live(signal, () => get("/groups", signal), draw), note];
 }
 

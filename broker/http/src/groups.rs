@@ -8,7 +8,7 @@ use axum::extract::State;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_core::access::{Need, Right};
-use weir_core::{Broker, Ends, Error, GroupInfo, GroupOffset, GroupState, MemberInfo, quoted};
+use weir_core::{Broker, Error, GroupInfo, GroupOffset, GroupState, Lags, MemberInfo, quoted};
 use weir_log::Offset;
 
 use crate::error::{Failure, Result};
@@ -33,8 +33,8 @@ pub struct Group {
     protocol: Option<String>,
     members: Vec<Member>,
     offsets: Vec<GroupOffset>,
-    /// In offsets, so in a cleaned log it may exceed the records that are left.
-    lag: i64,
+    /// The records that it has yet to read. Removed records do not count.
+    lag: u64,
     partitions: Vec<GroupPartition>,
 }
 
@@ -53,13 +53,13 @@ struct GroupPartition {
     partition: i64,
     offset: Option<Offset>,
     high_watermark: Offset,
-    lag: Option<i64>,
+    lag: Option<u64>,
     member: Option<String>,
 }
 
-fn progress(ends: &Ends, group: &GroupInfo) -> Vec<GroupPartition> {
-    let offsets: BTreeMap<(&str, i64), Offset> =
-        group.offsets.iter().map(|it| ((it.topic.as_str(), it.partition), it.offset)).collect();
+fn progress(lags: &Lags, group: &GroupInfo) -> Vec<GroupPartition> {
+    let offsets: BTreeMap<(&str, i64), &GroupOffset> =
+        group.offsets.iter().map(|it| ((it.topic.as_str(), it.partition), it)).collect();
     let mut readers: BTreeMap<(&str, i64), Option<&str>> = offsets.keys().map(|&place| (place, None)).collect();
     for member in &group.members {
         for (topic, partitions) in &member.assignment.partitions {
@@ -67,39 +67,44 @@ fn progress(ends: &Ends, group: &GroupInfo) -> Vec<GroupPartition> {
         }
     }
     let progress = |((topic, partition), member): ((&str, i64), Option<&str>)| {
-        let high_watermark = (*ends.get(topic)?.get(usize::try_from(partition).ok()?)?)?;
-        let offset = offsets.get(&(topic, partition)).copied();
-        let (lag, member) = (offset.map(|offset| (high_watermark - offset).max(0)), member.map(String::from));
-        Some(GroupPartition { topic: topic.into(), partition, offset, high_watermark, lag, member })
+        let committed = offsets.get(&(topic, partition));
+        Some(GroupPartition {
+            topic: topic.into(),
+            partition,
+            offset: committed.map(|committed| committed.offset),
+            high_watermark: lags.high_watermark(topic, partition)?,
+            lag: committed.and_then(|committed| lags.of(committed)),
+            member: member.map(String::from),
+        })
     };
     readers.into_iter().filter_map(progress).collect()
 }
 
-fn description(ends: &Ends, name: String, group: GroupInfo) -> Group {
+fn description(lags: &Lags, name: String, group: GroupInfo) -> Group {
     let member =
         |MemberInfo { id, instance_id, client_id, client_host, .. }| Member { id, instance_id, client_id, client_host };
-    let partitions = progress(ends, &group);
+    let partitions = progress(lags, &group);
     Group {
         name,
         state: group.state,
         protocol: Some(group.protocol).filter(|protocol| !protocol.is_empty()),
         members: group.members.into_iter().map(member).collect(),
         offsets: group.offsets,
-        lag: partitions.iter().filter_map(|partition| partition.lag).fold(0, i64::saturating_add),
+        lag: partitions.iter().filter_map(|partition| partition.lag).fold(0, u64::saturating_add),
         partitions,
     }
 }
 
 pub async fn list(State(broker): State<Arc<Broker>>, caller: By) -> Result<Json<Groups>> {
     let groups = broker.groups_of(&caller, |_| true)?;
-    let ends = broker.high_watermarks_for(groups.values()).await;
-    Ok(Json(Groups { groups: groups.into_iter().map(|(name, group)| description(&ends, name, group)).collect() }))
+    let lags = broker.lags(groups.values()).await;
+    Ok(Json(Groups { groups: groups.into_iter().map(|(name, group)| description(&lags, name, group)).collect() }))
 }
 
 pub async fn describe(State(broker): State<Arc<Broker>>, caller: By, Path(name): Path<String>) -> Result<Json<Group>> {
     let group = broker.groups_of(&caller, |other| other == name)?.remove(&name);
     let group = group.ok_or_else(|| Error::UnknownGroup(quoted(&name)))?;
-    Ok(Json(description(&broker.high_watermarks_for([&group]).await, name, group)))
+    Ok(Json(description(&broker.lags([&group]).await, name, group)))
 }
 
 pub async fn delete(
@@ -131,7 +136,11 @@ pub async fn commit(
     body: Body<Offsets>,
 ) -> Result<Json<Offsets>> {
     let committed = body.json().map_err(Failure::invalid_request)?;
-    committed.offsets.iter().try_for_each(|offset| caller.check(Need::Topic(Right::Read, &offset.topic)))?;
+    for offset in &committed.offsets {
+        caller.check(Need::Topic(Right::Read, &offset.topic))?;
+        let topic = broker.topic(&offset.topic)?;
+        caller.check(Need::to_commit(&group, &topic))?;
+    }
     broker.commit_offsets(&group, &committed.offsets).await?;
     Ok(Json(committed))
 }

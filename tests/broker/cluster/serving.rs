@@ -9,6 +9,7 @@ use serde_json::json;
 use super::network::ETCD;
 use super::{Cluster, keys};
 use crate::harness::{MANUAL, eventually, offsets};
+use crate::kafka::gaps::shapes;
 use crate::kafka::wire::{Wire, batch, from_producer, text};
 
 const OUT_OF_RANGE: i16 = 1;
@@ -38,7 +39,7 @@ fn etcd_any_broker_serves_any_request_and_leaders_are_spread() {
         assert_eq!(broker.get("/topics/t/partitions/1/explain?offset=0")["reason"], "superseded");
         assert_eq!(broker.get("/topics/t/partitions/2/offsets?timestamp=0")["offset"], 2);
         assert_eq!(broker.get("/topics/t/runs")["runs"][0]["partitions"], json!([0, 1, 2, 3, 4, 5]));
-        assert_eq!(broker.get("/groups/g")["lag"], 2);
+        assert_eq!(broker.get("/groups/g")["lag"], 1);
         broker.refuses("GET /v1/topics/t/partitions/0/records?offset=9", "", (400, "offset_out_of_range", "9"));
         broker.refuses("GET /v1/topics/t/partitions/6/records", "", (404, "unknown_partition", "6"));
         assert_eq!(broker.metric(r#"weir_cluster_broker_up{broker="3"}"#), Some(1.0));
@@ -178,4 +179,23 @@ fn etcd_records_flow_while_etcd_is_down_and_changes_are_refused() {
     cluster[3].refuses("PUT /v1/topics/u", "", (503, "unreachable", "cannot reach etcd"));
     cluster.etcd.start();
     cluster[3].create("u", json!({}));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn etcd_a_new_leader_takes_readers_across_a_gap_as_the_old_one_did() {
+    let mut cluster =
+        Cluster::with(&format!("{MANUAL}[topics.t]\ncleanup.policy = 'compact'\ndelete.retention.ms = 0"));
+    cluster[1].produce_keys("t", "a");
+    cluster[1].produce("t", [json!({"key": "gone", "value": null})]);
+    cluster[1].clean("t");
+    cluster[1].clean("t");
+    assert_eq!(cluster.agree_on("t-0").len(), 1);
+
+    cluster.kill(cluster.leader("t"));
+    let leader = &cluster[cluster.leader("t")];
+    let mut wire = Wire::to(&leader.kafka);
+    assert_eq!(shapes(&wire.fetch("t", 1, 1000).records.unwrap()), [(2, 0)]);
+    leader.produce_keys("t", "b");
+    assert_eq!(shapes(&wire.fetch("t", 1, 1000).records.unwrap()), [(3, 1)]);
 }

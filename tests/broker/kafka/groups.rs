@@ -3,6 +3,7 @@
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::offset_delete_request::{OffsetDeleteRequestPartition, OffsetDeleteRequestTopic};
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::*;
 use rustix::process::Signal;
@@ -72,14 +73,8 @@ fn only_current_members_move_the_offsets_of_a_group_that_has_any() {
     broker.produce_keys("t", "abcde");
     let mut wire = Wire::to(&broker.kafka);
     let id = wire.lead(None);
-    let codes = [
-        wire.commit(&id, 1, 2),
-        wire.commit(&id, 0, 3),
-        wire.commit("other", 1, 3),
-        wire.commit("", -1, 3),
-        wire.commit(&id, 1, -1),
-    ];
-    assert_eq!(codes, [0, 22, 25, 25, 1]);
+    let codes = [wire.commit(&id, 1, 2), wire.commit(&id, 0, 3), wire.commit("other", 1, 3), wire.commit("", -1, 3)];
+    assert_eq!(codes, [0, 22, 25, 25]);
 
     let group = broker.get("/groups/g");
     assert_eq!((&group["state"], &group["members"][0]["client_id"]), (&json!("stable"), &json!("test")));
@@ -152,6 +147,39 @@ fn a_commit_by_a_kafka_client_lets_consumed_segments_go() {
     Wire::to(&broker.kafka).commit("", -1, 3);
     broker.clean("t");
     assert_eq!(broker.offsets("t"), [2, 3]);
+}
+
+#[test]
+fn a_negative_commit_is_stored_and_counts_as_nothing_read() {
+    let mut broker = Broker::for_kafka(&format!(
+        "{MANUAL}[policies.p]\ndelete_segment = \"'g' in groups && groups['g'] >= segment.next_offset\"\n\
+         [topics.t]\ncleanup.policy = 'delete'\nretention.ms = -1\nweir.policy = 'p'"
+    ));
+    broker.produce_keys("t", "abc");
+    for offset in [-1, -2, i64::MIN] {
+        let mut wire = Wire::to(&broker.kafka);
+        assert_eq!([3, offset].map(|offset| wire.commit("", -1, offset)), [0, 0]);
+        broker.restart();
+        broker.clean("t");
+        assert_eq!(broker.offsets("t"), [0, 1, 2]);
+        assert_eq!(broker.get("/groups/g")["lag"], 3);
+
+        let topic = OffsetFetchRequestTopic::default().with_name(text("t")).with_partition_indexes(vec![0]);
+        let request = OffsetFetchRequest::default().with_group_id(text("g")).with_topics(Some(vec![topic]));
+        let stored = Wire::to(&broker.kafka).call(7, request).topics.remove(0).partitions.remove(0);
+        assert_eq!((stored.committed_offset, stored.metadata), (offset, Some(text("note"))));
+    }
+}
+
+#[test]
+fn a_group_has_no_lag_in_a_topic_whose_records_have_all_expired() {
+    let broker = Broker::for_kafka(&format!("{MANUAL}[topics.t]"));
+    broker.produce("t", vec![json!({"value": "v", "timestamp": 1000}); 1000]);
+    Wire::to(&broker.kafka).commit("", -1, 10);
+    assert_eq!(broker.get("/groups/g")["lag"], 990);
+    broker.clean("t");
+    assert!(broker.weir("group describe g", "").ok().contains("t      0          10      1000  0    -"));
+    assert_eq!(broker.metric(r#"weir_group_lag{group="g",partition="0",topic="t"}"#), Some(0.0));
 }
 
 #[test]

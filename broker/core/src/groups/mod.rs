@@ -3,6 +3,7 @@
 mod admin;
 mod coordinator;
 mod group;
+mod lag;
 mod member;
 mod offsets;
 mod store;
@@ -15,6 +16,8 @@ use weir_log::{LeaderEpoch, Timestamp};
 
 pub use admin::{GroupInfo, MemberInfo};
 pub use group::GroupState;
+pub(crate) use lag::CommittedOffsets;
+pub use lag::Lags;
 pub use member::{Assignment, Claim, Join, Joined, MemberError, Opaque, Protocol, Synced};
 pub use offsets::{Commit, GroupOffset};
 pub(crate) use store::{TOPIC, TOPIC_CONFIG, note_repair};

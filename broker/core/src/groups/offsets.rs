@@ -30,7 +30,7 @@ pub struct GroupOffset {
 /// What a consumer commits for one partition.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Commit {
-    /// The next offset that it will read.
+    /// The next offset that it will read. A negative one says that it has none, and counts as nothing read.
     pub offset: Offset,
     /// The epoch of the last record that it read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -132,6 +132,10 @@ impl Broker {
     /// Commits offsets for a group that has no members, all or none.
     pub async fn commit_offsets(self: &Arc<Self>, group: &str, offsets: &[GroupOffset]) -> Result<()> {
         let resolve = |&GroupOffset { ref topic, partition, offset }: &GroupOffset| {
+            // Someone who types -1 may well mean the end, so only Kafka's clients may commit it.
+            if offset < Offset(0) {
+                return Err(Error::InvalidOffset(offset));
+            }
             let topic = self.topic(topic)?;
             Ok((topic.clone(), topic.check_index(partition)?, Commit { offset, ..Commit::default() }))
         };
@@ -150,9 +154,6 @@ impl Broker {
         self.check_may_commit(group, member)?;
         let (mut changes, mut ends) = (Vec::new(), Ends::new());
         for (topic, index, commit) in commits {
-            if commit.offset.0 < 0 {
-                return Err(Error::InvalidOffset(commit.offset));
-            }
             let key = key(group, &topic, index);
             let mut end = match self.cluster() {
                 None => topic.partition(index.into())?.high_watermark(),
@@ -166,7 +167,8 @@ impl Broker {
                 let known = ends[topic.name()].get(index as usize).copied().flatten();
                 end = end.max(known.or(self.groups.offsets.read_to(&key)).unwrap_or_default());
             }
-            changes.push((key, Some(Value { read_to: commit.offset.min(end), commit })));
+            let read_to = commit.offset.min(end).max(Offset(0));
+            changes.push((key, Some(Value { read_to, commit })));
         }
         self.change_offsets(changes).await
     }

@@ -8,7 +8,7 @@ use weir_log::{Segment, Size};
 
 use super::registered;
 use crate::cluster::{BrokerState, Trouble};
-use crate::{Broker, CleanerState, Ends, GroupInfo, Offline, Partition, Topic, blocking};
+use crate::{Broker, CleanerState, GroupInfo, Lags, Offline, Partition, Topic, blocking};
 
 const REASONS: [&str; 5] = ["superseded", "spent", "expired", "erased", "retention"];
 
@@ -44,11 +44,11 @@ impl Broker {
     /// Every figure, in Prometheus's text format.
     pub async fn scrape(self: &Arc<Self>) -> String {
         let (broker, groups) = (self.clone(), self.groups(|_| true));
-        let ends = self.high_watermarks_for(groups.values()).await;
+        let lags = self.lags(groups.values()).await;
         blocking(move || {
             let mut sheet = Sheet::default();
             broker.all_topics().iter().for_each(|topic| broker.note_topic(&mut sheet, topic));
-            Self::note_groups(&mut sheet, groups, &ends);
+            Self::note_groups(&mut sheet, groups, &lags);
             broker.note_cluster(&mut sheet);
             broker.note_disks(&mut sheet);
             let families = [broker.metrics.registry.gather(), sheet.registry.gather()].concat();
@@ -130,16 +130,13 @@ impl Broker {
         }
     }
 
-    fn note_groups(sheet: &mut Sheet, groups: BTreeMap<String, GroupInfo>, ends: &Ends) {
+    fn note_groups(sheet: &mut Sheet, groups: BTreeMap<String, GroupInfo>, lags: &Lags) {
         for (group, info) in groups {
             sheet.gauge("weir_group_members", "A group's members.", &[("group", &group)], info.members.len() as f64);
             for it in info.offsets {
-                let Some(end) = ends.get(&it.topic).and_then(|ends| *ends.get(it.partition as usize)?) else {
-                    continue;
-                };
+                let Some(lag) = lags.of(&it) else { continue };
                 let labels = [("group", &*group), ("topic", &it.topic), ("partition", &it.partition.to_string())];
-                let lag = (end - it.offset).max(0);
-                sheet.gauge("weir_group_lag", "Offsets between a group's commit and the end.", &labels, lag as f64);
+                sheet.gauge("weir_group_lag", "Records that a group has yet to read.", &labels, lag as f64);
             }
         }
     }

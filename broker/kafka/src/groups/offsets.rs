@@ -33,6 +33,7 @@ pub async fn commit(call: &Call, request: OffsetCommitRequest) -> OffsetCommitRe
         let check = |asked: &OffsetCommitRequestPartition| {
             let topic = allowed.clone().and_then(|()| call.topic(&topic.name, Uuid::nil(), Right::Read));
             let checked = topic.and_then(|topic| {
+                call.check(Need::to_commit(&request.group_id, &topic))?;
                 commits.push((topic.clone(), topic.check_index(asked.partition_index.into())?, commit_of(asked)?));
                 Ok(())
             });
@@ -63,9 +64,6 @@ fn commit_of(asked: &OffsetCommitRequestPartition) -> Result<Commit> {
     let (offset, metadata) = (Offset(asked.committed_offset), asked.committed_metadata.as_deref().unwrap_or_default());
     if metadata.len() > MAX_METADATA {
         return Err(Fault::new(ResponseError::OffsetMetadataTooLarge, format!("the limit is {MAX_METADATA} bytes")));
-    }
-    if offset < Offset(0) {
-        return Err(Error::InvalidOffset(offset).into());
     }
     let leader_epoch = Some(LeaderEpoch(asked.committed_leader_epoch)).filter(|epoch| epoch.0 >= 0);
     Ok(Commit { offset, leader_epoch, metadata: metadata.into() })
