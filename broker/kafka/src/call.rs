@@ -60,7 +60,7 @@ impl Call {
     pub fn check(&self, need: Need<'_>) -> Result<()> {
         let code = match need {
             Need::Describe(_) | Need::Topic(..) => ResponseError::TopicAuthorizationFailed,
-            Need::Group(_) => ResponseError::GroupAuthorizationFailed,
+            Need::Group(_) | Need::DecidingGroup { .. } => ResponseError::GroupAuthorizationFailed,
             _ => ResponseError::ClusterAuthorizationFailed,
         };
         self.caller.check(need).map_err(|refusal| {

@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{ApiKey, MetadataRequest};
 use serde_json::json;
 
-use super::{SECRET, bearer, guarded, settings};
+use super::{HASH, SECRET, bearer, guarded, settings};
 use crate::harness::Broker;
 use crate::importing::contents;
 use crate::kafka::frames::samples;
+use crate::kafka::groups::committing;
 use crate::kafka::wire::{Wire, batch, text};
 
 /// These hold no data.
@@ -90,6 +92,32 @@ fn a_group_is_seen_and_moved_only_in_the_topics_that_one_may_read() {
     assert_eq!(broker.get("/groups/g/offsets"), offsets(&["t"]));
     broker.refuses("PUT /v1/groups/g/offsets", offsets(&["t", "u"]), (403, "forbidden", r#"read on topic "u""#));
     broker.refuses("DELETE /v1/groups/g", "", (403, "forbidden", r#"admin on topic "u""#));
+}
+
+#[test]
+fn a_commit_that_lets_a_policy_delete_takes_a_stated_right_to_the_group() {
+    let billing = format!("[users.billing]\nsecret = '{}'\nread = ['t']\ngroups = ['billing']\n", *HASH);
+    let mut broker = Broker::for_kafka(&(settings() + &billing));
+    broker.login = bearer("root");
+    broker.ok("PUT /v1/policies/once-read", json!({"plugin": "consumed", "config": {"groups": ["billing"]}}));
+    broker.alter("t", json!({"cleanup.policy": "delete", "retention.ms": -1, "weir.policy": "once-read"}));
+    broker.produce_keys("t", "a");
+
+    let commit = |user: &str, group: &str| {
+        let answer = wire_of(&broker, user).call(8, committing(group, "", -1, 1));
+        answer.topics[0].partitions[0].error_code
+    };
+    assert_eq!(commit("reader", "billing"), ResponseError::GroupAuthorizationFailed.code());
+    assert_eq!(broker.get("/groups")["groups"], json!([]));
+    assert_eq!(commit("reader", "their-own"), 0);
+    assert_eq!(commit("billing", "billing"), 0);
+    assert_eq!(commit("owner", "billing"), 0);
+
+    let offsets = json!({"offsets": [{"topic": "t", "partition": 0, "offset": 1}]});
+    broker.login = bearer("reader");
+    broker.refuses("PUT /v1/groups/billing/offsets", &offsets, (403, "forbidden", r#"groups = ["billing"]"#));
+    broker.login = bearer("billing");
+    broker.ok("PUT /v1/groups/billing/offsets", offsets);
 }
 
 #[test]

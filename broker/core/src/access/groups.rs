@@ -3,7 +3,19 @@
 use std::collections::BTreeMap;
 
 use super::{Caller, Need, Right};
-use crate::{Broker, GroupInfo, MemberInfo, Result};
+use crate::{Broker, GroupInfo, MemberInfo, Result, Topic};
+
+impl<'a> Need<'a> {
+    /// Where a policy deletes what a group has read, a commit for that group is an order to delete.
+    pub fn to_commit(group: &'a str, topic: &'a Topic) -> Self {
+        let rules = topic.rules();
+        let slot = rules.policy.as_ref().filter(|_| rules.may_go_by_groups());
+        // A policy that has yet to load may go by any group.
+        let decides = slot
+            .is_some_and(|slot| slot.last_loaded().map_or(true, |policy| policy.deciding_groups().may_include(group)));
+        if decides { Self::DecidingGroup { group, topic: topic.name() } } else { Self::Group(group) }
+    }
+}
 
 impl Broker {
     /// The caller's groups, of those that are `wanted`, without the topics that they may not read.

@@ -33,6 +33,13 @@ pub enum Need<'a> {
     Topic(Right, &'a str),
     /// This group, and the right to read some topic.
     Group(&'a str),
+    /// This group among those that the user's section states, or else admin on this topic.
+    DecidingGroup {
+        /// A group whose offsets let the topic's policy remove records.
+        group: &'a str,
+        /// That topic.
+        topic: &'a str,
+    },
     /// Admin on every topic.
     Broker,
     /// `/metrics`.
@@ -46,20 +53,15 @@ pub struct User {
     pub(super) secret: Secret,
     /// Each right's patterns, in the order of [`Right`].
     topics: [Vec<WildMatch>; 3],
-    groups: Vec<WildMatch>,
+    /// `None` if the section leaves them out.
+    groups: Option<Vec<WildMatch>>,
     metrics: bool,
 }
 
 impl User {
     /// A user without rights.
     pub(crate) fn new(name: &str, secret: Secret) -> Self {
-        Self {
-            name: name.into(),
-            secret,
-            topics: Default::default(),
-            groups: vec![WildMatch::new("*")],
-            metrics: false,
-        }
+        Self { name: name.into(), secret, topics: Default::default(), groups: None, metrics: false }
     }
 
     /// Takes one line of the section, other than the secret.
@@ -69,7 +71,7 @@ impl User {
             "read" => self.topics[Right::Read as usize] = topics()?,
             "write" => self.topics[Right::Write as usize] = topics()?,
             "admin" => self.topics[Right::Admin as usize] = topics()?,
-            "groups" => self.groups = items.iter().map(|item| WildMatch::new(item)).collect(),
+            "groups" => self.groups = Some(items.iter().map(|item| WildMatch::new(item)).collect()),
             "metrics" => self.metrics = items.concat().parse().map_err(|_| "metrics must be true or false")?,
             _ => return Err(name::unknown("user setting", setting, SETTINGS)),
         }
@@ -84,11 +86,18 @@ impl User {
             Need::Describe(topic) => self.topics.iter().flatten().any(|pattern| pattern.matches(topic)),
             Need::Topic(right, topic) => giving(right).any(|pattern| pattern.matches(topic)),
             Need::Group(group) => {
-                self.has(Need::Somewhere(Right::Read)) && self.groups.iter().any(|pattern| pattern.matches(group))
+                self.has(Need::Somewhere(Right::Read)) && (self.groups.is_none() || self.states_group(group))
+            }
+            Need::DecidingGroup { group, topic } => {
+                self.states_group(group) || self.has(Need::Topic(Right::Admin, topic))
             }
             Need::Broker => giving(Right::Admin).any(|pattern| pattern.pattern_chars() == ['*']),
             Need::Metrics => self.metrics || self.has(Need::Broker),
         }
+    }
+
+    fn states_group(&self, group: &str) -> bool {
+        self.groups.iter().flatten().any(|pattern| pattern.matches(group))
     }
 }
 
@@ -114,6 +123,12 @@ impl fmt::Display for Need<'_> {
             Self::Describe(topic) => write!(f, "a right on topic {}", quoted(topic)),
             Self::Topic(right, topic) => write!(f, "{right} on topic {}", quoted(topic)),
             Self::Group(group) => write!(f, "read on some topic, and {} among its groups", quoted(group)),
+            Self::DecidingGroup { group, topic } => write!(
+                f,
+                "groups = [{}], since the policy of topic {} may remove what that group has committed",
+                quoted(group),
+                quoted(topic)
+            ),
             Self::Broker => f.write_str("admin = [\"*\"]"),
             Self::Metrics => f.write_str("metrics = true"),
         }
