@@ -3,6 +3,8 @@
 pub mod admin;
 mod fetching;
 pub mod frames;
+pub mod gaps;
 pub mod groups;
 mod producing;
+pub mod settings;
 pub mod wire;

@@ -9,6 +9,7 @@ use weir_log::{Batch, Codec};
 
 use super::{Client, Running, java, lines};
 use crate::harness::{Broker, MANUAL, eventually, run};
+use crate::kafka::admin::delete_records;
 
 fn stored_codecs(broker: &Broker, topic: &str) -> BTreeSet<String> {
     Batch::frames(&std::fs::read(&broker.files(topic, ".log")[0]).unwrap())
@@ -16,9 +17,9 @@ fn stored_codecs(broker: &Broker, topic: &str) -> BTreeSet<String> {
         .collect()
 }
 
-fn produces_with_every_codec(produce: impl Fn(&Broker, &str, &str), default: &str) {
+fn produces_with_every_codec(produce: impl Fn(&Broker, &str, &str), codecs: &[Codec], default: &str) {
     let broker = Broker::for_kafka("");
-    let codecs = Codec::ALL.map(|codec| codec.to_string());
+    let codecs = Vec::from_iter(codecs.iter().map(Codec::to_string));
     for (codec, stored) in codecs.iter().map(|codec| (codec.as_str(), codec.as_str())).chain([("", default)]) {
         let topic = format!("t{codec}");
         broker.create(&topic, json!({}));
@@ -38,6 +39,7 @@ fn produces(client: Client) {
     let default = if client == Client::FranzGo { "snappy" } else { "none" };
     produces_with_every_codec(
         |broker, topic, codec| client.produce(&broker.kafka, format!("{topic} {codec}").trim(), 0..500),
+        client.codecs(),
         default,
     );
 }
@@ -85,14 +87,14 @@ fn shares_a_group(member: impl Fn(&str) -> Command) -> [Running; 2] {
     [first, second]
 }
 
-/// A log with holes in batches, of whole batches and of segments, in every codec, that ends in a hole.
-fn cleaned_log() -> Broker {
+/// A log with holes in batches, of whole batches and of segments, in each of `codecs`, that ends in a hole.
+fn cleaned_log(codecs: &[Codec]) -> Broker {
     let broker = Broker::for_kafka(&format!(
         "{MANUAL}[topics.t]\ncleanup.policy = 'compact'\ndelete.retention.ms = 0\nsegment.bytes = '4KiB'"
     ));
     let mut rng = fastrand::Rng::with_seed(11);
     for round in 0..200 {
-        broker.alter("t", json!({"compression.type": (["none", "gzip", "snappy", "lz4", "zstd"][round % 5])}));
+        broker.alter("t", json!({"compression.type": codecs[round % codecs.len()].to_string()}));
         let key = |at| {
             if round % 7 == 3 && at % 9 == 4 { format!("kept{round}-{at}") } else { format!("churn{}", rng.u8(..20)) }
         };
@@ -107,8 +109,8 @@ fn cleaned_log() -> Broker {
     broker
 }
 
-fn reads_a_cleaned_log(reader: impl Fn(&str) -> Command) {
-    let broker = cleaned_log();
+fn reads_a_cleaned_log(codecs: &[Codec], reader: impl Fn(&str) -> Command) {
+    let broker = cleaned_log(codecs);
     let mut reader = Running::start(reader(&broker.kafka));
     reader.finish();
     let expected: Vec<String> =
@@ -138,7 +140,7 @@ macro_rules! each_client {
             #[test]
             #[ignore = "needs its peer"]
             fn reads_a_heavily_cleaned_log_to_its_end() {
-                reads_a_cleaned_log(|address| $client.command(&format!("read {address} t")));
+                reads_a_cleaned_log($client.codecs(), |address| $client.command(&format!("read {address} t")));
             }
         }
     )*};
@@ -149,6 +151,42 @@ each_client! {
     go_franz: Client::FranzGo,
     python_librdkafka: Client::Librdkafka,
     python_kafka: Client::KafkaPython,
+}
+
+fn produces_and_reads_a_cleaned_log(client: Client) {
+    produces(client);
+    reads_a_cleaned_log(client.codecs(), |address| client.command(&format!("read {address} t")));
+}
+
+#[test]
+#[ignore = "needs the Go peers"]
+fn go_segmentio_produces_with_every_codec_and_reads_a_cleaned_log() {
+    produces_and_reads_a_cleaned_log(Client::KafkaGo);
+}
+
+#[test]
+#[ignore = "needs kafkajs"]
+fn node_kafkajs_produces_with_its_codecs_and_reads_a_cleaned_log() {
+    produces_and_reads_a_cleaned_log(Client::KafkaJs);
+}
+
+#[test]
+#[ignore = "needs kafkajs"]
+fn node_kafkajs_resets_its_group_and_reads_on_from_an_offset_that_has_expired() {
+    let broker = Broker::for_kafka("[topics.t]");
+    let kafkajs = |command: &str| run(&mut Client::KafkaJs.command(&format!("{command} {} t", broker.kafka)), "").ok();
+    broker.produce("t", ["a", "b", "end"].map(|key| json!({"key": key, "value": "v"})));
+    let commit = |offset: i64| {
+        broker.ok("PUT /v1/groups/t/offsets", json!({"offsets": [{"topic": "t", "partition": 0, "offset": offset}]}))
+    };
+    commit(2);
+    kafkajs("reset");
+    assert_eq!(kafkajs("read"), "0 a\n1 b\n2 end\n");
+
+    commit(0);
+    assert_eq!(delete_records(&broker.kafka, "t", 1), (0, 1));
+    let output = kafkajs("read");
+    assert!(output.ends_with("1 b\n2 end\n"), "{output}");
 }
 
 #[test]
@@ -184,8 +222,8 @@ fn kcat_produces_with_every_codec_and_reads_a_cleaned_log() {
         let flag = if codec.is_empty() { "" } else { "-z" };
         run(kcat(&broker.kafka, &format!("-P -t {topic} {flag} {codec}")).args(["-K", " "]), lines(0..500)).ok();
     };
-    produces_with_every_codec(produce, "none");
-    reads_a_cleaned_log(|address| {
+    produces_with_every_codec(produce, &Codec::ALL, "none");
+    reads_a_cleaned_log(&Codec::ALL, |address| {
         let mut kcat = kcat(address, "-C -t t -e -f");
         kcat.arg("%o %k\\n");
         kcat

@@ -5,30 +5,13 @@ use std::collections::BTreeSet;
 use rustix::process::{Pid, Signal, kill_process};
 use weir_log::{Codec, Header, NewRecord, Timestamp};
 
-use super::{Running, java};
-use crate::harness::{Broker, MANUAL, eventually, free_address, run};
+use super::start_kafka;
+use crate::harness::{Broker, MANUAL, eventually};
 use crate::importing::contents;
 use crate::kafka::admin::{altering, creating, delete_records};
 use crate::kafka::wire::{Wire, batch, batch_of, from_producer, now, patched};
 
 const BATCHES: i32 = 1500;
-
-/// Runs in `kafka` beside a broker's folder, on the address that is returned.
-fn start_kafka(beside: &Broker) -> (Running, String) {
-    let (address, controller, file) = (free_address(), free_address(), beside.path("server.properties"));
-    let settings = format!(
-        "process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@{controller}\n\
-         controller.listener.names=CONTROLLER\nlisteners=PLAINTEXT://{address},CONTROLLER://{controller}\n\
-         log.dirs={}\noffsets.topic.replication.factor=1\nlog.cleaner.backoff.ms=100\n",
-        beside.path("kafka").display()
-    );
-    std::fs::write(&file, settings).unwrap();
-    run(&mut java(&format!("kafka.tools.StorageTool format -t d2Vpci1kaWZmZXJlbnRpYQ -c {}", file.display())), "").ok();
-    let kafka =
-        Running::start(java(&format!("-Dorg.slf4j.simpleLogger.defaultLogLevel=info kafka.Kafka {}", file.display())));
-    eventually("Kafka has started", || kafka.said("").iter().any(|line| line.contains("Kafka Server started")));
-    (kafka, address)
-}
 
 /// Batches in every codec, with tombstones, empty values, headers, times out of order, and retries.
 fn workload(start: i64) -> Vec<Vec<u8>> {

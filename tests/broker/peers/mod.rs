@@ -5,7 +5,10 @@ mod clients;
 mod differential;
 mod dumping;
 mod failover;
+mod gaps;
 mod logins;
+mod mirroring;
+mod settings;
 mod tools;
 
 use std::io::{BufRead, BufReader, Read};
@@ -14,14 +17,21 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
-use crate::harness::{Output, eventually, repository, run};
+use weir_log::Codec;
 
-fn peers() -> PathBuf {
+use crate::harness::{Broker, Output, eventually, free_address, repository, run};
+
+pub fn peers() -> PathBuf {
     std::env::var_os("WEIR_PEERS").map_or(repository().join("target/peers"), PathBuf::from)
 }
 
 /// A JVM that starts quickly, with `arguments` that have no spaces.
 fn java(arguments: &str) -> Command {
+    java_of("java", arguments)
+}
+
+/// The same, with the jars of another `family` of peers.
+fn java_of(family: &str, arguments: &str) -> Command {
     let mut java = Command::new("java");
     java.args([
         "-XX:TieredStopAtLevel=1",
@@ -29,12 +39,29 @@ fn java(arguments: &str) -> Command {
         "-Xmx1G",
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
     ]);
-    java.arg("-cp").arg(format!("{0}/java:{0}/java/*", peers().display())).args(arguments.split(' '));
+    java.arg("-cp").arg(format!("{0}/{family}:{0}/{family}/*", peers().display())).args(arguments.split(' '));
     java
 }
 
 fn tool(arguments: &str, input: &str) -> Output {
     run(&mut java(&format!("org.apache.kafka.tools.{arguments}")), input)
+}
+
+/// Apache Kafka, which runs in `kafka` beside a broker's folder, on the address that is returned.
+fn start_kafka(beside: &Broker) -> (Running, String) {
+    let (address, controller, file) = (free_address(), free_address(), beside.path("server.properties"));
+    let settings = format!(
+        "process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@{controller}\n\
+         controller.listener.names=CONTROLLER\nlisteners=PLAINTEXT://{address},CONTROLLER://{controller}\n\
+         log.dirs={}\noffsets.topic.replication.factor=1\nlog.cleaner.backoff.ms=100\n",
+        beside.path("kafka").display()
+    );
+    std::fs::write(&file, settings).unwrap();
+    run(&mut java(&format!("kafka.tools.StorageTool format -t d2Vpci1kaWZmZXJlbnRpYQ -c {}", file.display())), "").ok();
+    let kafka =
+        Running::start(java(&format!("-Dorg.slf4j.simpleLogger.defaultLogLevel=info kafka.Kafka {}", file.display())));
+    eventually("Kafka has started", || kafka.said("").iter().any(|line| line.contains("Kafka Server started")));
+    (kafka, address)
 }
 
 /// One of the programs in `tests/peers`.
@@ -44,6 +71,8 @@ enum Client {
     FranzGo,
     Librdkafka,
     KafkaPython,
+    KafkaGo,
+    KafkaJs,
 }
 
 impl Client {
@@ -55,12 +84,23 @@ impl Client {
         };
         let mut command = match self {
             Self::Java => java("Client"),
-            Self::FranzGo => Command::new(peers().join("go/client")),
+            Self::FranzGo => Command::new(peers().join("go/franz")),
+            Self::KafkaGo => Command::new(peers().join("go/segmentio")),
+            Self::KafkaJs => {
+                let mut node = Command::new("node");
+                node.arg(repository().join("tests/peers/node/client.js"));
+                node
+            }
             Self::Librdkafka => python("with_librdkafka.py"),
             Self::KafkaPython => python("with_kafka_python.py"),
         };
         command.args(arguments.split(' '));
         command
+    }
+
+    /// The codecs that it has without further packages.
+    fn codecs(self) -> &'static [Codec] {
+        if self == Self::KafkaJs { &[Codec::None, Codec::Gzip] } else { &Codec::ALL }
     }
 
     /// `topic` may be followed by a codec.

@@ -25,7 +25,7 @@ fn java_tools_manage_topics_and_settings() {
     expect("ConfigCommand --alter --topic t --delete-config segment.ms", "Completed updating");
     expect(
         "TopicCommand --describe",
-        "PartitionCount: 3 ReplicationFactor: 1 Configs: weir.policy=p,cleanup.policy=compact Topic: t Partition: 0 Leader: 1",
+        "PartitionCount: 3 ReplicationFactor: 1 Configs: cleanup.policy=compact,weir.policy=p Topic: t Partition: 0 Leader: 1",
     );
     expect("ConfigCommand --describe --topic t", "weir.policy=p sensitive=false");
     expect("ConfigCommand --describe --broker 1 --all", "num.partitions=1 ");

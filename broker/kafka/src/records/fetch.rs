@@ -15,7 +15,7 @@ use weir_core::access::Right;
 use weir_core::{Fetched, Topic, blocking};
 use weir_log::{Batch, Offset, Size};
 
-use super::check_has_no_zstd;
+use super::{check_has_no_zstd, gaps};
 use crate::call::{Call, NONE, Place};
 use crate::fault::{Outcome, Result};
 
@@ -84,27 +84,34 @@ impl Look {
         let place = Place::of(topic, asked.partition)?.in_epoch(asked.current_leader_epoch)?;
         let (offset, limit) = (Offset(asked.fetch_offset), Size(unsigned(asked.partition_max_bytes)).min(self.room));
         let Fetched { batches, log } = place.topic.fetch(&place.partition, offset, limit)?;
-        let mut batches = batches.map_or_else(Bytes::new, Bytes::from_owner);
-        if batches.is_empty() && offset < log.end {
-            // A reader that goes on until the high watermark would wait here for ever.
-            batches = weir_log::batch::gap(offset..log.end, place.partition.epoch_at(offset)).into();
-        }
-        if self.version < FIRST_WITH_ZSTD {
-            check_has_no_zstd(&batches)?;
-        }
-        // The response's first batch is exempt, so that none is too large to be read.
-        if Size::of(&batches) > limit && self.size > Size(0) {
-            batches.clear();
-        }
-        self.is_final |= Batch::frames(&batches).last().map_or(offset, |last| last.next_offset()) < log.end;
-        self.size += Size::of(&batches);
-        self.room = Size(self.room.0.saturating_sub(Size::of(&batches).0));
+        let records = match batches {
+            Some(batches) => self.admit(Bytes::from_owner(batches), limit, log.end)?,
+            // This does not count towards `min_bytes`, or a client that cannot cross a gap would fetch without pause.
+            None => gaps::to_end(&place.partition, offset..log.end, self.version),
+        };
         self.ends.push((place, log.end));
         Ok(PartitionData::default()
             .with_high_watermark(log.end.0)
             .with_last_stable_offset(log.end.0)
             .with_log_start_offset(log.start.0)
-            .with_records(Some(batches)))
+            .with_records(Some(records)))
+    }
+
+    /// What the response takes of `batches`, which are from a log whose high watermark is `end`.
+    fn admit(&mut self, batches: Bytes, limit: Size, end: Offset) -> Result<Bytes> {
+        if self.version < FIRST_WITH_ZSTD {
+            check_has_no_zstd(&batches)?;
+        }
+        // The response's first batch is exempt, so that none is too large to be read.
+        if Size::of(&batches) > limit && self.size > Size(0) {
+            self.is_final = true;
+            return Ok(Bytes::new());
+        }
+        self.is_final |= Batch::frames(&batches).last().is_some_and(|last| last.next_offset() < end);
+        let batches = gaps::without_empty_batches(batches, end);
+        self.size += Size::of(&batches);
+        self.room = self.room - Size::of(&batches);
+        Ok(batches)
     }
 
     /// Whether another look is worth taking before `deadline`.

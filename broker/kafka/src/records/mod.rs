@@ -1,6 +1,7 @@
 //! Writing batches, reading them, and finding offsets.
 
 pub mod fetch;
+mod gaps;
 pub mod lane;
 pub mod offsets;
 pub mod produce;

@@ -1,4 +1,4 @@
-// Command client is franz-go as a peer.
+// Command franz is franz-go as a peer.
 package main
 
 import (
