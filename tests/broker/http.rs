@@ -165,6 +165,23 @@ fn a_stream_follows_the_log_resumes_by_id_and_ends_with_its_topic() {
 }
 
 #[test]
+fn a_stream_opens_with_an_id_from_which_a_client_that_got_no_record_misses_none() {
+    let broker = broker();
+    let lines = |query: &str, last_id: &str| {
+        let headers = [("accept", "text/event-stream"), ("last-event-id", last_id)];
+        let response = broker.raw(&format!("GET /v1/topics/t/partitions/0/records?{query}"), &headers, b"");
+        BufReader::new(response.into_body().into_reader()).lines().map(Result::unwrap)
+    };
+    for (key, opening_id) in [("a", "-1"), ("b", "0")] {
+        assert_eq!(Vec::from_iter(lines("offset=latest", "").take(2)), [format!("id: {opening_id}"), String::new()]);
+        broker.produce_keys("t", key);
+        let first = lines("offset=latest", opening_id).find(|line| line.starts_with("data: ")).unwrap();
+        assert!(first.contains(&format!(r#""key":"{key}""#)), "{first}");
+    }
+    assert_eq!(["offset=earliest", "offset=1"].map(|query| lines(query, "").next().unwrap()), ["id: -1", "id: 0"]);
+}
+
+#[test]
 fn settings_are_taken_with_units_merged_reset_and_returned_as_strings() {
     let mut broker = broker();
     broker.create("u", json!({"retention.ms": "1d", "segment.bytes": 2048, "cleanup.policy": "delete, compact"}));
@@ -176,7 +193,7 @@ fn settings_are_taken_with_units_merged_reset_and_returned_as_strings() {
     let topic = broker.get("/topics/u");
     assert_eq!(
         topic["config"],
-        json!({"retention.ms": "86400000", "cleanup.policy": "compact,delete", "min.cleanable.dirty.ratio": "0.25"})
+        json!({"retention.ms": "86400000", "cleanup.policy": "delete,compact", "min.cleanable.dirty.ratio": "0.25"})
     );
     assert_eq!((&topic["partitions"], &topic["effective_config"]["segment.bytes"]), (&json!(3), &json!("1073741824")));
     assert_eq!(

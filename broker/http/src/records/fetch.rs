@@ -123,8 +123,18 @@ async fn page(mut reader: Reader, wait: Duration) -> Result<Encoded<Fetched>> {
 
 async fn events(mut reader: Reader) -> Result<Encoded<Fetched>> {
     const COMMENT: &[u8] = b":\n\n";
+    let start = match reader.from {
+        Position::Earliest => reader.at.partition.start_offset(),
+        Position::Latest => reader.at.partition.high_watermark(),
+        Position::At(offset) => offset,
+    };
+    if reader.from == Position::Latest {
+        reader.from = Position::At(start);
+    }
+    // With this id, a client that is cut off before its first record resumes here, and misses nothing.
+    let opening = format!("id: {}\n\n", start + -1);
     // The first page is read before the status is sent, so that a bad offset gets a plain error.
-    let (first, ..) = reader.next(COMMENT.to_vec(), Duration::ZERO).await?;
+    let (first, ..) = reader.next(opening.into_bytes(), Duration::ZERO).await?;
     let rest = stream::unfold(Some(reader), |reader| async {
         let mut reader = reader.filter(|reader| reader.at.partition.is_open() && reader.at.partition.serves())?;
         Some(match reader.next(Vec::new(), KEEP_ALIVE).await {

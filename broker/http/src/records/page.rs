@@ -12,7 +12,8 @@ pub enum Fetched {}
 
 impl Form for Fetched {
     fn content(schemas: &mut Schemas) -> Value {
-        let events = "Each event's data is a Record and its id the offset, so Last-Event-ID resumes the stream.";
+        let events = "Each event's data is a Record and its id the offset, so Last-Event-ID resumes the stream. \
+                      It opens with an id that has no data: the offset before its start.";
         let mut content = Page::content(schemas);
         content["text/event-stream"] = json!({"schema": {"type": "string", "description": events}});
         content
