@@ -101,7 +101,8 @@ impl Produce {
             }
             ensure!(read < MAX_LINE.as_usize(), "line {number} is longer than {MAX_LINE} bytes; send it over HTTP");
             let line = buffer.lines().next().unwrap_or_default();
-            let line = line.strip_prefix('\u{feff}').filter(|_| number == 1).unwrap_or(line);
+            // Files that were joined each bring their own byte-order mark.
+            let line = line.trim_start_matches('\u{feff}');
             if let Some(record) = self.record(line).with_context(|| format!("line {number}"))? {
                 sender.push(number, record.to_string());
             }
