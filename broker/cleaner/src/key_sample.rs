@@ -1,4 +1,4 @@
-//! Finds keys that are in several partitions, within bounded memory.
+//! Finds keys and subjects that are in several partitions, within bounded memory.
 //!
 //! Each partition gives its smallest key hashes. All partitions hash alike, so below the point where the first
 //! list was cut short, the lists are complete and can be compared exactly.
@@ -6,6 +6,30 @@
 use serde::{Deserialize, Serialize};
 
 use crate::facts::{Hashed, SegmentFacts};
+
+/// What a partition tells of its keys and subjects, so that they can be compared with other partitions'.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placement {
+    /// Some of its keys.
+    pub keys: KeySample,
+    /// Some of its subjects.
+    pub subjects: KeySample,
+    /// Whether any of its records erases a subject.
+    pub has_erasers: bool,
+}
+
+impl Placement {
+    pub(crate) fn of(facts: &[SegmentFacts], most: usize) -> Self {
+        let runs = || facts.iter().flat_map(SegmentFacts::runs);
+        let keys = runs().map(|run| run.keys.iter().filter(|row| row.has_key()).map(Hashed::hash));
+        let subjects = runs().map(|run| run.subjects.iter().map(Hashed::hash));
+        Self {
+            keys: KeySample::take(keys, most),
+            subjects: KeySample::take(subjects, most),
+            has_erasers: runs().any(|run| run.subjects.iter().any(|row| row.erases != 0)),
+        }
+    }
+}
 
 /// The smallest hashes of a partition's keys.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,13 +52,14 @@ pub struct SplitKeys {
 }
 
 impl KeySample {
-    pub(crate) fn take(facts: &[SegmentFacts], most: usize) -> Self {
+    /// `runs` has each run's hashes, in order.
+    fn take(runs: impl Iterator<Item = impl Iterator<Item = u128>>, most: usize) -> Self {
         let mut sample = Self::default();
-        for run in facts.iter().flat_map(SegmentFacts::runs) {
-            let rows_by_key = run.keys.chunk_by(|one, other| one.hash() == other.hash());
-            let keys = rows_by_key.filter(|rows| rows.iter().any(|row| row.has_key()));
+        for hashes in runs {
+            let mut previous = None;
+            let distinct = hashes.filter(|&hash| previous.replace(hash) != Some(hash));
             // One more than fits, to learn whether there are more.
-            sample.hashes.extend(keys.map(|rows| (rows[0].hash() >> 64) as u64).take(most + 1));
+            sample.hashes.extend(distinct.map(|hash| (hash >> 64) as u64).take(most + 1));
             if sample.hashes.len() > 2 * most {
                 sample.cut_to(most);
             }
@@ -51,11 +76,11 @@ impl KeySample {
     }
 
     /// Compares the samples of a topic's partitions.
-    pub fn split_keys(samples: &[Self]) -> SplitKeys {
-        let partial = samples.iter().filter(|sample| sample.is_partial);
+    pub fn split_keys<'a>(samples: impl Iterator<Item = &'a Self> + Clone) -> SplitKeys {
+        let partial = samples.clone().filter(|sample| sample.is_partial);
         let limit = partial.filter_map(|sample| sample.hashes.last().copied()).min();
         let complete_up_to = limit.unwrap_or(u64::MAX);
-        let mut hashes = Vec::from_iter(samples.iter().flat_map(|sample| sample.hashes.iter().copied()));
+        let mut hashes = Vec::from_iter(samples.flat_map(|sample| sample.hashes.iter().copied()));
         hashes.retain(|&hash| hash <= complete_up_to);
         hashes.sort_unstable();
 
@@ -84,9 +109,9 @@ mod tests {
     fn the_count_is_exact_while_every_key_fits_and_close_beyond_that() {
         let partitions = |most| [sample(0..60_000, most), sample(50_000..90_000, most), sample(59_000..60_000, most)];
         let exact = SplitKeys { keys: 10_000, repeats: 11_000, is_estimate: false };
-        assert_eq!(KeySample::split_keys(&partitions(60_000)), exact);
+        assert_eq!(KeySample::split_keys(partitions(60_000).iter()), exact);
 
-        let estimate = KeySample::split_keys(&partitions(6000));
+        let estimate = KeySample::split_keys(partitions(6000).iter());
         assert!(estimate.is_estimate && (9000..11_000).contains(&estimate.keys), "{estimate:?}");
     }
 }

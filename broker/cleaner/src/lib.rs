@@ -28,7 +28,7 @@ pub use config::{CleanerConfig, Retention};
 pub use error::{Error, Result};
 pub use facts::Seed;
 pub use history::{History, Run, RunHeader, Trigger};
-pub use key_sample::{KeySample, SplitKeys};
+pub use key_sample::{KeySample, Placement, SplitKeys};
 pub use orders::{Erasure, Orders, SubjectHash, Tally};
 pub use pass::{Backlog, Cleaner, Fate, Fates, Finding, Job, Moment, past_retention};
 pub use permit::Permit;

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_log::{Offset, Segment, Size};
 
-use crate::KeySample;
+use crate::Placement;
 
 /// How many removals of each reason a report shows.
 const SAMPLES_PER_REASON: u64 = 5;
@@ -94,9 +94,9 @@ pub struct Report {
     /// How many keys the records had at the start, if keys compete.
     #[serde(default)]
     pub keys: Option<u64>,
-    /// Some of those keys, if a dry run was asked for them.
+    /// Some of its keys and subjects, if the pass was asked for them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub key_sample: Option<KeySample>,
+    pub placement: Option<Placement>,
     /// The first few removals of each reason.
     pub samples: Vec<Removal>,
     /// Why some records could not be cleaned. These may quote a record, and so are never stored.

@@ -119,3 +119,14 @@ fn a_plugins_error_or_panic_is_shown_on_request_and_never_logged() {
         assert!(!broker.log().contains("4111-"), "{}", broker.log());
     }
 }
+
+#[test]
+fn a_null_whose_key_is_not_the_policys_stays_with_the_order_and_the_pass_says_why() {
+    let broker = broker_with(newest_order(), 6, "compact");
+    let order = json!({"key": "order-7", "value": {"id": 7, "rev": 1, "status": "new"}});
+    broker.produce("t", [order, json!({"key": "order-7", "value": null})]);
+    for report in [dry_run(&broker), broker.clean("t")] {
+        assert_eq!(report["records_after"], 2);
+        assert!(warnings(&report)[0].contains("write each null with the policy's key"), "{report}");
+    }
+}

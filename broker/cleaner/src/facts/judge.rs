@@ -33,7 +33,7 @@ pub fn judge_rest(job: &Job<'_>, file: &SegmentBytes, from: Coverage, out: &mut 
             (None, _) => {
                 for record in batch.records(&mut buffer).map_err(damaged)? {
                     let record = record.map_err(damaged)?;
-                    out.push(record.offset, &Facts::of(&record))?;
+                    out.push(&record, &Facts::of(&record))?;
                 }
             }
             (Some(hearing), Some(records)) => hearing.gather(&mut waiting, records, (file, &batch), out)?,
@@ -134,7 +134,7 @@ impl<'a> Hearing<'a> {
         };
         for (record, verdict) in records.iter().zip(verdicts) {
             match verdict.and_then(Facts::validated) {
-                Ok(facts) => out.push(record.offset, &facts)?,
+                Ok(facts) => out.push(record, &facts)?,
                 Err(_) => out.push_unjudged(record, false)?,
             }
         }

@@ -29,7 +29,8 @@ pub trait Hashed: Pod + Sync {
     fn index(&self) -> u32;
 }
 
-/// A record that has a key or is a tombstone. An unjudged record is listed under its own key.
+/// A record that has a key or is a tombstone. One that is unjudged, or was given another key, is also listed under
+/// the key that it was written with, where it does not compete.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C, packed)]
 pub struct KeyRow {
@@ -48,8 +49,12 @@ impl KeyRow {
     const UNJUDGED: u32 = 1 << 28;
     /// A tombstone whose hash stands for no key.
     const KEYLESS: u32 = 1 << 27;
+    /// The record competes under another key.
+    const REKEYED: u32 = 1 << 26;
+    /// A null value under its own key, which every reader takes for a delete.
+    const NULL: u32 = 1 << 25;
     /// As a value of `keep_versions`, this one stands for all that are larger.
-    const KEEP_ALL: u32 = Self::KEYLESS - 1;
+    const KEEP_ALL: u32 = Self::NULL - 1;
 
     #[inline]
     pub fn new(hash: u128, index: u32, facts: &Facts<'_>) -> Self {
@@ -65,6 +70,14 @@ impl KeyRow {
 
     pub fn unjudged(hash: u128, index: u32) -> Self {
         Self { hash, index, bits: Self::UNJUDGED, version: 0 }
+    }
+
+    pub fn rekeyed(hash: u128, index: u32) -> Self {
+        Self { hash, index, bits: Self::REKEYED, version: 0 }
+    }
+
+    pub fn as_null(&self) -> Self {
+        Self { bits: self.bits | Self::NULL, ..*self }
     }
 
     /// The same facts for another index.
@@ -93,10 +106,25 @@ impl KeyRow {
         self.bits & Self::UNJUDGED != 0
     }
 
+    #[inline]
+    pub fn is_rekeyed(&self) -> bool {
+        self.bits & Self::REKEYED != 0
+    }
+
+    #[inline]
+    pub fn is_null(&self) -> bool {
+        self.bits & Self::NULL != 0
+    }
+
+    #[inline]
+    pub fn competes(&self) -> bool {
+        self.bits & (Self::UNJUDGED | Self::REKEYED) == 0
+    }
+
     /// Whether the hash is that of a key which the policy gave the record.
     #[inline]
     pub fn has_key(&self) -> bool {
-        self.bits & (Self::UNJUDGED | Self::KEYLESS) == 0
+        self.competes() && self.bits & Self::KEYLESS == 0
     }
 
     #[inline]

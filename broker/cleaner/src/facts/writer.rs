@@ -39,12 +39,17 @@ impl FactsWriter {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, offset: Offset, facts: &Facts<'_>) -> Result<()> {
-        let index = self.begin_record(offset)?;
-        let alone = || facts.tombstone.then(|| self.seed.hash_alone(offset));
+    pub fn push(&mut self, record: &Record<'_>, facts: &Facts<'_>) -> Result<()> {
+        let has_own_key = is_same_key(record.key, facts.key);
+        let written_with = record.key.filter(|_| !has_own_key && facts.key.is_some() && record.value.is_some());
+        let index = self.begin_record(record.offset, 1 + usize::from(written_with.is_some()))?;
+        if let Some(key) = written_with {
+            self.keys.push(KeyRow::rekeyed(self.seed.hash(key), index));
+        }
+        let alone = || facts.tombstone.then(|| self.seed.hash_alone(record.offset));
         if let Some(hash) = facts.key.map(|key| self.seed.hash(key)).or_else(alone) {
             let row = KeyRow::new(hash, index, facts);
-            self.keys.push(row);
+            self.keys.push(if has_own_key && record.value.is_none() { row.as_null() } else { row });
             if row.is_on_timeline() {
                 let timeline = self.seed.hash_timeline(facts.timeline.unwrap_or_default(), facts.cross_check.is_some());
                 self.timelines.push(TimelineRow { index, timeline, cross_check: facts.cross_check.unwrap_or(0) });
@@ -65,7 +70,7 @@ impl FactsWriter {
     }
 
     pub fn push_unjudged(&mut self, record: &Record<'_>, trapped: bool) -> Result<()> {
-        let index = self.begin_record(record.offset)?;
+        let index = self.begin_record(record.offset, 1)?;
         if let Some(key) = record.key {
             self.keys.push(KeyRow::unjudged(self.seed.hash(key), index));
         }
@@ -74,8 +79,8 @@ impl FactsWriter {
     }
 
     #[inline(always)]
-    fn begin_record(&mut self, offset: Offset) -> Result<u32> {
-        if self.offsets.len() >= self.capacity {
+    fn begin_record(&mut self, offset: Offset, key_rows: usize) -> Result<u32> {
+        if self.offsets.len() >= self.capacity || self.keys.len() + key_rows > self.capacity {
             self.write_run()?;
         }
         self.offsets.push(OffsetRow((offset - self.base) as u32));
@@ -86,7 +91,8 @@ impl FactsWriter {
     pub fn carry(&mut self, run: &Run<'_>, survives: impl Fn(usize) -> bool) -> Result<()> {
         const GONE: u32 = u32::MAX;
         let survivors = (0..run.len()).filter(|&index| survives(index)).count();
-        if self.offsets.len() + survivors > self.capacity {
+        let key_rows = run.keys.iter().filter(|row| survives(row.index as usize)).count();
+        if self.offsets.len() + survivors > self.capacity || self.keys.len() + key_rows > self.capacity {
             self.write_run()?;
         }
         let mut renumbered = vec![GONE; run.len()];
@@ -140,6 +146,12 @@ impl FactsWriter {
         self.out.write(&[coverage])?;
         Ok(SegmentFacts::new(self.out.seal(seal)?.map()?, self.base, runs_len, coverage))
     }
+}
+
+/// Most policies hand back the record's own bytes, which need no comparing.
+#[inline(always)]
+fn is_same_key(own: Option<&[u8]>, given: Option<&[u8]>) -> bool {
+    own.zip(given).is_some_and(|(own, given)| std::ptr::eq(own, given) || own == given)
 }
 
 fn sort<Row: Hashed>(rows: &mut [Row]) {

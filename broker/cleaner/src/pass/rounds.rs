@@ -9,7 +9,7 @@ use super::groups::{Choice, Work};
 use super::{Effort, Survey, apply};
 use crate::facts::{FactsCache, ask_again};
 use crate::plan::{Circumstances, Plan, TombstoneClocks, room_for_marks};
-use crate::{Decision, Error, Job, KeySample, Reason, Report, Result, Tally, Warning};
+use crate::{Decision, Error, Job, Placement, Reason, Report, Result, Tally, Warning};
 
 /// Erasers can be chained so that each round lifts one pin. After this many, others get a turn.
 const BACKGROUND_ROUNDS: u32 = 16;
@@ -33,16 +33,16 @@ pub fn run(
 ) -> Result<Outcome> {
     let mut report = Report::over(&survey.segments);
     report.warnings.extend(survey.warning.clone().map(Warning::from));
-    let mut key_sample = None;
+    let mut placement = None;
     let mut outcome = if job.needs_facts() {
         with_plan(job, survey, effort, |plan, cache| {
             on_unblocked()?;
             if let Effort::Exhaustive { keys_to_sample } | Effort::DryRun { keys_to_sample } = effort
                 && keys_to_sample > 0
             {
-                key_sample = Some(KeySample::take(plan.facts(), keys_to_sample));
+                placement = Some(Placement::of(plan.facts(), keys_to_sample));
             }
-            Rounds { job, survey, effort, plan, report, rewritten: BTreeSet::new() }.run(cache)
+            Rounds { job, survey, effort, plan, report, stray_nulls: 0, rewritten: BTreeSet::new() }.run(cache)
         })?
     } else {
         check_log(job, survey)?;
@@ -52,7 +52,7 @@ pub fn run(
     };
     *job.trace.report.lock() = Some(outcome.report.clone());
     // Only now, since the trace goes into the history, which holds no keys.
-    outcome.report.key_sample = key_sample;
+    outcome.report.placement = placement;
     Ok(outcome)
 }
 
@@ -102,6 +102,8 @@ struct Rounds<'a> {
     effort: Effort,
     plan: &'a Plan<'a>,
     report: Report,
+    /// The latest round's count.
+    stray_nulls: u64,
     /// The base offsets of the segments that this pass wrote.
     rewritten: BTreeSet<Offset>,
 }
@@ -151,6 +153,14 @@ impl Rounds<'_> {
         if young > 0 && was_asked_for && !job.config.min_lag.is_zero() {
             report.warnings.push(format!("{young} left alone as younger than min.compaction.lag.ms").into());
         }
+        if self.stray_nulls > 0 && was_asked_for {
+            let summary = format!(
+                "{} kept as nulls that cannot delete the records written with their keys, since the policy gives \
+                 those other keys; write each null with the policy's key",
+                self.stray_nulls
+            );
+            report.warnings.push(summary.into());
+        }
         report.unjudged = self.plan.unjudged().count() as u64;
         let shown = if self.effort.is_dry_run() { ERRORS_IN_A_DRY_RUN } else { 1 };
         for (index, offset) in self.plan.unjudged().take(shown).enumerate() {
@@ -167,6 +177,7 @@ impl Rounds<'_> {
             let round = plan.round();
             (self.report.held, self.report.pinned) = (round.held, round.pinned);
             self.report.keys = round.keys;
+            self.stray_nulls = round.stray_nulls;
             let removed_before = self.report.removed.total();
             let (mut next_spent, mut left_removals) = (None, false);
             if self.effort.is_dry_run() {

@@ -16,6 +16,8 @@ pub struct Marked {
     pub keys: u64,
     /// A live tombstone still hides something.
     pub tombstones_wait: bool,
+    /// Nulls that stay because records that were written with their keys compete under others.
+    pub stray_nulls: u64,
 }
 
 /// Where a key's live records end.
@@ -44,28 +46,37 @@ pub fn mark(plan: &Plan<'_>) -> Marked {
     Marked {
         keys: walkers.iter().map(|walker| walker.found.keys).sum(),
         tombstones_wait: walkers.iter().any(|walker| walker.found.tombstones_wait),
+        stray_nulls: walkers.iter().map(|walker| walker.found.stray_nulls).sum(),
     }
 }
 
-/// Whether an unjudged record was written under this key before `tombstone`. Readers take it for deleted.
-fn hides_unjudged(plan: &Plan<'_>, key: &Key<'_, '_>, tombstone: usize) -> bool {
-    let mut hides = false;
-    key.on_disk(plan.marks, |number, _, row| hides |= row.is_unjudged() && number < tombstone);
-    hides
-}
-
 impl<'a> Walker<'a> {
+    /// Whether a record that does not compete for this key was written with it before `tombstone`.
+    /// Readers take that record for deleted, and so would see it come back.
+    fn hides_a_bystander(&mut self, plan: &Plan<'_>, key: &Key<'_, '_>, tombstone: &Contender<'_>) -> bool {
+        let (mut hides_unjudged, mut hides_rekeyed) = (false, false);
+        key.on_disk(plan.marks, |number, _, row| {
+            if number < tombstone.rank.number {
+                hides_unjudged |= row.is_unjudged();
+                hides_rekeyed |= row.is_rekeyed() && tombstone.row.is_null();
+            }
+        });
+        self.found.stray_nulls += u64::from(hides_rekeyed);
+        hides_unjudged || hides_rekeyed
+    }
+
     /// Walks the records in scope from the top, to the first that is dead.
     fn find_cut(&mut self, plan: &Plan<'_>, key: &Key<'_, 'a>) -> Option<Cut> {
         let (mut live, mut below_live_tombstone, mut ceiling) = (0, false, Rank::ABOVE_ALL);
         loop {
             let lowest = self.turn_page(plan, key, ceiling);
-            for &Contender { rank, row, .. } in &self.page {
+            for index in 0..self.page.len() {
+                let contender @ Contender { rank, row, .. } = self.page[index];
                 let mark = plan.marks.get(rank.number);
                 let mut is_dead = mark.is_dead() || below_live_tombstone || live >= row.keep_versions();
                 if !is_dead && row.is_tombstone() {
                     // By now only an eraser is pinned, and only while it hides its subject's records.
-                    if rank == lowest && !mark.has(Mark::PINNED) && !hides_unjudged(plan, key, rank.number) {
+                    if rank == lowest && !mark.has(Mark::PINNED) && !self.hides_a_bystander(plan, key, &contender) {
                         is_dead = plan.is_spent(mark);
                         let mark = mark.with(Mark::HIDES_NOTHING);
                         plan.marks.set(rank.number, if is_dead { mark.dead(Reason::Spent) } else { mark });

@@ -73,6 +73,8 @@ pub struct Round {
     pub pinned: u64,
     /// How many keys there are, if keys compete.
     pub keys: Option<u64>,
+    /// Nulls that stay because records that were written with their keys compete under others.
+    pub stray_nulls: u64,
     /// Whether removals could change what the next round finds.
     pub provisional: bool,
     /// When a record next expires, or a hold ends.
@@ -125,7 +127,8 @@ impl<'a> Plan<'a> {
             pinned += u64::from(mark.has(Mark::PINNED) && !mark.has(Mark::HELD));
         }
         let keys = marked.map(|marked| marked.keys);
-        Round { held, pinned, keys, provisional: pinned > 0 || tombstones_wait, next_change }
+        let stray_nulls = marked.map_or(0, |marked| marked.stray_nulls);
+        Round { held, pinned, keys, stray_nulls, provisional: pinned > 0 || tombstones_wait, next_change }
     }
 
     fn mark_times(&self) -> Option<Timestamp> {

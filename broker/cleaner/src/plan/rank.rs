@@ -57,14 +57,14 @@ impl Version {
     }
 }
 
-/// Visits the key's judged records that are on disk, in offset order.
+/// Visits the records on disk that compete for the key, in offset order.
 #[inline]
 pub fn contenders<'a>(plan: &Plan<'_>, key: &Key<'_, 'a>, mut visit: impl FnMut(Contender<'a>, Mark)) {
     let mut era = 0;
     // The highest version in the current era.
     let mut top: Option<Version> = None;
     key.on_disk(plan.marks, |number, mark, row| {
-        if row.is_unjudged() {
+        if !row.competes() {
             return;
         }
         let version = Version::of(plan, number, row);

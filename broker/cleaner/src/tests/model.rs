@@ -92,9 +92,12 @@ impl Model {
 
     fn hides_something(&self, at: i64) -> bool {
         let key = self.facts(at).key;
-        let hides_unjudged =
-            self.disk.range(..at).any(|(_, other)| other.unjudged && key.is_some() && other.key == key);
-        hides_unjudged || !self.below(at).is_empty() || self.disk.keys().any(|&other| self.erases(at, other))
+        let own_key = |spec: &Spec| spec.written_with.or(spec.key);
+        let is_rekeyed = |other: &Spec| other.key.is_some() && other.key != key && !other.tombstone;
+        let is_bystander = |other: &Spec| other.unjudged || is_rekeyed(other) && own_key(&self.disk[&at]) == key;
+        let mut earlier = self.disk.range(..at).map(|(_, other)| other);
+        let hides_a_bystander = key.is_some() && earlier.any(|other| own_key(other) == key && is_bystander(other));
+        hides_a_bystander || !self.below(at).is_empty() || self.disk.keys().any(|&other| self.erases(at, other))
     }
 
     pub fn is_ordered_erased(&self, at: i64) -> bool {

@@ -47,7 +47,7 @@ struct History<'a> {
     model: Model,
     seen: &'a Mutex<Seen>,
     /// How often each optional fact is stated, in percent. Histories differ in this.
-    odds: [u8; 10],
+    odds: [u8; 11],
     keys: u8,
 }
 
@@ -60,7 +60,8 @@ impl<'a> History<'a> {
         rig.mirror = seed.is_multiple_of(3).then(|| Mirror::new(Size(rng.choice([400, 4096]).unwrap())));
         // The smallest of these makes runs of two records, pages of one, and marks on disk.
         rig.config.memory = Size(rng.choice([224, 1000, 1 << 20]).unwrap());
-        let odds = [95, 30, 100, 25, 40, 15, 25, 60, 12, 8].map(|most| rng.choice([0, most / 2, most, most]).unwrap());
+        let odds =
+            [30, 95, 30, 100, 25, 40, 15, 25, 60, 12, 8].map(|most| rng.choice([0, most / 2, most, most]).unwrap());
         let model = Model { compact: rig.config.compact, hold_unjudged: on_error == OnError::Hold, ..Model::default() };
         Self { keys: rng.u8(1..6), rng, rig, model, seen, odds }
     }
@@ -96,13 +97,25 @@ impl<'a> History<'a> {
 
     fn spec(&mut self) -> Spec {
         let (rng, now) = (&mut self.rng, self.rig.now());
-        let [version, timeline, cross_check, tombstone, keep, keep_until, expire_at, subject, erases, unjudged] =
-            self.odds.map(|odds| rng.u8(..100) < odds);
+        let [
+            rekeyed,
+            version,
+            timeline,
+            cross_check,
+            tombstone,
+            keep,
+            keep_until,
+            expire_at,
+            subject,
+            erases,
+            unjudged,
+        ] = self.odds.map(|odds| rng.u8(..100) < odds);
         let plain = Spec { key: (rng.u8(..12) > 0).then(|| rng.u8(..self.keys)), tombstone, ..Spec::keyless() };
         if self.rig.policy.is_none() {
             return plain;
         }
         Spec {
+            written_with: rekeyed.then(|| rng.u8(..self.keys)),
             version: version.then(|| rng.choice([i64::MIN, 0, 1, 2, 3, 4, 5, i64::MAX]).unwrap()),
             timeline: timeline.then(|| rng.u8(..2)),
             cross_check: (cross_check && !keep).then(|| rng.i64(0..4)),

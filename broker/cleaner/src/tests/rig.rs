@@ -21,6 +21,8 @@ pub const START: i64 = 1_700_000_000_000;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
     pub key: Option<u8>,
+    /// The record's own key, if that is not `key`.
+    pub written_with: Option<u8>,
     pub version: Option<i64>,
     pub timeline: Option<u8>,
     pub cross_check: Option<i64>,
@@ -186,7 +188,7 @@ impl Rig {
             let json = serde_json::to_vec(spec).unwrap();
             builder.push(NewRecord {
                 timestamp: self.clock.now(),
-                key: spec.key.as_ref().map(std::slice::from_ref),
+                key: spec.written_with.as_ref().or(spec.key.as_ref()).map(std::slice::from_ref),
                 value: (!spec.tombstone).then_some(b"value"),
                 headers: &[weir_log::Header { key: b"spec", value: Some(&json) }],
             });

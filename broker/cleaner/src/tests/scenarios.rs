@@ -359,3 +359,18 @@ fn one_background_pass_compacts_a_key_that_changes_its_timeline_with_every_recor
     rig.tend().unwrap();
     assert_eq!(rig.offsets(), [199]);
 }
+
+#[test]
+fn a_null_is_not_spent_while_a_record_that_was_written_with_its_key_competes_under_another() {
+    let mut rig = Rig::new(Some(Literal::default()));
+    rig.config.tombstone_retention = std::time::Duration::ZERO;
+    let null = |key| Spec { tombstone: true, ..Spec::key(key) };
+    rig.write(&[Spec { written_with: Some(9), ..Spec::key(1) }, null(9)]);
+    let report = rig.clean().unwrap();
+    assert_eq!((rig.offsets(), report.keys), (vec![0, 1], Some(2)));
+    assert!(report.warnings[0].summary.starts_with("1 kept as nulls"));
+
+    rig.write(&[null(1)]);
+    assert_eq!(rig.clean().unwrap().warnings, []);
+    assert_eq!(rig.offsets(), [0; 0]);
+}

@@ -1,6 +1,6 @@
 //! A pass's figures for a whole topic.
 
-use weir_cleaner::{KeySample, Removal, Report};
+use weir_cleaner::{KeySample, Placement, Removal, Report};
 
 /// The most samples and warnings that a report carries.
 const MOST_SHOWN: usize = 100;
@@ -35,9 +35,9 @@ impl CleanReport {
     }
 
     /// Counts each key once, however many partitions have it.
-    pub(super) fn compare_keys(&mut self, samples: &[KeySample]) {
+    pub(super) fn compare_keys(&mut self, placements: &[Placement]) {
         let Some(keys) = self.totals.keys else { return };
-        let split = KeySample::split_keys(samples);
+        let split = KeySample::split_keys(placements.iter().map(|placement| &placement.keys));
         self.totals.keys = Some(keys.saturating_sub(split.repeats).max(split.keys));
         self.split_keys = Some(split.keys);
         if split.keys > 0 {
@@ -46,6 +46,22 @@ impl CleanReport {
             self.topic_warnings.push(format!(
                 "{about}{} {keys_are} in several partitions, whose records neither outrank nor delete each other; \
                  send each key's records to one partition",
+                split.keys
+            ));
+        }
+    }
+
+    pub(super) fn compare_subjects(&mut self, placements: &[Placement]) {
+        if !placements.iter().any(|placement| placement.has_erasers) {
+            return;
+        }
+        let split = KeySample::split_keys(placements.iter().map(|placement| &placement.subjects));
+        if split.keys > 0 {
+            let about = if split.is_estimate { "about " } else { "" };
+            let subjects_are = if split.keys == 1 { "subject is" } else { "subjects are" };
+            self.topic_warnings.push(format!(
+                "{about}{} {subjects_are} in several partitions, and an eraser reaches only its own; \
+                 `weir erase` reaches them all",
                 split.keys
             ));
         }

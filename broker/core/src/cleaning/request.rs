@@ -123,13 +123,14 @@ impl Broker {
                 join_all(topic.slots().into_iter().map(pass)).await
             }
         };
-        let mut key_samples = Vec::new();
+        let mut placements = Vec::new();
         for (index, answer) in (0..).zip(reports) {
             let (mut report, warnings) = answer?;
-            key_samples.extend(report.key_sample.take());
+            placements.extend(report.placement.take());
             all.add(index, report, warnings);
         }
-        all.compare_keys(&key_samples);
+        all.compare_keys(&placements);
+        all.compare_subjects(&placements);
         if derives_keys {
             all.warn_of_a_constant_key();
         }
