@@ -89,3 +89,20 @@ fn a_dry_run_counts_the_keys_that_are_in_several_partitions() {
     assert_eq!((&report["keys"], &report["split_keys"]), (&json!(4), &json!(2)));
     assert!(warnings(&report)[0].starts_with("2 keys are in several partitions"), "{report}");
 }
+
+#[test]
+fn an_eraser_that_would_reach_only_some_of_its_subjects_records_is_refused_or_reported() {
+    let policy = json!({"key": "value.id", "subject": "value.customer", "erases_subject": "has(value.forget)"});
+    let broker = broker_with(policy, 6, "compact");
+    broker.produce("t", (0..12).map(|id| json!({"value": {"id": id, "customer": 42}})));
+    assert!(!warnings(&dry_run(&broker)).iter().any(|warning| warning.contains("in several")));
+
+    let eraser = json!({"id": 99, "customer": 42, "forget": true});
+    broker.weir("produce t", eraser.to_string()).fails_with("use `weir erase`");
+    assert!((0..6).all(|partition| send(&broker, partition, None, &eraser.to_string()).0 == INVALID_RECORD));
+    broker.logs("use `weir erase`");
+
+    broker.produce("t", [json!({"key": 99, "value": eraser})]);
+    let report = broker.clean("t");
+    assert!(warnings(&report).iter().any(|warning| warning.starts_with("1 subject is in several")), "{report}");
+}

@@ -33,7 +33,10 @@ impl Metrics {
         let requests =
             timed("weir_request_duration_seconds", "Time to answer a request, with any wait that it asked for.");
         let failures = Opts::new("weir_http_errors_total", "HTTP requests that were answered with an error.");
-        let refusals = Opts::new("weir_refusals_total", "Clients turned away by a limit or by access control.");
+        let refusals = Opts::new(
+            "weir_refusals_total",
+            "Clients turned away by a limit, by access control, or for an invalid record.",
+        );
         let connections = Opts::new("weir_connections", "Open connections.");
         let syncs = timed("weir_sync_duration_seconds", "Time to make appended records durable.");
         Self {

@@ -98,7 +98,10 @@ impl Prepared {
                 .filter(|&index| index < count)
                 .ok_or_else(|| Error::UnknownPartition { topic: self.topic.name.clone(), index, count })?,
             (None, Some(key)) => partition_for_key(key, count),
-            (None, None) => self.router.as_mut().and_then(|router| router.route(new)).unwrap_or(self.keyless_partition),
+            (None, None) => {
+                let routed = self.router.as_mut().map_or(Ok(None), |router| router.route(new));
+                routed.map_err(Error::InvalidRecord)?.unwrap_or(self.keyless_partition)
+            }
         };
         let new_builder =
             || BatchBuilder::new(self.settings.codec, self.settings.log.batch_limit().0.min(BATCH_TARGET));

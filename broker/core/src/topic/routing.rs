@@ -44,14 +44,25 @@ impl Topic {
     }
 }
 
+/// What a keyless record is placed by.
+#[derive(PartialEq, Eq)]
+enum Basis {
+    Nothing,
+    Key(Vec<u8>),
+    Subject(Vec<u8>),
+    /// It erases a subject whose records are placed by their keys, so no one partition is right.
+    Eraser,
+}
+
 impl Router {
     /// Where a record belongs that has no key. `None` if the policy gives it nothing to go by, or fails on it.
-    pub fn route(&mut self, record: NewRecord<'_>) -> Option<usize> {
+    pub fn route(&mut self, record: NewRecord<'_>) -> Result<Option<usize>, String> {
         let mut builder = BatchBuilder::new(Codec::None, Size(0));
         builder.push(record);
         let batch = builder.finish();
-        let record = Batch::frame(&batch).ok()?.plain_records()?.next()?.ok()?;
-        self.partition_for(record)
+        let record = Batch::frame(&batch).ok().and_then(|batch| batch.plain_records()?.next()?.ok());
+        let basis = record.map_or(Basis::Nothing, |record| self.basis_of(record));
+        self.partition_for(&basis)
     }
 
     /// Refuses a keyless record that its producer has sent to a partition where it does not belong.
@@ -59,33 +70,46 @@ impl Router {
         if record.key.is_some() {
             return Ok(());
         }
-        let Some(belongs_in) = self.partition_for(record).filter(|&index| index != sent_to as usize) else {
+        let basis = self.basis_of(record);
+        let Some(belongs_in) = self.partition_for(&basis)?.filter(|&index| index != sent_to as usize) else {
             return Ok(());
         };
         if self.depends_on_place(record) {
             return Ok(());
         }
-        let fact = if self.goes_by_key { "key" } else { "subject" };
+        let fact = if matches!(basis, Basis::Key(_)) { "key" } else { "subject" };
         Err(format!(
             "it has no key, and the {fact} that the topic's policy gives it belongs in partition {belongs_in}, \
-             not {sent_to}; send it with that {fact} as its key"
+             not {sent_to}; send it with that {fact} as its key, and in librdkafka set partitioner=murmur2_random"
         ))
     }
 
-    fn partition_for(&mut self, record: Record<'_>) -> Option<usize> {
-        let mut judge = self.judge.take().or_else(|| self.new_judge(0))?;
-        let key = self.routing_key(&mut *judge, record, Offset(0)).ok()?;
+    fn partition_for(&self, basis: &Basis) -> Result<Option<usize>, String> {
+        match basis {
+            Basis::Nothing => Ok(None),
+            Basis::Key(bytes) | Basis::Subject(bytes) => Ok(Some(partition_for_key(bytes, self.partitions))),
+            Basis::Eraser => Err(format!(
+                "it erases a subject, whose records are spread over {} partitions by their keys, and would reach \
+                 only one; use `weir erase`",
+                self.partitions
+            )),
+        }
+    }
+
+    fn basis_of(&mut self, record: Record<'_>) -> Basis {
+        let Some(mut judge) = self.judge.take().or_else(|| self.new_judge(0)) else { return Basis::Nothing };
+        let Ok(basis) = self.ask(&mut *judge, record, Offset(0)) else { return Basis::Nothing };
         self.judge = Some(judge);
-        Some(partition_for_key(&key?, self.partitions))
+        basis
     }
 
     /// A key that is made from the record's partition or offset belongs wherever the record is.
     fn depends_on_place(&mut self, record: Record<'_>) -> bool {
-        let mut key_at = |index: u32, offset: Offset| {
+        let mut basis_at = |index: u32, offset: Offset| {
             let mut judge = self.new_judge(index)?;
-            self.routing_key(&mut *judge, record, offset).ok()?
+            self.ask(&mut *judge, record, offset).ok()
         };
-        key_at(0, Offset(0)) != key_at(1, Offset(i32::MAX.into()))
+        basis_at(0, Offset(0)) != basis_at(1, Offset(i32::MAX.into()))
     }
 
     fn new_judge(&self, index: u32) -> Option<Box<dyn Judge>> {
@@ -95,18 +119,16 @@ impl Router {
         self.policy.judge(PartitionName { topic: &self.topic, index }).ok()
     }
 
-    fn routing_key(
-        &mut self,
-        judge: &mut dyn Judge,
-        mut record: Record<'_>,
-        offset: Offset,
-    ) -> Result<Option<Vec<u8>>, Failure> {
+    fn ask(&mut self, judge: &mut dyn Judge, mut record: Record<'_>, offset: Offset) -> Result<Basis, Failure> {
         record.offset = offset;
         let verdicts = judge.describe(&[record]);
         self.has_timed_out |= matches!(verdicts, Err(Failure::Timeout(_)));
-        let Some(Ok(facts)) = verdicts?.pop() else { return Ok(None) };
-        let key = facts.key.filter(|_| self.goes_by_key);
-        let subject = facts.subject.filter(|_| self.goes_by_subject);
-        Ok(key.or(subject).map(Vec::from))
+        let Some(Ok(facts)) = verdicts?.pop() else { return Ok(Basis::Nothing) };
+        Ok(match (facts.key, facts.subject) {
+            (key, subject) if self.goes_by_key && facts.erases_subject && key != subject => Basis::Eraser,
+            (Some(key), _) if self.goes_by_key => Basis::Key(key.into()),
+            (_, Some(subject)) if self.goes_by_subject => Basis::Subject(subject.into()),
+            _ => Basis::Nothing,
+        })
     }
 }

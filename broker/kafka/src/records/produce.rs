@@ -73,8 +73,13 @@ fn append_all(call: &Call, request: ProduceRequest) -> Vec<TopicPart> {
             if call.version() < FIRST_WITH_ZSTD {
                 check_has_no_zstd(batch)?;
             }
-            let appended = place.topic.append(&place.partition, batch.to_vec())?;
-            Ok((place, appended))
+            let appended = place.topic.append(&place.partition, batch.to_vec());
+            // librdkafka shows its user only the error's code.
+            if let Err(refusal @ weir_core::Error::InvalidRecord(_)) = &appended {
+                let cause = format_args!("topic {}: {refusal}", place.topic.name());
+                call.server.gate.note_refusal("record", call.peer, cause);
+            }
+            Ok((place, appended?))
         };
         // A copy of the name, which would otherwise keep the whole frame in memory.
         let response = TopicProduceResponse::default().with_name(text(data.name.as_str()));
