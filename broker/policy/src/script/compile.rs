@@ -10,7 +10,7 @@ use regex::{Regex, RegexBuilder};
 use super::guards::Guard;
 use super::json::Wanted;
 use super::names::{self, is_null};
-use super::nulls::{self, OnNull};
+use super::nulls::{self, Contents};
 use super::plain::Plain;
 use super::{DELETE_SEGMENT, functions};
 use crate::printable;
@@ -53,7 +53,9 @@ pub struct Expression {
     pub parsed: IdedExpr,
     /// As it is evaluated.
     pub guarded: IdedExpr,
-    pub on_null: OnNull,
+    /// As it is evaluated on a null value, if it reads the value. If it fails by using that, the fact takes its default.
+    pub on_null: Option<IdedExpr>,
+    pub contents: Option<Contents>,
     pub plain: Option<Plain>,
 }
 
@@ -107,14 +109,10 @@ impl Compiler {
             walk.visit(&mut guarded).map(|()| guarded)
         };
         let guarded = guard(false)?;
-        let on_null = if !names::descendants(&parsed).into_iter().any(nulls::is_value) {
-            OnNull::Unaffected
-        } else if nulls::is_only_about_contents(name, &parsed) {
-            OnNull::Default
-        } else {
-            OnNull::Try(guard(true)?)
-        };
-        Ok(Expression { name, source: source.into(), plain: Plain::of(&parsed), parsed, guarded, on_null })
+        let reads_value = names::descendants(&parsed).into_iter().any(nulls::is_value);
+        let on_null = reads_value.then(|| guard(true)).transpose()?;
+        let contents = Contents::of(name, &parsed);
+        Ok(Expression { name, source: source.into(), plain: Plain::of(&parsed), parsed, guarded, on_null, contents })
     }
 }
 

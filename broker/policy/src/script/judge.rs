@@ -15,7 +15,6 @@ use weir_log::{Record, Size, Timestamp};
 
 use super::compile::Expression;
 use super::meter::Meter;
-use super::nulls::OnNull;
 use super::{Compiled, errors, functions, json, results};
 use crate::printable;
 
@@ -44,8 +43,8 @@ struct Scope<'a> {
     meter: &'a Meter,
     /// Variables that could not be bound, and why. Only reading one is an error.
     unreadable: Vec<(&'static str, String)>,
-    /// The variables are those of a record whose value is null.
-    value_is_null: bool,
+    /// The record that the variables are from, if its value is null.
+    null: Option<Record<'a>>,
 }
 
 /// What an expression says of its fact.
@@ -85,7 +84,7 @@ impl ScriptJudge {
 
     fn scope(&self) -> Scope<'_> {
         self.meter.reset(self.script.limits.memory);
-        Scope { context: self.root.new_inner_scope(), meter: &self.meter, unreadable: Vec::new(), value_is_null: false }
+        Scope { context: self.root.new_inner_scope(), meter: &self.meter, unreadable: Vec::new(), null: None }
     }
 
     /// A record that is large enough to come near the policy's `memory` has to be metered.
@@ -95,7 +94,7 @@ impl ScriptJudge {
     }
 
     fn answer(&self, record: &Record<'_>) -> Result<Answer, String> {
-        let mut scope = Scope { value_is_null: record.value.is_none(), ..self.scope() };
+        let mut scope = Scope { null: record.value.is_none().then_some(*record), ..self.scope() };
         for name in ["key", "value", "key_bytes", "value_bytes", "headers", "timestamp", "offset"] {
             if self.script.reads.variables.contains(name) {
                 scope.bind(name, self.variable(name, record));
@@ -213,11 +212,12 @@ impl Scope<'_> {
 
     fn read<T>(&self, expression: &Option<Expression>, read: Reader<T>) -> Result<Stated<T>, String> {
         let Some(expression) = expression else { return Ok(Stated::Default) };
-        let tree = match &expression.on_null {
-            OnNull::Default if self.value_is_null => return Ok(self.default_for_null()),
-            OnNull::Try(tree) if self.value_is_null => tree,
-            _ => &expression.guarded,
-        };
+        if let Some((null, contents)) = self.null.zip(expression.contents.as_ref())
+            && contents.are_missing_from(&null)
+        {
+            return Ok(self.default_for_null());
+        }
+        let tree = self.null.and(expression.on_null.as_ref()).unwrap_or(&expression.guarded);
         let stated = self.evaluate(tree, &expression.source, read);
         let used_null = self.meter.take_use_of_value();
         match stated {

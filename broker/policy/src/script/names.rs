@@ -74,26 +74,49 @@ fn membership(node: &IdedExpr) -> Option<(&IdedExpr, &IdedExpr)> {
     }
 }
 
+/// A variable and the names below it.
+type Path<'a> = (&'a str, Vec<&'a str>);
+
+/// The path to what `node` looks for with `in`, if that is written out.
+fn tested_path(node: &IdedExpr) -> Option<Path<'_>> {
+    let (item, container) = membership(node)?;
+    let (variable, mut fields) = path(container)?;
+    fields.push(literal_text(item)?);
+    Some((variable, fields))
+}
+
+fn paths(expression: &IdedExpr) -> BTreeSet<Path<'_>> {
+    descendants(expression).into_iter().filter_map(|node| path(node).or(tested_path(node))).collect()
+}
+
+/// The headers that `expression` names.
+pub fn headers(expression: &IdedExpr) -> Vec<String> {
+    let of_headers = paths(expression).into_iter().filter(|(variable, _)| *variable == "headers");
+    of_headers.filter_map(|(_, fields)| fields.first().map(|&name| name.into())).collect()
+}
+
+fn pointer(fields: &[&str]) -> String {
+    fields.iter().map(|name| format!("/{}", name.replace('~', "~0").replace('/', "~1"))).collect()
+}
+
 /// The fields of the value, and the headers, that the expression for `fact` names.
 pub fn fields(fact: &str, expression: &IdedExpr) -> Vec<NamedField> {
-    let tested = |node| {
-        let (item, container) = membership(node)?;
-        // Further down, the container may as well be a list.
-        let (variable, _) = path(container).filter(|(_, fields)| fields.is_empty())?;
-        Some((variable, vec![literal_text(item)?]))
-    };
-    let paths = BTreeSet::from_iter(descendants(expression).into_iter().filter_map(|node| path(node).or(tested(node))));
-    let leads_to_another = |(variable, fields): &(&str, Vec<&str>)| {
+    let paths = paths(expression);
+    let tested = BTreeSet::from_iter(descendants(expression).into_iter().filter_map(tested_path));
+    let leads_to_another = |(variable, fields): &Path<'_>| {
         paths
             .iter()
             .any(|(other, longer)| other == variable && longer.len() > fields.len() && longer.starts_with(fields))
     };
-    let named = |(variable, fields): &(&str, Vec<&str>)| match (*variable, fields.as_slice()) {
+    let named = |path: &Path<'_>| match (path.0, path.1.as_slice()) {
         ("headers", [name, ..]) => Some(NamedField::header(fact, name)),
-        ("value", [_, ..]) => {
-            let pointer =
-                fields.iter().map(|name| format!("/{}", name.replace('~', "~0").replace('/', "~1"))).collect();
-            NamedField::in_value(fact, &format!("value.{}", fields.join(".")), &[pointer])
+        ("value", fields @ [container @ .., _]) => {
+            let mut pointers = vec![pointer(fields)];
+            // `in` also looks into a list, whose items are no fields.
+            if tested.contains(path) {
+                pointers.push(pointer(container) + "/0");
+            }
+            NamedField::in_value(fact, &format!("value.{}", fields.join(".")), &pointers)
         }
         _ => None,
     };

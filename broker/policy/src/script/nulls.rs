@@ -2,34 +2,52 @@
 
 use cel::IdedExpr;
 use cel::common::ast::{Expr, operators};
+use weir_log::Record;
 
-use super::names::{descendants, is_named, is_null};
+use super::names::{self, descendants, is_named, is_null};
 
 /// The facts by which a null deletes its key.
 const FACTS_OF_A_DELETE: [&str; 3] = ["key", "version", "tombstone"];
-const OTHER_PARTS: [&str; 5] = ["key", "key_bytes", "headers", "timestamp", "offset"];
+const OTHER_PARTS: [&str; 4] = ["key", "key_bytes", "timestamp", "offset"];
 
-pub enum OnNull {
-    /// The expression does not read the value.
-    Unaffected,
-    /// The fact takes its default. Otherwise `value.?rev.orValue(0)` would rank every delete last.
-    Default,
-    /// This is evaluated instead. If it fails after it has used the value, the fact takes its default.
-    Try(IdedExpr),
+/// What an expression for a fact of a delete reads, if that is only what a null may well lack.
+/// Such a fact takes its default. Otherwise `value.?rev.orValue(0)` would rank every delete last.
+pub enum Contents {
+    Value,
+    /// The headers of these names, or any if there are none; and perhaps the value.
+    Headers(Vec<String>),
+}
+
+impl Contents {
+    pub fn of(fact: &str, expression: &IdedExpr) -> Option<Self> {
+        let nodes = descendants(expression);
+        if !FACTS_OF_A_DELETE.contains(&fact) || nodes.iter().any(|node| speaks_of_a_null(node)) {
+            return None;
+        }
+        if nodes.iter().any(|node| is_named(node, "headers")) {
+            return Some(Self::Headers(names::headers(expression)));
+        }
+        nodes.into_iter().any(is_value).then_some(Self::Value)
+    }
+
+    pub fn are_missing_from(&self, null: &Record<'_>) -> bool {
+        let Self::Headers(names) = self else { return true };
+        let is_read = |key: &[u8]| names.is_empty() || names.iter().any(|name| name.as_bytes() == key);
+        !null.headers.clone().any(|header| is_read(header.key))
+    }
 }
 
 pub fn is_value(node: &IdedExpr) -> bool {
     is_named(node, "value") || is_named(node, "value_bytes")
 }
 
-/// Whether the expression for `fact` speaks only of a value's contents, and so says nothing of a record without one.
-pub fn is_only_about_contents(fact: &str, expression: &IdedExpr) -> bool {
-    let speaks_of_more = |node: &IdedExpr| match &node.expr {
+/// Whether `node` reads what every record has, or compares the value with null.
+fn speaks_of_a_null(node: &IdedExpr) -> bool {
+    match &node.expr {
         Expr::Ident(name) => OTHER_PARTS.contains(&name.as_str()),
         Expr::Call(call) if [operators::EQUALS, operators::NOT_EQUALS].contains(&call.func_name.as_str()) => {
             call.args.iter().any(is_value) && call.args.iter().any(is_null)
         }
         _ => false,
-    };
-    FACTS_OF_A_DELETE.contains(&fact) && !descendants(expression).into_iter().any(speaks_of_more)
+    }
 }

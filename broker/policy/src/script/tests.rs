@@ -138,6 +138,10 @@ fn a_null_value_deletes_its_key_under_a_script_that_was_written_for_rows() {
         ("version", "value.rev"),
         ("version", "value.?rev.orValue(0)"),
         ("version", "offset + size(value)"),
+        ("key", "headers.id"),
+        ("version", "int(headers.rev)"),
+        ("version", "int(headers.?rev.orValue('0'))"),
+        ("tombstone", "'op' in headers && headers.op == 'd'"),
         ("tombstone", "value.status == 'cancelled'"),
         ("tombstone", "has(value.deleted_at)"),
         ("tombstone", "value.?deleted.orValue(false)"),
@@ -157,6 +161,7 @@ fn what_a_script_says_of_a_null_value_stands_and_so_do_its_other_errors() {
     let subject = |source| judge(&[("subject", source)], None, |facts| facts.subject.map(<[u8]>::to_vec));
     assert_eq!(subject("value.?customer.orValue(key)"), Ok(Some(b"acme:eu:17".into())));
     assert_eq!(judge(&[("version", "value == null ? 9 : value.rev")], None, |facts| facts.version), Ok(Some(9)));
+    assert_eq!(judge(&[("version", "size(headers.ttl)")], None, |facts| facts.version), Ok(Some(3)));
     for source in ["value == null ? headers.who : value.customer", "headers.who + value.customer"] {
         assert!(subject(source).unwrap_err().contains("no field `who`"), "{source}");
     }
@@ -262,7 +267,7 @@ fn the_fields_that_a_script_names_are_known() {
         "the field value.list, which key reads",
         "the field value.hold, which keep_until reads",
         "the field value.legl, which keep_until reads",
-        "the field value.tags, which keep_until reads",
+        "the field value.tags.vip, which keep_until reads",
         "the header ttl, which expire_at reads",
     ];
     assert_eq!(Vec::from_iter(fields.iter().map(|field| field.description.as_str())), expected);
