@@ -26,7 +26,7 @@ impl UpgradeCheck {
 
     /// `json-fields` now refuses some records, reads more forms of times, and keeps times and numbers apart.
     pub(crate) fn of_json_fields(mut judge: Box<dyn Judge>, reads_times: bool) -> Self {
-        let short_zone_or_fraction = r#":[0-9]{2}(\.[0-9]+)?[+-]([0-9]{2}){1,2}("|$)|[0-9]{12}\.[0-9]"#;
+        let short_zone_or_fraction = r#":[0-9]{2}(\.[0-9]+)?([+-]|\\u002[bBdD])([0-9]{2}){1,2}("|$)|[0-9]{12}\.[0-9]"#;
         let new_form = Regex::new(short_zone_or_fraction).expect("the pattern is valid");
         let has_new_form = move |record: &Record<'_>| {
             let parts = record.headers.map(|header| header.value).chain([record.key, record.value]);
@@ -104,6 +104,7 @@ mod tests {
             r#"{"v": 1, "t": 1800000000}"#,
             r#"{"v": 1, "t": 1800000000000.5}"#,
             r#"{"v": 1, "t": "2027-01-15T08:00:00+0000"}"#,
+            r#"{"v": 1, "t": "2027-01-15T08:00:00\u002B0000"}"#,
             r#"{"v": "2027-01-15T08:00:00Z"}"#,
         ] {
             assert!(differs(&plugin, &[usual, Some(unusual)]), "{unusual}");

@@ -9,11 +9,12 @@ mod position;
 use std::borrow::Cow;
 
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use weir_sdk::{Config, Facts, Parts, Policy, Record, Result};
 use weir_values::canonical::bare;
 use weir_values::pointers::{Field, Fields, Picked};
 
-use message::{Change, Message, Operation};
+use message::{Change, Images, Message, Operation};
 use position::Position;
 
 #[derive(Deserialize)]
@@ -78,21 +79,32 @@ struct Column {
 
 impl Column {
     fn new(pointer: &str) -> Result<Self> {
+        if let Some(column) = pointer.strip_prefix("/after/").or(pointer.strip_prefix("/before/")) {
+            return Err(format!("the pointer goes into the row, so write /{column}").into());
+        }
         let mut fields = Fields::default();
         let field = fields.add(pointer)?;
         Ok(Self { fields, field })
     }
 
     fn subject<'a>(&self, message: &Message<'a>, key: Option<&'a [u8]>) -> Result<Option<Cow<'a, [u8]>>> {
-        let row = match message {
-            Message::Null => None,
-            Message::Other(row) => Some(*row),
-            Message::Change(change) => change.after.or(change.before).map(|row| row.get().as_bytes()),
+        // The row as it was counts too: an update that takes a person's id out still carries their data.
+        let rows = match message {
+            Message::Null => [None; 3],
+            Message::Change(change) => [None, change.after.map(bytes), change.before.map(bytes)],
+            Message::Other(value) => {
+                let Images { before, after } = Images::of(value);
+                [Some(*value), after.map(bytes), before.map(bytes)]
+            }
         };
-        let in_row = row.map(|row| self.find(row)).transpose()?.flatten();
+        for row in rows.into_iter().flatten() {
+            if let Some(json) = self.find(row)? {
+                return bare(json).map(Some);
+            }
+        }
         // A null has no row, and a flattened row may have lost the columns of its key. A key need not be JSON.
-        let in_key = || self.find(message::without_schema(key?)).ok()?;
-        in_row.or_else(in_key).map(bare).transpose()
+        let in_key = key.and_then(|key| self.find(message::without_schema(key)).ok()?);
+        in_key.map(bare).transpose()
     }
 
     fn find<'a>(&self, row: &'a [u8]) -> Result<Option<&'a str>> {
@@ -100,6 +112,10 @@ impl Column {
         self.fields.pick(row, &mut picked)?;
         Ok(picked.get(self.field).filter(|&json| json != "null"))
     }
+}
+
+fn bytes(row: &RawValue) -> &[u8] {
+    row.get().as_bytes()
 }
 
 #[cfg(test)]

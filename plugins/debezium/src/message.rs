@@ -26,6 +26,24 @@ pub struct Change<'a> {
     pub after: Option<&'a RawValue>,
 }
 
+/// The rows in an envelope that a transform has left without its `source` or `op`.
+#[derive(Default, Deserialize)]
+pub struct Images<'a> {
+    #[serde(borrow)]
+    pub before: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub after: Option<&'a RawValue>,
+}
+
+impl<'a> Images<'a> {
+    /// A flattened row's columns of these names count only if they are objects.
+    pub fn of(value: &'a [u8]) -> Self {
+        let Self { before, after } = object(value).unwrap_or_default();
+        let is_row = |json: &&RawValue| json.get().starts_with('{');
+        Self { before: before.filter(is_row), after: after.filter(is_row) }
+    }
+}
+
 #[derive(Clone, Copy, Deserialize)]
 pub enum Operation {
     #[serde(rename = "c")]

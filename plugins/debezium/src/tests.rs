@@ -75,6 +75,9 @@ fn the_subject_comes_from_the_row_or_else_from_the_key() {
     assert_eq!(subject("k", Some(&change("d", old, "null"))), Ok(Some("41".into())));
     assert_eq!(subject("k", Some(&format!(r#"{{"schema": {{}}, "payload": {new}}}"#))), Ok(Some("42".into())));
     assert_eq!(subject(&format!(r#"{{"schema": {{}}, "payload": {old}}}"#), None), Ok(Some("41".into())));
+    assert_eq!(subject("k", Some(&change("u", old, r#"{"customer": null}"#))), Ok(Some("41".into())));
+    assert_eq!(subject("k", Some(&format!(r#"{{"op": "c", "after": {new}}}"#))), Ok(Some("42".into())));
+    assert_eq!(subject("k", Some(r#"{"after": "lunch"}"#)), Ok(None));
     assert_eq!(subject("k", None), Ok(None));
     assert_eq!(subject("k", Some(r#"{"ts_ms": 1}"#)), Ok(None));
 }

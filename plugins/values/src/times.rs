@@ -6,9 +6,11 @@ use std::ops::RangeInclusive;
 /// March 1973 to the end of 9999. Today's date falls outside this in any unit but the right one.
 const PLAUSIBLE_MILLIS: RangeInclusive<i128> = 100_000_000_000..=253_402_300_799_999;
 
-/// The first moment of the year 1, which is an unset time in Go and .NET. A zone may move it by a day.
-const YEAR_ONE_MILLIS: i128 = -62_135_596_800_000;
+/// An unset time is the start of 1900 in SQL Server, and earlier still in Excel, Windows, Go and .NET.
+const START_OF_1900_MILLIS: i128 = -2_208_988_800_000;
+/// A zone moves a time by less than a day, and by whole quarters of an hour.
 const DAY_MILLIS: i128 = 86_400_000;
+const QUARTER_HOUR_MILLIS: i128 = 900_000;
 
 /// Writes a zone such as Java's `+0000` or PostgreSQL's `+00` as RFC 3339 has it.
 pub fn with_full_zone(text: &str) -> Cow<'_, str> {
@@ -36,8 +38,10 @@ pub fn check_counted_deadline(millis: i128) -> Result<(), &'static str> {
 
 /// Refuses a deadline, read from a record's text, that is what languages write for a time that was never set.
 pub fn check_written_deadline(millis: i128) -> Result<(), &'static str> {
-    if millis == 0 || millis <= YEAR_ONE_MILLIS + DAY_MILLIS {
-        return Err("it is the start of 1970 or of the year 1, which may mean that there is no such time");
+    let is_zero_in_some_zone = millis.abs() < DAY_MILLIS && millis % QUARTER_HOUR_MILLIS == 0;
+    let is_minus_one = (-1000..0).contains(&millis);
+    if is_zero_in_some_zone || is_minus_one || millis < START_OF_1900_MILLIS + DAY_MILLIS {
+        return Err("it is the start of 1970, or of 1900 or earlier, which may mean that there is no such time");
     }
     Ok(())
 }
@@ -45,6 +49,15 @@ pub fn check_written_deadline(millis: i128) -> Result<(), &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_unset_time_is_refused_in_any_zone_and_a_birthday_is_not() {
+        let hour = DAY_MILLIS / 24;
+        for unset in [0, -1, -8 * hour, 5 * hour, START_OF_1900_MILLIS + 5 * hour, -62_135_596_800_000] {
+            assert!(check_written_deadline(unset).is_err(), "{unset}");
+        }
+        assert_eq!(check_written_deadline(-5000 * DAY_MILLIS), Ok(()));
+    }
 
     #[test]
     fn a_short_zone_is_completed_and_nothing_else_is_changed() {
