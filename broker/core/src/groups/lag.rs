@@ -4,15 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use weir_log::Offset;
+use weir_log::{Offset, Size};
 
 use super::{GroupInfo, GroupOffset};
 use crate::cluster::Question;
 use crate::{Broker, Partition, Result, Topic, blocking};
 
-/// The offsets that groups have committed, by topic and partition.
+/// How much log is read to count all groups' lag, however many there are. Every scrape counts it.
+const MAX_READ: Size = Size::mib(64);
+
+/// The offsets that groups have committed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct CommittedOffsets(BTreeMap<String, BTreeMap<i64, BTreeSet<Offset>>>);
+pub struct CommittedOffsets {
+    /// By topic and partition.
+    offsets: BTreeMap<String, BTreeMap<i64, BTreeSet<Offset>>>,
+    /// Each offset's share of [`MAX_READ`].
+    max_read: Size,
+}
 
 /// A leader's answer for one partition.
 #[derive(Serialize, Deserialize)]
@@ -48,22 +56,25 @@ impl CommittedOffsets {
         let mut all = Self::default();
         for group in groups {
             for topic in group.members.iter().flat_map(|member| member.assignment.partitions.keys()) {
-                all.0.entry(topic.clone()).or_default();
+                all.offsets.entry(topic.clone()).or_default();
             }
             for GroupOffset { topic, partition, offset } in &group.offsets {
-                all.0.entry(topic.clone()).or_default().entry(*partition).or_default().insert(*offset);
+                all.offsets.entry(topic.clone()).or_default().entry(*partition).or_default().insert(*offset);
             }
         }
+        let count: usize = all.offsets.values().flat_map(BTreeMap::values).map(BTreeSet::len).sum();
+        all.max_read = Size(MAX_READ.0.div_ceil(count.max(1) as u64));
         all
     }
 
     /// Counts in a partition that this broker leads.
     pub(crate) async fn lag_in(&self, topic: &Topic, partition: Arc<Partition>) -> PartitionLag {
-        let offsets = self.0.get(topic.name()).and_then(|partitions| partitions.get(&partition.index().into()));
+        let offsets = self.offsets.get(topic.name()).and_then(|partitions| partitions.get(&partition.index().into()));
         let offsets = offsets.cloned().unwrap_or_default();
+        let max_read = self.max_read;
         blocking(move || {
             let high_watermark = partition.high_watermark();
-            let count = |offset: Offset| (offset, partition.log.count_records(offset..high_watermark));
+            let count = |offset: Offset| (offset, partition.log.count_records(offset..high_watermark, max_read));
             PartitionLag { high_watermark, records_from: offsets.into_iter().map(count).collect() }
         })
         .await
@@ -74,7 +85,7 @@ impl Broker {
     /// The lag of `groups`, in the topics that they have offsets in or are assigned.
     pub async fn lags<'a>(self: &Arc<Self>, groups: impl IntoIterator<Item = &'a GroupInfo>) -> Lags {
         let committed = CommittedOffsets::of(groups);
-        let topics = Vec::from_iter(committed.0.keys().flat_map(|name| self.topic(name)));
+        let topics = Vec::from_iter(committed.offsets.keys().flat_map(|name| self.topic(name)));
         let answers = match self.cluster() {
             Some(cluster) => self.ask_leaders(cluster, &topics, Question::Lag(committed), None).await,
             None => count_here(&topics, &committed).await,

@@ -5,15 +5,12 @@ use std::ops::Range;
 use super::Log;
 use crate::{Batch, Offset, Segment, Size};
 
-/// The most of a segment that one count reads. Lag is counted for every group at each scrape.
-const MAX_READ: Size = Size::mib(4);
-
 impl Log {
     /// How many records are left in `offsets`.
     ///
     /// It may be too high if `offsets` starts in a cleaned segment, before damage or more than
-    /// 4 MiB from that segment's end.
-    pub fn count_records(&self, offsets: Range<Offset>) -> u64 {
+    /// `max_read` from that segment's end.
+    pub fn count_records(&self, offsets: Range<Offset>, max_read: Size) -> u64 {
         let start = offsets.start.max(self.start_offset());
         let mut count = 0;
         for segment in self.segments() {
@@ -24,17 +21,17 @@ impl Log {
             count += if segment.is_dense() || part == segment.offsets() {
                 length(&part).min(segment.records)
             } else {
-                self.count_by_reading(&segment, part)
+                self.count_by_reading(&segment, part, max_read)
             };
         }
         count
     }
 
-    fn count_by_reading(&self, segment: &Segment, mut part: Range<Offset>) -> u64 {
+    fn count_by_reading(&self, segment: &Segment, mut part: Range<Offset>, max_read: Size) -> u64 {
         let mut count = 0;
         let mut bytes_read = Size(0);
-        while bytes_read < MAX_READ {
-            let range = match self.read_between(part.clone(), MAX_READ - bytes_read) {
+        while bytes_read < max_read {
+            let range = match self.read_between(part.clone(), max_read - bytes_read) {
                 Ok(Some(range)) => range,
                 Ok(None) => return count,
                 Err(_) => break,

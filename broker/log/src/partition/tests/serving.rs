@@ -123,7 +123,9 @@ fn records_are_counted_from_any_offset_of_a_cleaned_and_trimmed_log() {
     assert_eq!(left.len(), 59 - removed.len());
     for from in -1..62 {
         let expected = left.iter().filter(|&&offset| offset >= from).count() as u64;
-        assert_eq!(rig.log.count_records(Offset(from)..Offset(60)), expected, "from {from}");
+        let count = |max_read| rig.log.count_records(Offset(from)..Offset(60), max_read);
+        assert_eq!(count(Size::mib(1)), expected, "from {from}");
+        assert!(count(Size(1)) >= expected, "from {from}");
     }
 }
 
