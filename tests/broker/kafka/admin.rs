@@ -163,3 +163,21 @@ fn delete_records_removes_nothing_that_a_policy_or_a_hold_keeps() {
     broker.ok("DELETE /v1/topics/t/holds/a", json!(null));
     assert_eq!((delete_records(&broker.kafka, "t", 3), broker.offsets("t")), ((0, 1), vec![1, 3]));
 }
+
+#[test]
+fn replacing_a_topics_settings_keeps_those_that_are_shown_as_read_only() {
+    use alter_configs_request::{AlterConfigsResource, AlterableConfig};
+
+    let broker = Broker::for_kafka("policies.p.key = 'value.id'");
+    let own = json!({"cleanup.policy": "compact", "weir.policy": "p", "weir.cleaner.mode": "paused"});
+    broker.create("t", own.clone());
+    let replace = |name: &str, value: &str| {
+        let setting = AlterableConfig::default().with_name(text(name)).with_value(Some(text(value)));
+        let topic = AlterConfigsResource::default().with_resource_type(2).with_resource_name(text("t"));
+        let request = AlterConfigsRequest::default().with_resources(vec![topic.with_configs(vec![setting])]);
+        assert_eq!(Wire::to(&broker.kafka).call(2, request).responses[0].error_message, None);
+        broker.get("/topics/t")["config"].take()
+    };
+    assert_eq!(replace("cleanup.policy", "compact"), own);
+    assert_eq!(replace("retention.ms", "5"), json!({"retention.ms": "5", "weir.cleaner.mode": "paused"}));
+}

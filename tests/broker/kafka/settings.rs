@@ -160,6 +160,9 @@ fn mirrormaker_is_told_only_what_kafka_takes_and_to_keep_all_of_a_topic_with_a_p
     assert_eq!(json!(mirrored(&broker, "ruled")), keeps_all);
     assert_eq!(value(&Wire::to(&broker.kafka).settings(TOPIC, "ruled"), "cleanup.policy"), "compact");
 
+    broker.create("paused", json!({"retention.ms": 5, "weir.cleaner.mode": "paused"}));
+    assert_eq!(json!(mirrored(&broker, "paused")), keeps_all);
+
     let plain = json!({"cleanup.policy": "compact", "segment.bytes": 1024, "weir.cleaner.mode": "auto"});
     broker.create("plain", plain);
     assert_eq!(json!(mirrored(&broker, "plain")), json!({"cleanup.policy": "compact", "segment.bytes": "1048576"}));

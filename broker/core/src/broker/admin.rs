@@ -23,8 +23,21 @@ pub struct TopicChange {
     pub replication_factor: Option<i64>,
     /// Settings as text. `None` resets one.
     pub config: BTreeMap<String, Option<String>>,
-    /// Resets the settings that `config` leaves out too, but for those that the file sets.
+    /// Resets the settings that `config` leaves out too, but for those that the file sets and weir's own.
     pub resets_others: bool,
+}
+
+impl TopicChange {
+    /// Kafka's clients see weir's own settings as read-only, and so leave them out without meaning to reset them.
+    fn keeps(&self, name: &str, value: &str) -> bool {
+        // A policy cannot stay once the `cleanup.policy` that it needs is reset.
+        let keeps_policy = self.config.contains_key("cleanup.policy");
+        match name {
+            "weir.policy" if keeps_policy => true,
+            "weir.cleaner.mode" if keeps_policy || value == "paused" => true,
+            _ => !self.resets_others,
+        }
+    }
 }
 
 impl fmt::Display for TopicChange {
@@ -143,8 +156,8 @@ impl Broker {
     fn changed(&self, topic: &str, old: &TopicRecord, change: &TopicChange) -> Result<TopicRecord> {
         let invalid = |cause: String| Error::InvalidConfig(format!("topic {topic}: {cause}"));
         let mut kept = old.config.clone();
-        kept.retain(|name, _| {
-            !change.resets_others || old.set_by_file.as_ref().is_some_and(|fixed| fixed.contains(name))
+        kept.retain(|name, value| {
+            change.keeps(name, value) || old.set_by_file.as_ref().is_some_and(|fixed| fixed.contains(name))
         });
         let mut config = TopicConfig::from_text(&kept).map_err(invalid)?;
         change.config.iter().try_for_each(|(name, text)| config.set(name, text.as_deref())).map_err(invalid)?;

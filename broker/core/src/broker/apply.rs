@@ -78,7 +78,7 @@ fn keep_protections(
     let omitted = old_defaults.iter().filter(|(name, _)| !defaults.contains_key(*name) && !old_own.contains_key(*name));
     for (name, old) in old_own.iter().chain(omitted) {
         if !own.contains_key(name) && settings::keeps_less(name, old, defaults.get(name)) {
-            tracing::warn!("topic {topic} keeps {name} = {old}, which the file no longer sets; to change it, set it");
+            tracing::warn!("topic {topic} keeps {name} = {old:?}, which the file no longer sets; to change it, set it");
             own.insert(name.clone(), old.clone());
         }
     }

@@ -20,8 +20,9 @@ pub fn is_copying_settings(client_id: &str) -> bool {
 
 /// Changes a topic's `settings` to ones that Kafka takes, and under which it keeps all that weir keeps.
 pub fn adapt(settings: &mut [Described], has_policy: bool) {
+    let is_paused = settings.iter().any(|it| it.name == "weir.cleaner.mode" && it.value.as_deref() == Some("paused"));
     for setting in settings {
-        if let Some(value) = keeping_everything(setting.name).filter(|_| has_policy) {
+        if let Some(value) = keeping_everything(setting.name).filter(|_| has_policy || is_paused) {
             setting.value = Some(value.into());
             // MirrorMaker copies only what the topic itself sets.
             setting.source = Source::Topic;
