@@ -16,6 +16,7 @@ fn joined_files_lose_every_byte_order_mark_at_the_start_of_a_line() {
     let broker = broker();
     let files = ["a:1\r\n", "b:2\r\n", "", "\r\nc:in\u{feff}side\r\n", ""];
     broker.weir("produce t -K :", files.map(|file| format!("\u{feff}{file}")).concat()).ok();
+    broker.weir("produce t -k a -Z", "\u{feff}").ok();
     assert_eq!(broker.weir("consume t -e -K =", "").ok(), "a=1\nb=2\nc=in\u{feff}side\n");
 }
 

@@ -44,7 +44,8 @@ fn keys_and_values_come_back_exactly_in_each_format() {
 #[test]
 fn ndjson_may_have_a_byte_order_mark_crlf_and_blank_lines() {
     let broker = broker();
-    let (_, reply) = broker.send(PRODUCE, NDJSON, "\u{feff}{\"value\": 1}\r\n\r\n  \n{\"value\": 2}".as_bytes());
+    let (_, reply) =
+        broker.send(PRODUCE, NDJSON, "\u{feff}{\"value\": 1}\r\n\r\n  \n\u{feff}{\"value\": 2}".as_bytes());
     assert_eq!(reply, json!({"offsets": [{"partition": 0, "offset": 0}, {"partition": 0, "offset": 1}]}));
     let (status, reply) = broker.send(PRODUCE, NDJSON, b"{\"value\": 1}\n\n{\"value\": }");
     assert!(status == 400 && reply["message"].as_str().unwrap().starts_with("line 3: it is not valid JSON"), "{reply}");

@@ -169,6 +169,8 @@ fn a_converted_file_gives_topics_what_kafka_gave_them() {
         ("log.cleanup.policy=delete, compact ", "cleanup.policy", "delete,compact"),
         ("log.retention.hours=-5", "retention.ms", "-1"),
         ("log.retention.hours=0\nlog.retention.minutes=2", "retention.ms", "120000"),
+        ("num.partitions=1\nlog.retention.hours=-1\\", "retention.ms", "-1"),
+        ("\u{feff}broker.id=1\n# in C:\\users\nlog.retention.ms=5", "retention.ms", "5"),
         ("log.retention.bytes=-2", "retention.bytes", "-2"),
         ("log.roll.jitter.hours=1", "segment.jitter.ms", "3600000"),
         ("log.cleaner.io.max.bytes.per.second=1.7976931348623157E308\nlog.roll.ms=5", "segment.ms", "5"),
@@ -200,6 +202,7 @@ fn a_file_whose_meaning_would_change_is_refused_with_the_property_and_nothing_is
         ("remote.log.storage.system.enable=true", "tiered storage"),
         ("log.message.timestamp.difference.max.ms=1000", "log.message.timestamp.before.max.ms"),
         ("num.partitions=1\n\u{feff}log.retention.hours=1", "line 2 starts with a byte-order mark"),
+        ("\u{feff} compression.type=zstd", "line 1 starts with a byte-order mark"),
     ] {
         let output = convert(&folder, properties);
         assert_eq!(output.out, "", "{properties}");

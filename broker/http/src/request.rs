@@ -16,7 +16,7 @@ use weir_log::Size;
 use crate::connection::{Visit, too_slow};
 use crate::error::{Failure, Result};
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Who is asking, as the guard found.
 pub type By = axum::Extension<weir_core::access::Caller>;

@@ -13,7 +13,7 @@ use weir_log::{Header, Timestamp};
 
 use crate::error::{Failure, Result};
 use crate::openapi::{Form, Schemas};
-use crate::request::{Body, check_depth, object};
+use crate::request::{BYTE_ORDER_MARK, Body, check_depth, object};
 
 /// The body of a produce request.
 pub struct Records;
@@ -80,7 +80,9 @@ pub fn list(Body { bytes: body, max_depth, .. }: &Body<Records>, prepared: &mut 
 
 /// One record a line.
 pub fn lines(Body { bytes: body, max_depth, .. }: &Body<Records>, prepared: &mut Prepared) -> Result<()> {
-    let mut lines = (1usize..).zip(body.split(|&byte| byte == b'\n')).filter(|(_, line)| !line.trim_ascii().is_empty());
+    // Files that were joined each bring their own byte-order mark.
+    let unmarked = body.split(|&byte| byte == b'\n').map(|line| line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line));
+    let mut lines = (1usize..).zip(unmarked).filter(|(_, line)| !line.trim_ascii().is_empty());
     lines.try_for_each(|(number, line)| {
         record_within(*max_depth, line, prepared).map_err(|failure| failure.at(format_args!("line {number}")))
     })

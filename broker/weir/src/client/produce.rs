@@ -100,9 +100,8 @@ impl Produce {
                 break;
             }
             ensure!(read < MAX_LINE.as_usize(), "line {number} is longer than {MAX_LINE} bytes; send it over HTTP");
-            let line = buffer.lines().next().unwrap_or_default();
-            // Files that were joined each bring their own byte-order mark.
-            let line = line.trim_start_matches('\u{feff}');
+            // Files that were joined each bring their own byte-order mark. An empty file has nothing else.
+            let Some(line) = buffer.trim_start_matches('\u{feff}').lines().next() else { continue };
             if let Some(record) = self.record(line).with_context(|| format!("line {number}"))? {
                 sender.push(number, record.to_string());
             }

@@ -15,24 +15,38 @@ pub fn to_toml(path: &Path) -> Result<String> {
     }
     let text = std::fs::read(path).with_context(|| format!("cannot read {name}"))?;
     ensure!(!text.contains(&0), "{name} is not a Java properties file; if it is UTF-16, save it as UTF-8");
-    let text = without_byte_order_marks(&text).with_context(|| name.to_string())?;
+    let text = tidied(&text).with_context(|| name.to_string())?;
     let properties = java_properties::read(&*text).with_context(|| format!("{name} is not a Java properties file"))?;
     ensure!(!properties.is_empty(), "{name} has no settings; give Kafka's server.properties");
     from_properties(&properties.into_iter().collect())
         .map_err(|faults| anyhow!("{faults}\n{name} was not converted; change those lines in a copy, and import that"))
 }
 
-/// To Kafka a mark is part of the name that follows, so it ignores that line. Where the line is
-/// about logs, what its author meant and what Kafka did keep different records.
-fn without_byte_order_marks(text: &[u8]) -> Result<Vec<u8>> {
-    let mut clean = Vec::new();
-    for (number, line) in (1..).zip(text.split_inclusive(|&byte| byte == b'\n')) {
-        let unmarked = line.strip_prefix(BYTE_ORDER_MARK);
+/// The file without what `java_properties` reads otherwise than Java does.
+fn tidied(text: &[u8]) -> Result<Vec<u8>> {
+    let mut tidy = Vec::new();
+    let mut is_continued = false;
+    for (number, marked) in (1..).zip(text.split_inclusive(|&byte| byte == b'\n')) {
+        let line = marked.strip_prefix(BYTE_ORDER_MARK).unwrap_or(marked);
+        // To Kafka a mark is part of the name that follows, so its author meant one thing and it did another.
         ensure!(
-            !unmarked.is_some_and(|line| line.starts_with(b"log.")),
+            line == marked || !has_effect(line),
             "line {number} starts with a byte-order mark, so Kafka ignored it; remove the mark, or the line"
         );
-        clean.extend_from_slice(unmarked.unwrap_or(line));
+        // Java reads no escapes in a comment, such as the `\u` of `C:\users`.
+        let is_comment = !is_continued && matches!(line.trim_ascii_start(), [b'#' | b'!', ..]);
+        let is_one_line = !line.trim_ascii_end().contains(&b'\r');
+        tidy.extend_from_slice(if is_comment && is_one_line { b"\n" } else { line });
+        is_continued = !is_comment && line.trim_ascii_end().ends_with(b"\\");
     }
-    Ok(clean)
+    // Otherwise a last line that ends in a backslash would be dropped.
+    tidy.extend_from_slice(b"\n\n");
+    Ok(tidy)
+}
+
+/// Whether this line alone would be carried over, or refused.
+fn has_effect(line: &[u8]) -> bool {
+    let properties = java_properties::read([line, b"\n\n"].concat().as_slice()).unwrap_or_default();
+    let is_setting = |line: &str| !line.is_empty() && !line.starts_with('#');
+    from_properties(&properties.into_iter().collect()).map_or(true, |toml| toml.lines().any(is_setting))
 }
