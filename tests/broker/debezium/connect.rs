@@ -2,12 +2,12 @@
 
 use std::fs::File;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::Child;
 
 use serde_json::{Value, json};
 
 use crate::harness::{Broker, eventually, free_address};
-use crate::peers::peers;
+use crate::peers::java_of;
 
 pub struct Connect {
     url: String,
@@ -91,14 +91,7 @@ impl Connect {
 
 fn spawn(properties: &PathBuf, log: &PathBuf) -> Child {
     let log = File::options().create(true).append(true).open(log).unwrap();
-    let mut java = Command::new("java");
-    java.args([
-        "-XX:TieredStopAtLevel=1",
-        "-XX:+UseSerialGC",
-        "-Xmx1G",
-        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-    ]);
-    java.arg("-cp").arg(peers().join("debezium/*")).arg("org.apache.kafka.connect.cli.ConnectDistributed");
+    let mut java = java_of("debezium", "org.apache.kafka.connect.cli.ConnectDistributed");
     java.arg(properties).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap()
 }
 

@@ -31,7 +31,7 @@ fn java(arguments: &str) -> Command {
 }
 
 /// The same, with the jars of another `family` of peers.
-fn java_of(family: &str, arguments: &str) -> Command {
+pub fn java_of(family: &str, arguments: &str) -> Command {
     let mut java = Command::new("java");
     java.args([
         "-XX:TieredStopAtLevel=1",
