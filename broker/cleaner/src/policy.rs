@@ -141,4 +141,9 @@ pub trait Judge: Send {
 
     /// Whether retention passes over a segment, or why the policy could not tell.
     fn delete_segment(&mut self, view: &SegmentView<'_>) -> Result<Result<bool, String>, Failure>;
+
+    /// Whether it is shown neither values nor headers.
+    fn reads_only_keys(&self) -> bool {
+        false
+    }
 }

@@ -6,6 +6,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "one lives at a time, and a box would cost an allocation for each record"
+)]
 pub enum Message<'a> {
     /// A delete of the record's key.
     Null,

@@ -127,6 +127,7 @@ impl<'a> Hearing<'a> {
             Some(judge) => judge,
             None => self.policy.judge(self.job.partition).map_err(Error::Policy)?,
         };
+        let reads_only_keys = judge.reads_only_keys();
         let verdicts: Vec<Verdict<'_>> = match judge.describe(records) {
             Ok(verdicts) if verdicts.len() == records.len() => verdicts,
             Ok(_) => return Ok(Err(Failure::Trap("the policy did not answer for each record".into()))),
@@ -134,6 +135,12 @@ impl<'a> Hearing<'a> {
         };
         for (record, verdict) in records.iter().zip(verdicts) {
             match verdict.and_then(Facts::validated) {
+                // A null gets the same key as the records that it deletes, so their own keys need no rows.
+                Ok(facts) if reads_only_keys => {
+                    let mut as_if_own = *record;
+                    as_if_own.key = facts.key;
+                    out.push(&as_if_own, &facts)?;
+                }
                 Ok(facts) => out.push(record, &facts)?,
                 Err(_) => out.push_unjudged(record, false)?,
             }

@@ -31,6 +31,10 @@ impl Policy for Metered<Arc<dyn Policy>> {
 }
 
 impl Judge for Metered<Box<dyn Judge>> {
+    fn reads_only_keys(&self) -> bool {
+        self.0.reads_only_keys()
+    }
+
     fn describe<'a>(&'a mut self, records: &[Record<'a>]) -> Result<Vec<Verdict<'a>>, Failure> {
         let (started, verdicts) = (Instant::now(), self.0.describe(records));
         self.1.policy_records.add(records.len() as u64);

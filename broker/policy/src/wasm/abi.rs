@@ -39,9 +39,9 @@ mod flag {
 /// The parts of a record that a guest reads.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Parts {
-    key: bool,
-    value: bool,
-    headers: bool,
+    pub key: bool,
+    pub value: bool,
+    pub headers: bool,
 }
 
 /// A stretch of guest memory.

@@ -102,6 +102,10 @@ fn cannot_start(failure: Failure) -> String {
 }
 
 impl Judge for Instance {
+    fn reads_only_keys(&self) -> bool {
+        !self.parts.value && !self.parts.headers
+    }
+
     fn describe<'a>(&'a mut self, records: &[Record<'a>]) -> Result<Vec<Verdict<'a>>, Failure> {
         let partition = PartitionName { topic: &self.topic, index: self.partition };
         let reply = self.guest.call(&self.describe, &abi::Describe { partition, records, parts: self.parts })?;
