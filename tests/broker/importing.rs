@@ -202,7 +202,7 @@ fn a_file_whose_meaning_would_change_is_refused_with_the_property_and_nothing_is
         ("remote.log.storage.system.enable=true", "tiered storage"),
         ("log.message.timestamp.difference.max.ms=1000", "log.message.timestamp.before.max.ms"),
         ("num.partitions=1\n\u{feff}log.retention.hours=1", "line 2 starts with a byte-order mark"),
-        ("\u{feff} compression.type=zstd", "line 1 starts with a byte-order mark"),
+        ("\u{feff} log.retention.hours=1", "line 1 starts with a byte-order mark"),
     ] {
         let output = convert(&folder, properties);
         assert_eq!(output.out, "", "{properties}");

@@ -28,9 +28,10 @@ fn tidied(text: &[u8]) -> Result<Vec<u8>> {
     let mut is_continued = false;
     for (number, marked) in (1..).zip(text.split_inclusive(|&byte| byte == b'\n')) {
         let line = marked.strip_prefix(BYTE_ORDER_MARK).unwrap_or(marked);
-        // To Kafka a mark is part of the name that follows, so its author meant one thing and it did another.
+        // To Kafka a mark is part of the name that follows, so it ignored the line. Where that is about logs,
+        // what its author meant and what Kafka did keep different records.
         ensure!(
-            line == marked || !has_effect(line),
+            line == marked || !line.trim_ascii_start().starts_with(b"log."),
             "line {number} starts with a byte-order mark, so Kafka ignored it; remove the mark, or the line"
         );
         // Java reads no escapes in a comment, such as the `\u` of `C:\users`.
@@ -42,11 +43,4 @@ fn tidied(text: &[u8]) -> Result<Vec<u8>> {
     // Otherwise a last line that ends in a backslash would be dropped.
     tidy.extend_from_slice(b"\n\n");
     Ok(tidy)
-}
-
-/// Whether this line alone would be carried over, or refused.
-fn has_effect(line: &[u8]) -> bool {
-    let properties = java_properties::read([line, b"\n\n"].concat().as_slice()).unwrap_or_default();
-    let is_setting = |line: &str| !line.is_empty() && !line.starts_with('#');
-    from_properties(&properties.into_iter().collect()).map_or(true, |toml| toml.lines().any(is_setting))
 }
