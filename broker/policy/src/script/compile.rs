@@ -99,6 +99,7 @@ impl Compiler {
                 compiler: self,
                 info: &info,
                 source,
+                parsed: &parsed,
                 variables: if name == DELETE_SEGMENT { SEGMENT_VARIABLES } else { RECORD_VARIABLES },
                 is_deadline: ["keep_until", "expire_at"].contains(&name),
                 notes_use_of_value,
@@ -124,6 +125,8 @@ struct Walk<'a> {
     compiler: &'a mut Compiler,
     info: &'a SourceInfo,
     source: &'a str,
+    /// The whole expression, as it was written.
+    parsed: &'a IdedExpr,
     variables: &'static [&'static str],
     /// The expression gives `keep_until` or `expire_at`.
     is_deadline: bool,
@@ -243,6 +246,11 @@ impl Walk<'_> {
                 operators::CONDITIONAL | operators::LOGICAL_AND | operators::LOGICAL_OR | operators::NOT_STRICTLY_FALSE,
                 args,
             ) => args.iter_mut().try_for_each(|arg| self.visit(arg)),
+            (operators::IN, [item, container]) if names::tests_for_a_field(self.parsed, item, container) => {
+                if is_in_loop { self.metered(container) } else { self.visit(container) }?;
+                wrap(container, Guard::Object);
+                Ok(())
+            }
             // Metering these would hide from `cel` that it can append in place.
             (operators::ADD, [IdedExpr { expr: Expr::Ident(name), .. }, more]) if name.starts_with('@') => {
                 self.visit(more)

@@ -85,6 +85,14 @@ fn tested_path(node: &IdedExpr) -> Option<Path<'_>> {
     Some((variable, fields))
 }
 
+/// Whether `item in container` asks for a field of the value that `expression` also selects, and not for a list's item.
+pub fn tests_for_a_field(expression: &IdedExpr, item: &IdedExpr, container: &IdedExpr) -> bool {
+    let Some((("value", mut fields), name)) = path(container).zip(literal_text(item)) else { return false };
+    fields.push(name);
+    let field = ("value", fields);
+    descendants(expression).into_iter().filter_map(path).any(|selected| selected == field)
+}
+
 fn paths(expression: &IdedExpr) -> BTreeSet<Path<'_>> {
     descendants(expression).into_iter().filter_map(|node| path(node).or(tested_path(node))).collect()
 }

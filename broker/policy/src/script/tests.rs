@@ -174,6 +174,7 @@ fn an_optional_field_is_missing_only_from_an_object_or_from_null() {
     for (source, value) in [
         ("value.?customer", twice_serialised),
         ("value[?'customer']", "[42]"),
+        ("'customer' in value ? value.customer : null", r#"[{"customer": 42}]"#),
         ("value.?order.?customer.orValue(0)", &nested),
         ("value.?order['customer']", &nested),
         ("value.?list.customer", &nested),
@@ -181,6 +182,7 @@ fn an_optional_field_is_missing_only_from_an_object_or_from_null() {
     ] {
         assert!(key(source, value).unwrap_err().contains("which is not an object"), "{source}");
     }
+    assert_eq!(key("'vip' in value ? 1 : 2", r#"["vip"]"#).as_deref(), Ok("1"));
     for source in ["value.?none.?customer", "value.?other.customer", "value.list[?1]", "value.list[?0].customer"] {
         assert_eq!(key(source, &nested).as_deref(), Ok("(none)"), "{source}");
     }
