@@ -14,7 +14,7 @@ use crate::settings::PolicySpec;
 use crate::topic::Rules;
 use crate::{Broker, Error, Offline, Partition, Result, Topic, blocking, joined, name};
 
-/// How many of a topic's keys a dry run compares between its partitions.
+/// How many of a topic's keys a requested pass compares between its partitions.
 const KEYS_COMPARED: usize = 1 << 20;
 
 /// Which policy a dry run tries.
