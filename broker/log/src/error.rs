@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use crate::batch::Flaw;
-use crate::{Misorder, Offset, Size};
+use crate::{Offset, Size};
 
 /// The result of an operation on a log.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -50,6 +50,9 @@ pub enum Error {
     )]
     Full { path: PathBuf, free: Size, reserve: Size },
 
+    #[error("the disk failed a read in {}, or a file there was cut short; see the kernel's log", path.display())]
+    ReadFailed { path: PathBuf },
+
     #[error("{} has stopped: {cause}", path.display())]
     Stopped { path: PathBuf, cause: String },
 }
@@ -69,10 +72,26 @@ impl Error {
     }
 }
 
+/// Why a producer's batch does not follow its last one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each message documents its variant")]
+pub enum Misorder {
+    #[error("producer {id} is at epoch {current}, and sent a batch of epoch {sent}; start a new producer")]
+    Epoch { id: i64, sent: i16, current: i16 },
+    #[error("producer {id} sent sequence number {sent} where {expected} is next; send the missing batches first")]
+    Sequence { id: i64, sent: i32, expected: i32 },
+    #[error("the coordinator has not confirmed producer {id}'s transaction for this partition; send the batch again")]
+    Unconfirmed { id: i64 },
+    #[error("producer {id}'s transaction has ended; begin another")]
+    Ended { id: i64 },
+    #[error("producer {id} has an open transaction that this batch is not part of; end that first")]
+    InTransaction { id: i64 },
+}
+
 /// A stretch of a segment that cannot be trusted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "{} is damaged at byte {}, from offset {}: {flaw}; restore the file from a backup, run `weir verify --repair`, or read on from offset {}",
+    "{} is damaged at byte {}, from offset {}: {flaw}; unless another replica has those records, restore the file from a backup, run `weir verify --repair`, or read on from offset {}",
     path.display(), bytes.start, offsets.start, offsets.end
 )]
 pub struct Damage {

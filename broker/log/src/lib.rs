@@ -12,15 +12,20 @@ mod error;
 pub mod partition;
 mod producers;
 pub mod segment;
+mod transactions;
 mod units;
 
-pub use batch::{Batch, BatchBuilder, Codec, Compression, Header, NewRecord, Record};
-pub use clock::{Clock, ManualClock, SystemClock};
-pub use disk::{Disk, Folder, Map, OsDisk};
-pub use error::{Damage, Error, Result};
-pub use partition::{
-    Appended, Audit, FileRange, Finding, ForeignLog, Layout, Log, LogConfig, Loss, Repair, Stamp, TimestampType,
+pub use batch::{
+    Batch, BatchBuilder, Codec, Compression, Header, NewRecord, Outcome, ProducerIdAndEpoch, Record, TransactionMarker,
 };
-pub use producers::Misorder;
+pub use clock::{CheckedClock, Clock, Initiative, ManualClock, Reading, SystemClock};
+pub use disk::{Disk, Folder, Map, OsDisk};
+pub use error::{Damage, Error, Misorder, Result};
+pub use partition::{
+    Appended, Audit, Decided, FileRange, Finding, ForeignLog, Layout, Log, LogConfig, Loss, Repair, Reserve, Scrub,
+    StallWatch, Stamp, TimestampType,
+};
+pub use producers::ProducerState;
 pub use segment::Segment;
-pub use units::{LeaderEpoch, Offset, Size, Timestamp};
+pub use transactions::{Abort, Aborts, OpenTransaction};
+pub use units::{LeaderEpoch, Offset, Size, Timestamp, TransactionNumber};

@@ -41,6 +41,23 @@ unit! {
     /// The term of the partition's leader that wrote a batch.
     LeaderEpoch(i32)
 }
+unit! {
+    /// Counts one producer's transactions. A marker has it where Kafka has the coordinator's epoch.
+    TransactionNumber(i32)
+}
+
+impl TransactionNumber {
+    /// The one that is `steps` later. Numbers wrap around.
+    #[must_use]
+    pub fn plus(self, steps: i32) -> Self {
+        Self(self.0.wrapping_add(steps))
+    }
+
+    /// Whether it is later than `other`.
+    pub fn is_after(self, other: Self) -> bool {
+        self.0.wrapping_sub(other.0) > 0
+    }
+}
 
 impl Add<i64> for Offset {
     type Output = Self;

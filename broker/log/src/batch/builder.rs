@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::{
-    Batch, BatchMut, Codec, Compression, Flaw, HEADER_LEN, Header, MAGIC, MAX_DECOMPRESSED, Record, at, attribute,
-    varint,
+    BROKERS_EPOCH, Batch, BatchMut, Codec, Compression, Flaw, HEADER_LEN, Header, MAGIC, MAX_DECOMPRESSED, Record, at,
+    attribute, varint,
 };
 use crate::{LeaderEpoch, Offset, Size, Timestamp};
 
@@ -32,6 +32,7 @@ pub struct BatchBuilder {
     base_timestamp: Timestamp,
     max_timestamp: Timestamp,
     record: Vec<u8>,
+    is_brokers_own: bool,
 }
 
 impl BatchBuilder {
@@ -46,7 +47,13 @@ impl BatchBuilder {
             base_timestamp: Timestamp::NONE,
             max_timestamp: Timestamp::NONE,
             record: Vec::new(),
+            is_brokers_own: false,
         }
+    }
+
+    /// One whose batches say that the broker wrote them of its own accord.
+    pub fn for_the_broker(target: Size) -> Self {
+        Self { is_brokers_own: true, ..Self::new(Codec::None, target) }
     }
 
     /// Adds a record.
@@ -109,6 +116,9 @@ impl BatchBuilder {
         batch.set(at::BASE_TIMESTAMP, self.base_timestamp.0.to_be_bytes());
         batch.set(at::MAX_TIMESTAMP, self.max_timestamp.0.to_be_bytes());
         batch.set(at::RECORD_COUNT, self.count.to_be_bytes());
+        if self.is_brokers_own {
+            batch.set(at::PRODUCER_EPOCH, BROKERS_EPOCH.to_be_bytes());
+        }
         batch.seal();
         self.records.clear();
         self.count = 0;
@@ -152,6 +162,32 @@ impl Batch<'_> {
         batch.set(at::ATTRIBUTES, attributes.to_be_bytes());
         batch.seal();
         Ok(bytes)
+    }
+
+    /// Appends to `out` this batch with only the records at `offsets`, which are in order, and counts them. They are
+    /// not compressed again, and the batch is not read beyond them.
+    pub fn extract(&self, mut offsets: &[Offset], buffer: &mut Vec<u8>, out: &mut Vec<u8>) -> Result<u32, Flaw> {
+        let start = out.len();
+        out.extend_from_slice(self.header);
+        let mut count = 0u32;
+        let mut records = self.records(buffer)?;
+        while !offsets.is_empty()
+            && let Some(record) = records.next().transpose()?
+        {
+            while offsets.split_first().is_some_and(|(&first, _)| first < record.offset) {
+                offsets = &offsets[1..];
+            }
+            if let Some(later) = offsets.strip_prefix(&[record.offset]) {
+                out.extend_from_slice(record.encoded);
+                count += 1;
+                offsets = later;
+            }
+        }
+        let mut batch = BatchMut(&mut out[start..]);
+        batch.set(at::RECORD_COUNT, count.to_be_bytes());
+        batch.set(at::ATTRIBUTES, (self.attributes() & !attribute::CODEC).to_be_bytes());
+        batch.seal();
+        Ok(count)
     }
 
     /// Appends to `out` this batch with only the records that `keep` accepts, and counts them.

@@ -3,11 +3,13 @@
 mod builder;
 mod codec;
 mod record;
+mod transaction;
 pub mod varint;
 
 pub use builder::{BatchBuilder, NewRecord, cut_off, gap};
 pub use codec::{Codec, Compression, MAX_DECOMPRESSED};
 pub use record::{Header, Headers, Record, Records};
+pub use transaction::{Outcome, ProducerIdAndEpoch, TransactionMarker, make_transactional};
 
 use crate::{LeaderEpoch, Offset, Size, Timestamp, crc};
 
@@ -42,6 +44,9 @@ mod attribute {
 
 const MAGIC: u8 = 2;
 
+/// With no producer id, this producer epoch says that the broker wrote the batch. Clients ignore it there.
+const BROKERS_EPOCH: i16 = i16::from_be_bytes(*b"wr");
+
 /// Why some bytes are not a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "each message documents its variant")]
@@ -58,6 +63,8 @@ pub enum Flaw {
     Offsets,
     #[error("the batches differ from those that its summary describes")]
     Digest,
+    #[error("the file is missing, and nothing says how many records it had")]
+    Missing,
     #[error("a record is malformed")]
     Record,
     #[error("the records do not decompress as {0}")]
@@ -193,6 +200,11 @@ impl<'a> Batch<'a> {
         self.has(attribute::CONTROL)
     }
 
+    /// Whether the broker wrote the batch of its own accord. No producer may send such a batch.
+    pub fn is_brokers_own(&self) -> bool {
+        self.producer_epoch() == BROKERS_EPOCH && self.producer_id() < 0
+    }
+
     /// When Kafka's cleaner would drop the batch's tombstones, if it stamped the batch.
     pub fn delete_horizon(&self) -> Option<Timestamp> {
         self.has(attribute::DELETE_HORIZON).then(|| self.base_timestamp())
@@ -226,7 +238,7 @@ impl<'a> Batch<'a> {
         self.records_within(MAX_DECOMPRESSED, buffer)
     }
 
-    /// The same, if they expand to no more than `most`.
+    /// The records, if they expand to no more than `most`.
     pub fn records_within<'b>(&self, most: Size, buffer: &'b mut Vec<u8>) -> Result<Records<'b>, Flaw>
     where
         'a: 'b,

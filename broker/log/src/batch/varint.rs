@@ -19,7 +19,7 @@ pub fn read(bytes: &mut &[u8]) -> Result<i64, Flaw> {
 
 /// Reads a length and that many bytes; a length of -1 is null.
 #[inline(always)]
-pub(super) fn read_bytes<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Flaw> {
+pub fn read_bytes<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Flaw> {
     match read(bytes)? {
         -1 => Ok(None),
         len => {
@@ -43,7 +43,8 @@ pub fn write(out: &mut Vec<u8>, value: i64) {
     out.push(rest as u8);
 }
 
-pub(super) fn write_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+/// Writes a length and that many bytes, or -1 for null.
+pub fn write_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
     write(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
     out.extend_from_slice(bytes.unwrap_or_default());
 }

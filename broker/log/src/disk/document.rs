@@ -5,8 +5,11 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Folder;
-use crate::{Error, Result, crc};
+use super::{Access, Folder};
+use crate::{Error, Result, Size, crc};
+
+/// The length of a file that is overwritten in place.
+const FIXED_LEN: usize = 64;
 
 #[derive(Serialize)]
 struct Versioned<'a, T> {
@@ -66,5 +69,13 @@ pub trait Document: Serialize + DeserializeOwned {
     /// Replaces the file durably.
     fn store(&self, folder: &Folder, name: &str) -> Result<()> {
         folder.replace(name, &self.encode())
+    }
+
+    /// For a short hint, of which an earlier one or none does no harm. It is not synced, and needs no room once it exists.
+    fn overwrite(&self, folder: &Folder, name: &str) -> Result<()> {
+        let mut bytes = self.encode();
+        assert!(bytes.len() <= FIXED_LEN, "a hint is short");
+        bytes.resize(FIXED_LEN, b'\n');
+        folder.open(name, Access::Write)?.write_at(&bytes, Size(0))
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
-use super::{Access, Disk, DiskFile, Lock, Map, OsDisk, Scratch, Space};
+use super::{Access, Disk, DiskFile, Lock, Map, OsDisk, ReadAlarm, Scratch, Space};
 use crate::Size;
 
 /// Refuses every change after a given number, which leaves the files as a kill would have.
@@ -58,8 +58,8 @@ impl Disk for FailingDisk {
         self.change().and_then(|()| OsDisk.temporary(folder))
     }
 
-    fn scratch(&self, folder: &Path, len: usize) -> io::Result<Scratch> {
-        self.change().and_then(|()| OsDisk.scratch(folder, len))
+    fn scratch(&self, folder: &Path, len: usize, alarm: &ReadAlarm) -> io::Result<Scratch> {
+        self.change().and_then(|()| OsDisk.scratch(folder, len, alarm))
     }
 
     fn lock(&self, path: &Path) -> io::Result<Option<Lock>> {
@@ -124,7 +124,7 @@ impl DiskFile for FailingFile {
         self.disk.change()
     }
 
-    fn map(&self) -> io::Result<Map> {
-        self.file.map()
+    fn map(&self, alarm: &ReadAlarm) -> io::Result<Map> {
+        self.file.map(alarm)
     }
 }

@@ -4,20 +4,23 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Access, Disk, DiskFile, Lock, Map, Scratch, Space};
+use super::{Access, Disk, DiskFile, Lock, Map, ReadAlarm, Scratch, Space};
 use crate::{Error, Result, Size};
 
-/// A folder on a [`Disk`].
+/// A folder on a [`Disk`]. Once a read through one of its maps has failed, it and its clones rename nothing more, so
+/// no file is put in place that was worked out from that read.
 #[derive(Clone)]
 pub struct Folder {
     disk: Arc<dyn Disk>,
     path: PathBuf,
+    alarm: ReadAlarm,
 }
 
 /// An open file in a [`Folder`].
 pub struct File {
     inner: Box<dyn DiskFile>,
     path: PathBuf,
+    alarm: ReadAlarm,
 }
 
 fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
@@ -37,7 +40,17 @@ impl Folder {
 
     /// Names a folder, which need not exist yet.
     pub fn new(disk: Arc<dyn Disk>, path: impl Into<PathBuf>) -> Self {
-        Self { disk, path: path.into() }
+        Self { disk, path: path.into(), alarm: ReadAlarm::default() }
+    }
+
+    /// The same folder, as if no read had failed.
+    pub fn afresh(&self) -> Self {
+        Self::new(self.disk.clone(), &self.path)
+    }
+
+    /// Fails if the disk has failed a read through one of its maps, which then showed zeros.
+    pub fn check_reads(&self) -> Result<()> {
+        if self.alarm.is_raised() { Err(Error::ReadFailed { path: self.path.clone() }) } else { Ok(()) }
     }
 
     /// Where the folder is.
@@ -100,18 +113,18 @@ impl Folder {
     pub fn open(&self, name: &str, access: Access) -> Result<File> {
         let path = self.path.join(name);
         let inner = self.disk.open(&path, access).map_err(failed("open", &path))?;
-        Ok(File { inner, path })
+        Ok(File { inner, path, alarm: self.alarm.clone() })
     }
 
     /// Creates a file without a name.
     pub fn temporary(&self) -> Result<File> {
         let inner = self.disk.temporary(&self.path).map_err(failed("make a working file in", &self.path))?;
-        Ok(File { inner, path: self.path.clone() })
+        Ok(File { inner, path: self.path.clone(), alarm: self.alarm.clone() })
     }
 
     /// Zeroed working space that the system may page out to this folder.
     pub fn scratch(&self, len: usize) -> Result<Scratch> {
-        self.disk.scratch(&self.path, len).map_err(failed("make a working file in", &self.path))
+        self.disk.scratch(&self.path, len, &self.alarm).map_err(failed("make a working file in", &self.path))
     }
 
     /// Maps a file, if it exists.
@@ -141,6 +154,7 @@ impl Folder {
 
     /// Renames a file or folder.
     pub fn rename(&self, from: &str, to: &str) -> Result<()> {
+        self.check_reads()?;
         let from = self.path.join(from);
         self.disk.rename(&from, &self.path.join(to)).map_err(failed("rename", &from))
     }
@@ -186,6 +200,6 @@ impl File {
 
     /// Maps the file as it stands.
     pub fn map(&self) -> Result<Map> {
-        self.inner.map().map_err(failed("read", &self.path))
+        self.inner.map(&self.alarm).map_err(failed("read", &self.path))
     }
 }

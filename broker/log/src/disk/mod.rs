@@ -7,12 +7,13 @@
 mod document;
 mod failing;
 mod folder;
+mod guard;
 mod os;
 mod simulated;
 
 use std::any::Any;
 use std::io;
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
@@ -20,6 +21,7 @@ use std::sync::atomic::AtomicU8;
 pub use document::Document;
 pub use failing::FailingDisk;
 pub use folder::{File, Folder};
+pub use guard::ReadAlarm;
 pub use os::OsDisk;
 pub use simulated::{Fault, SimulatedDisk, SyncCall, Trap};
 
@@ -28,8 +30,16 @@ use crate::Size;
 /// A file's bytes, in memory for as long as this lives, whatever happens to the file's name.
 pub type Map = Arc<dyn Deref<Target = [u8]> + Send + Sync>;
 
-/// Zeroed working space that threads can share.
-pub type Scratch = Box<dyn Deref<Target = [AtomicU8]> + Send + Sync>;
+/// Working space that starts as zeros.
+pub type Scratch = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
+
+/// Lets threads share `scratch`.
+#[expect(unsafe_code, reason = "memory map")]
+pub fn share(scratch: &mut Scratch) -> &[AtomicU8] {
+    let bytes: &mut [u8] = scratch;
+    // SAFETY: atomics have the layout of bytes, and nothing else reaches these while they are borrowed.
+    unsafe { std::slice::from_raw_parts(bytes.as_mut_ptr().cast(), bytes.len()) }
+}
 
 /// Holds a lock on a file until dropped.
 pub type Lock = Box<dyn Any + Send + Sync>;
@@ -61,7 +71,7 @@ pub trait Disk: Send + Sync {
     /// Creates a file without a name, which vanishes with its last handle or map.
     fn temporary(&self, folder: &Path) -> io::Result<Box<dyn DiskFile>>;
     /// Working space that the system may page out to `folder`.
-    fn scratch(&self, folder: &Path, len: usize) -> io::Result<Scratch>;
+    fn scratch(&self, folder: &Path, len: usize, alarm: &ReadAlarm) -> io::Result<Scratch>;
     /// Locks a file against other processes; `None` if one holds it.
     fn lock(&self, path: &Path) -> io::Result<Option<Lock>>;
     /// Renames a file or folder, atomically replacing any file at `to`.
@@ -95,6 +105,6 @@ pub trait DiskFile: Send + Sync {
     #[track_caller]
     fn sync(&self) -> io::Result<()>;
     /// Maps the file as it stands. Bytes that are read through the map must not be changed or
-    /// cut off while it lives.
-    fn map(&self) -> io::Result<Map>;
+    /// cut off while it lives. Any that the disk fails to give read as zeros, and raise `alarm`.
+    fn map(&self, alarm: &ReadAlarm) -> io::Result<Map>;
 }

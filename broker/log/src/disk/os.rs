@@ -2,15 +2,15 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read};
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 
-use memmap2::{Mmap, MmapRaw};
+use memmap2::{Mmap, MmapMut};
 
-use super::{Access, Disk, DiskFile, Lock, Map, Scratch, Space};
+use super::guard::Guard;
+use super::{Access, Disk, DiskFile, Lock, Map, ReadAlarm, Scratch, Space};
 use crate::Size;
 
 /// Files up to this size are read: a map would take a page anyway, and a process gets few maps.
@@ -29,11 +29,14 @@ impl Disk for OsDisk {
         Ok(Box::new(tempfile::tempfile_in(folder)?))
     }
 
-    fn scratch(&self, folder: &Path, len: usize) -> io::Result<Scratch> {
+    #[expect(unsafe_code, reason = "memory map")]
+    fn scratch(&self, folder: &Path, len: usize, alarm: &ReadAlarm) -> io::Result<Scratch> {
         // Real zeros, not a hole: a full disk must fail here, and not as a signal later.
         let mut file = tempfile::tempfile_in(folder)?;
         io::copy(&mut io::repeat(0).take(len as u64), &mut file)?;
-        Ok(Box::new(SharedMap(MmapRaw::map_raw(&file)?)))
+        // SAFETY: the file has no name, so this map is the only way to reach it.
+        let map = unsafe { MmapMut::map_mut(&file)? };
+        Ok(Box::new(WritableMap { _guard: Guard::new(map.as_ptr_range(), alarm)?, map }))
     }
 
     fn lock(&self, path: &Path) -> io::Result<Option<Lock>> {
@@ -104,26 +107,46 @@ impl DiskFile for File {
     }
 
     #[expect(unsafe_code, reason = "memory map")]
-    fn map(&self) -> io::Result<Map> {
+    fn map(&self, alarm: &ReadAlarm) -> io::Result<Map> {
         let size = self.size()?;
         if size <= PAGE {
             return Ok(Arc::new(self.read_up_to(size)?));
         }
         // SAFETY: mapped bytes never change, as files only grow or are replaced by renaming, and the
         // data folder is locked against other brokers. Recovery drops its map before it cuts a torn tail.
-        Ok(Arc::new(unsafe { Mmap::map(self)? }))
+        let map = unsafe { Mmap::map(self)? };
+        Ok(Arc::new(FileMap { _guard: Guard::new(map.as_ptr_range(), alarm)?, map }))
     }
 }
 
-struct SharedMap(MmapRaw);
+struct FileMap {
+    _guard: Guard,
+    map: Mmap,
+}
 
-impl Deref for SharedMap {
-    type Target = [AtomicU8];
+impl Deref for FileMap {
+    type Target = [u8];
 
-    #[expect(unsafe_code, reason = "memory map")]
-    fn deref(&self) -> &[AtomicU8] {
-        // SAFETY: the map is writable and lives as long as `self`; its file has no name, so these
-        // atomics, which have the layout of bytes, are the only way to reach it.
-        unsafe { std::slice::from_raw_parts(self.0.as_mut_ptr().cast(), self.0.len()) }
+    fn deref(&self) -> &[u8] {
+        &self.map
+    }
+}
+
+struct WritableMap {
+    _guard: Guard,
+    map: MmapMut,
+}
+
+impl Deref for WritableMap {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.map
+    }
+}
+
+impl DerefMut for WritableMap {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.map
     }
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::LogConfig;
 use super::sync::SyncedFile;
+use crate::batch::Flaw;
 use crate::disk::Access;
-use crate::segment::{FileKind, MAX_SPAN, Stage, Tracker};
-use crate::{Batch, Error, Folder, Result, Size, Timestamp};
+use crate::segment::{FileKind, MAX_SPAN, Stage, Tracker, is_ahead_of};
+use crate::{Batch, Damage, Folder, Result, Size, Timestamp};
 
 pub struct Active {
     /// Open only while it has unsynced writes, so that idle partitions hold no files.
@@ -26,7 +27,7 @@ impl Active {
         if let Err(error) = tracker.write_indexes(folder, Stage::Live) {
             tracing::warn!("{error}");
         }
-        folder.sync()?;
+        sync_names(folder)?;
         Ok(Self { file: None, tracker, unsynced_since: None, jitter_share: fastrand::f64() })
     }
 
@@ -36,9 +37,12 @@ impl Active {
             return Ok(file.clone());
         }
         let file = folder.open(&FileKind::Log.name(self.tracker.segment.base_offset), Access::Write)?;
-        if file.size()? < self.tracker.segment.size {
-            let cause = "something else has cut it short or removed it".into();
-            return Err(Error::BadFile { path: file.path().to_owned(), cause });
+        let segment = &self.tracker.segment;
+        // Something else has cut it short or removed it.
+        let bytes = file.size()?.as_usize()..segment.size.as_usize();
+        if !bytes.is_empty() {
+            let path = file.path().to_owned();
+            return Err(Damage { path, bytes, offsets: segment.offsets(), flaw: Flaw::Incomplete }.into());
         }
         Ok(self.file.insert(Arc::new(SyncedFile::new(file))).clone())
     }
@@ -56,7 +60,8 @@ impl Active {
     /// Whether the broker's clock says to roll.
     pub fn is_due(&self, config: &LogConfig, now: Timestamp) -> bool {
         let most = self.max_age(config).min(config.cleaning_deadline.unwrap_or(Duration::MAX));
-        self.tracker.segment.opened_at.is_some_and(|opened_at| opened_at + most <= now)
+        // One that was opened while the clock was ahead would otherwise stay open until that time had come.
+        self.tracker.segment.opened_at.is_some_and(|opened_at| opened_at + most <= now || is_ahead_of(opened_at, now))
     }
 
     /// Whether `batch` may go here, or has to start a new segment.
@@ -66,12 +71,18 @@ impl Active {
         self.has_room_for(batch, config) && (self.is_empty() || !old)
     }
 
-    /// The same, whatever the time.
+    /// Whether `batch` fits here, whatever the time.
     pub fn has_room_for(&self, batch: &Batch<'_>, config: &LogConfig) -> bool {
-        let (tracker, segment) = (&self.tracker, &self.tracker.segment);
+        let tracker = &self.tracker;
+        let segment = &tracker.segment;
         let full = segment.size + batch.size() > config.segment_size
             || batch.last_offset() - segment.base_offset > MAX_SPAN
             || tracker.index_is_full(config.index_size);
         self.is_empty() || !full
     }
+}
+
+/// Makes the names in `folder` durable, before the manifest or the sync point comes to rely on them.
+pub fn sync_names(folder: &Folder) -> Result<()> {
+    folder.sync()
 }

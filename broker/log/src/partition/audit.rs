@@ -1,13 +1,11 @@
 //! Reads all of a partition's folder as recovery would leave it, and changes nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use super::sync::Mark;
+use super::epochs;
+use super::inventory::{ClosedSegment, Inventory};
+use super::sync_point::SyncPoint;
 use super::tail::Tail;
-use super::{epochs, swap};
-use crate::disk::Document;
-use crate::segment::{FileKind, FileName, SegmentBytes, Stage, Summary};
-use crate::{Batch, Damage, Error, Folder, Offset, Result, Size};
+use crate::segment::{FileKind, FileName, SegmentBytes, Stage};
+use crate::{Batch, Damage, Folder, Offset, Result, Segment, Size};
 
 /// Something that is not as a clean stop leaves it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,7 +32,7 @@ pub struct Audit {
     pub records: u64,
     /// The size of the `.log` files.
     pub size: Size,
-    /// In order of offset.
+    /// Damage comes in order of offset.
     pub findings: Vec<Finding>,
 }
 
@@ -42,41 +40,26 @@ impl Audit {
     /// Reads every record in `folder`.
     pub fn of(folder: &Folder) -> Result<Self> {
         let mut audit = Self::default();
-        let files: Vec<FileName> = folder.list()?.iter().filter_map(|name| FileName::parse(name)).collect();
-        let is_segment =
-            |file: &&FileName| file.stage == Stage::Live && matches!(file.kind, FileKind::Log | FileKind::Summary);
-        let mut bases: BTreeSet<Offset> = files.iter().filter(is_segment).map(|file| file.base).collect();
+        let mut inventory = Inventory::of(folder)?;
+        for (found, next_base) in inventory.closed_with_ends() {
+            audit.read_closed(folder, &inventory, found, next_base)?;
+        }
+        audit.read_active(folder, &inventory)?;
+        for stray in &inventory.strays {
+            audit.note(format!("{stray} is not in the manifest, and is to be set aside"));
+        }
 
-        let mut swaps = BTreeMap::new();
-        for file in files.iter().filter(|file| file.kind == FileKind::Summary && file.stage == Stage::Swap) {
-            let Some(summary) = Summary::load(folder, &file.kind.staged(file.base, file.stage))? else { continue };
-            audit.findings.push(Finding::Unfinished(format!("the segment at offset {} is half swapped", file.base)));
-            bases.retain(|base| !summary.segment.offsets().contains(base));
-            bases.insert(file.base);
-            swaps.insert(file.base, summary);
+        // A crash may leave the sync point unwritten, but only in a log that has never been opened.
+        if audit.size == Size(0) {
+            inventory.bad_files.remove(SyncPoint::FILE);
         }
-        let is_foreign = |file: &&FileName| file.stage == Stage::Swap && file.kind != FileKind::Summary;
-        if let Some(file) = files.iter().find(is_foreign) {
-            return Err(swap::left_by_kafka(folder, &file.kind.staged(file.base, file.stage)));
+        if let Some(found) = inventory.unless_bad(epochs::KAFKAS_FILE, epochs::read(folder).map(Some))?
+            && inventory.manifest.is_some()
+            && !epochs::are_stored_twice(folder, &found)?
+        {
+            audit.note("the leaders' epochs need writing again".into());
         }
-        let mark = Mark::read(folder)?;
-        bases.extend(mark.map(|mark| mark.base_offset).filter(|base| Some(base) > bases.last()));
-
-        for (&base, next_base) in bases.iter().zip(bases.iter().skip(1).copied().map(Some).chain([None])) {
-            match (swaps.get(&base), next_base) {
-                (Some(summary), _) => {
-                    let draft = FileName { base, kind: FileKind::Log, stage: Stage::Cleaned };
-                    let stage = if files.contains(&draft) { Stage::Cleaned } else { Stage::Live };
-                    audit.read(&SegmentBytes::open_staged(folder, &summary.segment, stage)?, usize::MAX);
-                }
-                _ => audit.read_segment(folder, base, next_base, mark)?,
-            }
-        }
-        // A crash may leave the mark unwritten, but only in a log that has never been opened.
-        if audit.size > Size(0) {
-            audit.unless_bad(Mark::FILE, Mark::load(folder, Mark::FILE))?;
-        }
-        audit.unless_bad(epochs::FILE, epochs::read(folder))?;
+        audit.findings.extend(inventory.bad_files.into_iter().map(|(name, cause)| Finding::BadFile { name, cause }));
         Ok(audit)
     }
 
@@ -85,21 +68,40 @@ impl Audit {
         self.findings.iter().any(|finding| !matches!(finding, Finding::Unfinished(_)))
     }
 
-    fn read_segment(&mut self, folder: &Folder, base: Offset, next: Option<Offset>, mark: Option<Mark>) -> Result<()> {
-        let name = FileKind::Summary.name(base);
-        match (self.unless_bad(&name, Summary::load(folder, &name))?.flatten(), next) {
-            (Some(summary), _) => {
-                if !summary.indexes_are_intact(folder)? {
-                    self.findings.push(Finding::Unfinished(format!("the indexes at offset {base} need rebuilding")));
-                }
-                let file = SegmentBytes::open(folder, &summary.segment)?;
-                self.read(&if summary.provisional { file.without_digest() } else { file }, usize::MAX);
-            }
-            (None, Some(_)) => self.read(&SegmentBytes::open_unsummarised(folder, base, next)?, usize::MAX),
-            (None, None) => {
-                let Tail { file, trusted, .. } = Tail::find(folder, base, mark, true)?;
-                self.read(&file, trusted);
-            }
+    fn note(&mut self, unfinished: String) {
+        self.findings.push(Finding::Unfinished(unfinished));
+    }
+
+    fn read_closed(&mut self, folder: &Folder, inventory: &Inventory, found: ClosedSegment, end: Offset) -> Result<()> {
+        let base = found.base;
+        let Some(summary) = found.summary else {
+            self.read(&SegmentBytes::open_unsummarised(folder, base, Some(end))?, usize::MAX);
+            return Ok(());
+        };
+        if inventory.swaps.contains_key(&base) {
+            self.note(format!("the segment at offset {base} is half swapped"));
+        } else if !summary.indexes_are_intact(folder)? {
+            self.note(format!("the indexes at offset {base} need rebuilding"));
+        } else if !summary.is_copied_in(found.summary_file) {
+            self.note(format!("the summary at offset {base} needs writing again"));
+        }
+        let draft = FileName { base, kind: FileKind::Log, stage: Stage::Cleaned };
+        let stage = if inventory.drafts.contains(&draft) { Stage::Cleaned } else { Stage::Live };
+        let file = SegmentBytes::open_staged(folder, &summary.segment, stage)?;
+        self.read(&if summary.provisional { file.without_digest() } else { file }, usize::MAX);
+        Ok(())
+    }
+
+    fn read_active(&mut self, folder: &Folder, inventory: &Inventory) -> Result<()> {
+        let base = inventory.active_base;
+        self.findings.extend(inventory.lost_active.clone().map(Finding::Damaged));
+        if let Some(truncation) = inventory.truncation {
+            self.note(format!("the log is half truncated to offset {}", truncation.next_offset));
+            let left = Segment { next_offset: truncation.next_offset, size: truncation.size, ..Segment::empty(base) };
+            self.read(&SegmentBytes::open(folder, &left)?.without_digest(), usize::MAX);
+        } else {
+            let Tail { file, trusted, .. } = Tail::find(folder, base, inventory.synced, true)?;
+            self.read(&file, trusted);
         }
         Ok(())
     }
@@ -111,20 +113,11 @@ impl Audit {
             match batch {
                 Ok(batch) => self.records += u64::from(batch.record_count()),
                 Err(Damage { path, bytes, .. }) if bytes.start >= trusted => {
-                    let note = format!("{} ends in a torn write, from byte {}", path.display(), bytes.start);
-                    return self.findings.push(Finding::Unfinished(note));
+                    return self.note(format!("{} ends in a torn write, from byte {}", path.display(), bytes.start));
                 }
                 Err(damage) => self.findings.push(Finding::Damaged(damage)),
             }
         }
-    }
-
-    fn unless_bad<T>(&mut self, name: &str, read: Result<T>) -> Result<Option<T>> {
-        if let Err(Error::BadFile { cause, .. }) = read {
-            self.findings.push(Finding::BadFile { name: name.into(), cause });
-            return Ok(None);
-        }
-        read.map(Some)
     }
 }
 

@@ -44,8 +44,8 @@ pub struct LogConfig {
     pub min_free: Option<Size>,
     /// Whether a last batch that the disk tore after syncing it is kept as damage, rather than cut off.
     pub keeps_torn_batch: bool,
-    /// Whether it is one of a cluster's replicas, whose records a sync alone does not commit.
-    pub is_replica: bool,
+    /// Whether records are committed only by `Log::raise_high_watermark`, and not by a flush or a sync.
+    pub is_committed_by_caller: bool,
 }
 
 impl Default for LogConfig {
@@ -65,7 +65,7 @@ impl Default for LogConfig {
             producer_expiry: Duration::from_hours(24),
             min_free: None,
             keeps_torn_batch: false,
-            is_replica: false,
+            is_committed_by_caller: false,
         }
     }
 }

@@ -23,14 +23,16 @@ pub struct Layout {
 impl Log {
     /// Where an empty follower starts, which is before the log's start if that lies within a batch.
     pub fn first_copyable(&self) -> Result<Offset> {
-        let (_reading, start) = (self.reading.read(), self.start_offset());
+        let _reading = self.reading.read();
+        let start = self.start_offset();
         let range = self.find_range(start..self.end_offset(), Size(0))?;
         Ok(range.and_then(|range| Some(range.batches().next()?.base_offset())).map_or(start, |base| base.min(start)))
     }
 
     /// About `max` bytes of what follows `from`, committed or not, unless the log ends there.
     pub fn excerpt(&self, from: Offset, max: Size) -> Result<Option<(Layout, Vec<u8>)>> {
-        let (_reading, end) = (self.reading.read(), self.end_offset());
+        let _reading = self.reading.read();
+        let end = self.end_offset();
         if from >= end {
             return Ok(None);
         }
@@ -56,12 +58,14 @@ impl Log {
 
     /// Appends and syncs a leader's [`Log::excerpt`], unless the log has been cut since that was asked for.
     pub fn copy(&self, layout: &Layout, mut batches: &[u8]) -> Result<()> {
-        let (config, now, mut active) = (self.config(), self.clock.now(), self.active.lock());
+        let config = self.config();
+        let now = self.clock.now();
+        let mut active = self.active.lock();
         self.check_writable()?;
         if layout.from != active.tracker.segment.next_offset {
             return Ok(());
         }
-        self.check_room(Size::of(batches))?;
+        self.check_room_to_copy(Size::of(batches))?;
         self.epochs.lock().extend(&self.folder, &layout.epochs)?;
         if layout.segment >= active.tracker.segment.next_offset && !active.is_empty() {
             self.roll_locked(&mut active)?;
@@ -82,9 +86,11 @@ impl Log {
         self.sync_to(end)
     }
 
-    /// Takes the records below `offset` as committed, as far as they are synced. Says whether that is news.
+    /// Takes the records below `offset` as committed, as far as they are synced or have been through
+    /// [`Log::flush`]. Says whether the high watermark rose.
     pub fn raise_high_watermark(&self, offset: Offset) -> bool {
-        let offset = offset.min(self.synced_offset());
+        let flushed = Offset(self.flushed_offset.load(Ordering::Acquire));
+        let offset = offset.min(flushed).min(self.end_offset());
         self.high_watermark.fetch_max(offset.0, Ordering::AcqRel) < offset.0
     }
 
@@ -93,11 +99,14 @@ impl Log {
         self.producers.lock().export()
     }
 
-    /// Durably adds a leader's [`Log::export_producers`] to what this log remembers.
+    /// Durably adds a leader's [`Log::export_producers`] to what this log remembers. For the thread that may rewrite.
     pub fn adopt_producers(&self, exported: &[u8]) -> Result<()> {
+        // It may have copied a marker that was not the next of its producer on the leader, until the same batches went here.
+        self.refresh_transactions()?;
         let active = self.active.lock();
         let end = active.tracker.segment.next_offset;
-        self.producers.lock().adopt(&self.folder, exported, end)?;
+        let open = self.transactions.lock().open().clone();
+        self.producers.lock().adopt(&self.folder, exported, end, &open)?;
         drop(active);
         self.sync_to(end)
     }

@@ -6,11 +6,10 @@ use super::Log;
 use crate::{Batch, Offset, Segment, Size};
 
 impl Log {
-    /// How many records are left in `offsets`.
+    /// How many records are left in `offsets`, other than markers and those of aborted transactions.
     ///
-    /// It may be too high if `offsets` starts in a cleaned segment, before damage or more than
-    /// `max_read` from that segment's end.
-    pub fn count_records(&self, offsets: Range<Offset>, max_read: Size) -> u64 {
+    /// It may be too high if that takes reading a segment which is damaged, or more than `max_read` in all.
+    pub fn count_records(&self, offsets: Range<Offset>, mut max_read: Size) -> u64 {
         let start = offsets.start.max(self.start_offset());
         let mut count = 0;
         for segment in self.segments() {
@@ -18,29 +17,28 @@ impl Log {
             if part.is_empty() {
                 continue;
             }
-            count += if segment.is_dense() || part == segment.offsets() {
+            count += if !segment.has_transactions && (segment.is_dense() || part == segment.offsets()) {
                 length(&part).min(segment.records)
             } else {
-                self.count_by_reading(&segment, part, max_read)
+                self.count_by_reading(&segment, part, &mut max_read)
             };
         }
         count
     }
 
-    fn count_by_reading(&self, segment: &Segment, mut part: Range<Offset>, max_read: Size) -> u64 {
+    fn count_by_reading(&self, segment: &Segment, mut part: Range<Offset>, max_read: &mut Size) -> u64 {
         let mut count = 0;
-        let mut bytes_read = Size(0);
-        while bytes_read < max_read {
-            let range = match self.read_between(part.clone(), max_read - bytes_read) {
+        while *max_read > Size(0) {
+            let range = match self.read_between(part.clone(), *max_read) {
                 Ok(Some(range)) => range,
                 Ok(None) => return count,
                 Err(_) => break,
             };
             for batch in range.batches() {
-                count += count_in_batch(&batch, part.start);
+                count += if range.is_visible(&batch) { count_in_batch(&batch, part.start) } else { 0 };
                 part.start = batch.next_offset();
             }
-            bytes_read += Size::of(range.bytes());
+            *max_read = *max_read - Size::of(range.bytes());
         }
         count + length(&part).min(segment.records.saturating_sub(count))
     }

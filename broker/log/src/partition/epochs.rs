@@ -1,26 +1,45 @@
-//! Kafka's `leader-epoch-checkpoint`: the offset at which each leader began to write.
+//! The offset at which each leader began to write.
+//!
+//! Followers cut their logs by these, and Kafka's `leader-epoch-checkpoint` has no checksum. So `weir-epochs` has them
+//! too, and Kafka's file counts only where that is lost.
 
 use std::fmt::Write;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::Log;
+use crate::disk::Document;
 use crate::{Error, Folder, LeaderEpoch, Offset, Result};
 
-pub const FILE: &str = "leader-epoch-checkpoint";
+pub const FILE: &str = "weir-epochs";
+pub const KAFKAS_FILE: &str = "leader-epoch-checkpoint";
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    epochs: Vec<(LeaderEpoch, Offset)>,
+}
+
+impl Document for Stored {
+    const VERSION: u32 = 1;
+}
 
 pub struct LeaderEpochs(Vec<(LeaderEpoch, Offset)>);
 
 impl LeaderEpochs {
-    /// Reads the file, and forgets epochs that began after the log's `end`.
+    /// Reads the files, and forgets epochs that began after the log's `end`.
     pub fn load(folder: &Folder, end: Offset) -> Result<Self> {
         let mut epochs = read(folder)?;
         if epochs.extract_if(.., |&mut (_, start)| start > end).count() > 0 {
             store(folder, &epochs)?;
+        } else if !are_stored_twice(folder, &epochs)? {
+            // One file is enough for a full disk.
+            store(folder, &epochs).or_else(|error| if error.is_full() { Ok(()) } else { Err(error) })?;
         }
         Ok(Self(epochs))
     }
 
-    /// Writes the file for a log that others wrote.
+    /// Writes the files for a log that others wrote.
     pub fn create(folder: &Folder, epochs: &[(LeaderEpoch, Offset)]) -> Result<()> {
         store(folder, epochs)
     }
@@ -87,10 +106,22 @@ pub fn last_epoch(folder: &Folder) -> Result<LeaderEpoch> {
 }
 
 pub fn read(folder: &Folder) -> Result<Vec<(LeaderEpoch, Offset)>> {
-    let Some(bytes) = folder.map(FILE)? else { return Ok(Vec::new()) };
+    Stored::load_if_intact(folder, FILE)?.map_or_else(|| read_kafkas(folder), |stored| Ok(stored.epochs))
+}
+
+/// Whether both files say `epochs`. Neither is written until there is one.
+pub fn are_stored_twice(folder: &Folder, epochs: &[(LeaderEpoch, Offset)]) -> Result<bool> {
+    let has = |name: &str, bytes: &[u8]| -> Result<bool> {
+        Ok(folder.map(name)?.map_or(epochs.is_empty(), |found| found[..] == *bytes))
+    };
+    Ok(has(FILE, &Stored { epochs: epochs.into() }.encode())? && has(KAFKAS_FILE, kafkas_text(epochs).as_bytes())?)
+}
+
+fn read_kafkas(folder: &Folder) -> Result<Vec<(LeaderEpoch, Offset)>> {
+    let Some(bytes) = folder.map(KAFKAS_FILE)? else { return Ok(Vec::new()) };
     let cause = "it is not a version, a count and that many lines of epoch and offset";
     parse(&String::from_utf8_lossy(&bytes))
-        .ok_or_else(|| Error::BadFile { path: folder.path().join(FILE), cause: cause.into() })
+        .ok_or_else(|| Error::BadFile { path: folder.path().join(KAFKAS_FILE), cause: cause.into() })
 }
 
 fn parse(text: &str) -> Option<Vec<(LeaderEpoch, Offset)>> {
@@ -105,9 +136,14 @@ fn parse(text: &str) -> Option<Vec<(LeaderEpoch, Offset)>> {
 }
 
 fn store(folder: &Folder, epochs: &[(LeaderEpoch, Offset)]) -> Result<()> {
+    Stored { epochs: epochs.into() }.store(folder, FILE)?;
+    folder.replace(KAFKAS_FILE, kafkas_text(epochs).as_bytes())
+}
+
+fn kafkas_text(epochs: &[(LeaderEpoch, Offset)]) -> String {
     let mut text = format!("0\n{}\n", epochs.len());
     for (epoch, start) in epochs {
         let _ = writeln!(text, "{epoch} {start}");
     }
-    folder.replace(FILE, text.as_bytes())
+    text
 }

@@ -7,6 +7,7 @@ use super::{Log, LogConfig};
 use crate::batch::Flaw;
 use crate::disk::Access;
 use crate::segment::{FileKind, FileName, SegmentBytes, Stage};
+use crate::transactions::SegmentTransactions;
 use crate::{Batch, Clock, Damage, Error, Folder, LeaderEpoch, Offset, Result, Size};
 
 /// The byte of a batch, and of an older format's message, that says which format it has.
@@ -42,22 +43,25 @@ impl ForeignLog {
             return Err(refuse("it has no .log files; give a partition's folder, or the folder that holds those"));
         };
 
-        let (start_offset, epochs) = (start.max(first), Vec::new());
+        let start_offset = start.max(first);
+        let epochs = Vec::new();
         let mut log = Self { folder, bases, epochs, start_offset, end_offset: last, records: 0, size: Size(0) };
         let mut buffer = Vec::new();
+        let mut transactions = SegmentTransactions::default();
         for index in 0..log.bases.len() {
             let file = log.segment(index)?;
             for batch in file.scan() {
                 let batch = batch.map_err(|damage| unreadable(&file, damage))?;
-                if batch.is_transactional() || batch.is_control() {
-                    let cause = format!(
-                        "it has a transaction at offset {}, and weir has no transactions; copy its committed records with a consumer",
-                        batch.base_offset()
-                    );
-                    return Err(Error::Foreign { path: file.path().to_owned(), cause });
-                }
+                transactions.add(&batch);
                 log.add(&batch, &mut buffer).map_err(|flaw| unreadable(&file, file.damage_in(&batch, flaw)))?;
             }
+        }
+        // Only Kafka's coordinator knows whether it has been committed.
+        if let Some(first) = transactions.open.earliest() {
+            let cause = format!(
+                "it has an open transaction at offset {first}; start Kafka, let that end or abort it with kafka-transactions.sh, and stop Kafka cleanly"
+            );
+            return Err(Error::Foreign { path: log.folder.path().to_owned(), cause });
         }
         if log.start_offset > log.end_offset {
             let cause = format!(
@@ -82,7 +86,7 @@ impl ForeignLog {
 
     fn add(&mut self, batch: &Batch<'_>, buffer: &mut Vec<u8>) -> Result<(), Flaw> {
         for record in batch.records(buffer)? {
-            self.records += u64::from(record?.offset >= self.start_offset);
+            self.records += u64::from(record?.offset >= self.start_offset && !batch.is_control());
         }
         if batch.leader_epoch() > self.epochs.last().map_or(LeaderEpoch(-1), |&(latest, _)| latest) {
             self.epochs.push((batch.leader_epoch(), batch.base_offset()));
@@ -101,8 +105,8 @@ impl ForeignLog {
         }
         LeaderEpochs::create(to, &self.epochs)?;
 
-        // Opening reads and syncs the copy, and makes its summaries and indexes.
-        let log = Log::open(to.clone(), clock, config)?;
+        // Opening reads and syncs the copy, and makes its manifest, summaries and indexes.
+        let log = Log::open(to.clone(), clock, LogConfig { is_committed_by_caller: false, ..config })?;
         log.recheck_damage()?;
         let size: Size = log.segments().iter().map(|segment| segment.size).sum();
         if (size, log.high_watermark()) != (self.size, self.end_offset) {

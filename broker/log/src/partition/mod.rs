@@ -6,23 +6,33 @@ mod audit;
 mod config;
 mod copy;
 mod count;
+mod damage;
 mod epochs;
 mod import;
+mod inventory;
+mod listing;
+mod manifest;
+mod point_read;
 mod read;
 mod recovery;
 mod repair;
 mod rewrite;
 mod room;
+mod scrub;
+mod split;
+mod stall;
 mod start;
 mod swap;
 mod sync;
+mod sync_point;
 mod tail;
 mod time;
+mod transactions;
 mod truncate;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -37,14 +47,24 @@ pub use import::ForeignLog;
 pub use read::FileRange;
 pub use repair::{Loss, Repair};
 pub use rewrite::{Rewrite, Staged};
+pub use room::Reserve;
+pub use scrub::Scrub;
+pub use stall::StallWatch;
 pub use time::Stamp;
+pub use transactions::Decided;
 
 use crate::producers::Producers;
 use crate::segment::{SegmentBytes, Stage};
-use crate::{Clock, Damage, Error, Folder, Offset, Result, Segment, Timestamp};
+use crate::transactions::Transactions;
+use crate::{Clock, Error, Folder, Initiative, Offset, Result, Segment, Timestamp};
 use active::Active;
+use damage::KnownDamage;
 use epochs::LeaderEpochs;
-use sync::Mark;
+use manifest::{Manifest, ManifestVersion};
+use point_read::OpenSegments;
+
+/// No producer is forgotten so soon after a start, when it may have been noted by a clock that was not yet checked.
+const RETRIES_END_AFTER: Duration = Duration::from_hours(1);
 
 /// A partition's log. Any thread may append and read; only one at a time may rewrite.
 ///
@@ -58,26 +78,38 @@ pub struct Log {
     /// Held through a sync, so that those who queue behind it share the next one.
     syncing: Mutex<()>,
     active: Mutex<Active>,
+    /// Held from a change's commit until the files have followed it.
+    manifest: Mutex<Manifest>,
     producers: Mutex<Producers>,
+    /// How far the manifest has durably come, for those who must not wait for its lock.
+    manifest_version: Mutex<ManifestVersion>,
     epochs: Mutex<LeaderEpochs>,
     /// Files of closed segments are opened and renamed only under this lock.
     closed: RwLock<Vec<Segment>>,
+    /// Each map holds a copy, so that a split can wait for those from before it.
+    readers: Mutex<Arc<()>>,
+    open_segments: Mutex<OpenSegments>,
     /// `.deleted` files, and when each was renamed.
     trash: Mutex<BTreeMap<String, Timestamp>>,
     /// Closed segments found on disk whose checksums have not been read since.
     unverified: Mutex<BTreeSet<Offset>>,
-    /// Offsets at which damage has been seen.
-    suspect: Mutex<BTreeSet<Offset>>,
+    damage: Mutex<KnownDamage>,
+    /// Never held while the disk is waited for.
+    transactions: Mutex<Transactions>,
     start_offset: AtomicI64,
     end_offset: AtomicI64,
     synced_offset: AtomicI64,
+    /// Records below this are synced or have been through [`Log::flush`], and so may be committed.
+    flushed_offset: AtomicI64,
     high_watermark: AtomicI64,
     truncations: AtomicU64,
+    is_full: AtomicBool,
     /// Why the log takes no more writes.
     stopped: OnceLock<String>,
     /// Where a swap failed midway, leaving files that only recovery can sort out.
     half_swapped: OnceLock<Range<Offset>>,
     sync_observer: OnceLock<Box<dyn Fn(Duration) + Send + Sync>>,
+    stall_watch: OnceLock<Arc<StallWatch>>,
 }
 
 impl Log {
@@ -124,71 +156,37 @@ impl Log {
 
     /// Maps a segment, for the thread that may rewrite.
     pub fn map(&self, segment: &Segment) -> Result<SegmentBytes> {
-        SegmentBytes::open(&self.folder, segment)
-    }
-
-    /// Reads a segment's checksums, unless that was done since the log was opened.
-    pub fn verify_once(&self, segment: &Segment) -> Result<()> {
-        if self.unverified.lock().contains(&segment.base_offset) {
-            self.verify(segment)?;
-            self.note_verified(segment);
-        }
-        Ok(())
-    }
-
-    /// Notes that the caller has scanned all of `segment` and found it sound.
-    pub fn note_verified(&self, segment: &Segment) {
-        self.unverified.lock().remove(&segment.base_offset);
-    }
-
-    /// Whether damage has been seen, and not found mended since.
-    pub fn has_damage(&self) -> bool {
-        !self.suspect.lock().is_empty()
-    }
-
-    /// Fails if damage that was seen earlier is still there.
-    pub fn recheck_damage(&self) -> Result<()> {
-        let suspect = self.suspect.lock().clone();
-        for offset in suspect {
-            if let Some(segment) = self.segments().iter().find(|segment| segment.offsets().contains(&offset)) {
-                self.verify(segment)?;
-            }
-            self.suspect.lock().remove(&offset);
-        }
-        Ok(())
-    }
-
-    fn verify(&self, segment: &Segment) -> Result<()> {
-        self.map(segment)?.scan().find_map(Result::err).map_or(Ok(()), |damage| Err(self.found(damage)))
-    }
-
-    /// Notes damage that a scan has met, and returns it as an error.
-    pub fn found(&self, damage: Damage) -> Error {
-        if self.suspect.lock().insert(damage.offsets.start) {
-            tracing::error!("{damage}");
-        }
-        damage.into()
+        Ok(SegmentBytes::open(&self.folder, segment)?.holding(self.readers.lock().clone()))
     }
 
     /// Does what is due by the clock: rolls, syncs, and unlinks `.deleted` files.
     pub fn maintain(&self) -> Result<()> {
+        if self.is_full() {
+            self.measure_room();
+        }
         self.do_what_is_due(true)
     }
 
-    /// The same for a follower, which rolls where its leader does.
+    /// Like [`Log::maintain`], for a follower, which rolls where its leader does.
     pub fn maintain_copy(&self) -> Result<()> {
+        self.measure_room();
         self.do_what_is_due(false)
     }
 
     fn do_what_is_due(&self, may_roll: bool) -> Result<()> {
-        let (config, now) = (self.config(), self.clock.now());
+        let config = self.config();
+        let now = self.clock.now();
+        self.open_segments.lock().close_idle();
         let is_pressed = !self.trash.lock().is_empty() && self.is_short_of_room();
         self.empty_trash(now, if is_pressed { Duration::ZERO } else { config.file_delete_delay })?;
         let mut active = self.active.lock();
-        if self.stopped.get().is_some() {
+        if self.check_writable().is_err() {
             return Ok(());
         }
-        self.producers.lock().expire(now, config.producer_expiry);
+        if self.clock.uptime() >= config.producer_expiry.min(RETRIES_END_AFTER) {
+            let now = self.clock.removal_time(Initiative::Background);
+            self.producers.lock().expire(now, config.producer_expiry, |id| self.open_transaction_of(id).is_some());
+        }
         if may_roll && active.is_due(&config, now) {
             return self.roll_locked(&mut active);
         }
@@ -203,13 +201,16 @@ impl Log {
     pub fn close(&self) -> Result<()> {
         let mut active = self.active.lock();
         self.stopped.get_or_init(|| "it is closed".into());
+        self.close_segments();
         let indexed = active.tracker.write_indexes(&self.folder, Stage::Live);
         let segment = active.tracker.segment;
         drop(active);
         self.sync_to(segment.next_offset)?;
-        Mark::write(&self.folder, &segment)?.sync()?;
-        // Both can be read from the log again, so a full disk need not fail the stop.
-        if let Err(error) = indexed.and(self.producers.lock().save(&self.folder, segment.next_offset)) {
+        self.write_sync_point(&segment)?.sync()?;
+        // The indexes and the producers can be read from the log again, so a full disk need not fail the stop.
+        self.write_transaction_files(&segment);
+        let open = self.transactions.lock().open().clone();
+        if let Err(error) = indexed.and(self.producers.lock().save(&self.folder, segment.next_offset, &open)) {
             tracing::warn!("{error}");
         }
         Ok(())
@@ -221,10 +222,37 @@ impl Log {
     }
 
     fn check_writable(&self) -> Result<()> {
+        self.folder.check_reads()?;
         match self.stopped.get() {
             Some(cause) => Err(Error::Stopped { path: self.folder.path().to_owned(), cause: cause.clone() }),
             None => Ok(()),
         }
+    }
+
+    /// Readies the manifest for `count` more lines. A full disk fails this, and does not stop the log.
+    fn reserve_lines(&self, manifest: &mut Manifest, count: usize) -> Result<()> {
+        if !self.try_to_store(manifest)? {
+            return Err(manifest.no_room());
+        }
+        manifest.reserve(count)
+    }
+
+    /// Stores a manifest that has found no room so far, and says whether it now has a file.
+    fn try_to_store(&self, manifest: &mut Manifest) -> Result<bool> {
+        // Whoever held the manifest's lock before may have stopped the log.
+        self.check_writable()?;
+        Ok(manifest.version().is_stored || self.change_manifest(manifest, Manifest::store_if_room)?)
+    }
+
+    /// Makes a change to the manifest, and stops the log if that fails.
+    fn change_manifest<T>(
+        &self,
+        manifest: &mut Manifest,
+        change: impl FnOnce(&mut Manifest) -> Result<T>,
+    ) -> Result<T> {
+        let result = change(manifest).map_err(|error| self.stop(error))?;
+        *self.manifest_version.lock() = manifest.version();
+        Ok(result)
     }
 
     /// After `error` the files may differ from what is in memory, and only recovery can tell.

@@ -7,12 +7,14 @@ use super::count::count_in_batch;
 use crate::batch::Flaw;
 use crate::segment::index::{Entry, OffsetEntry};
 use crate::segment::{Cursor, FileKind, SegmentBytes};
-use crate::{Batch, Damage, Error, Map, Offset, Result, Segment, Size};
+use crate::{Abort, Aborts, Batch, Damage, Error, Map, Offset, Result, Segment, Size};
 
 /// Whole, verified batches from one segment's file. Stays readable after the file is replaced.
 pub struct FileRange {
-    file: SegmentBytes,
-    bytes: Range<usize>,
+    pub(super) file: SegmentBytes,
+    pub(super) bytes: Range<usize>,
+    /// As of just before the file was opened.
+    pub(super) aborts: Aborts,
 }
 
 impl FileRange {
@@ -24,6 +26,36 @@ impl FileRange {
     /// The batches, in order. The first may start before the offset that was asked for.
     pub fn batches(&self) -> impl Iterator<Item = Batch<'_>> {
         Batch::frames(self.bytes())
+    }
+
+    /// The aborted transaction that one of the batches is part of. It is known for those below the last stable offset.
+    #[inline]
+    pub fn abort_of(&self, batch: &Batch<'_>) -> Option<Abort> {
+        self.aborts.of(batch)
+    }
+
+    /// Whether one of those batches has records for an application: it is neither a marker nor aborted.
+    #[inline]
+    pub fn is_visible(&self, batch: &Batch<'_>) -> bool {
+        !batch.is_control() && self.abort_of(batch).is_none()
+    }
+
+    /// All that [`FileRange::abort_of`] goes by.
+    pub fn aborts(&self) -> &Aborts {
+        &self.aborts
+    }
+
+    /// From the start of the first batch to the end of the last.
+    pub fn offsets(&self) -> Range<Offset> {
+        let start = self.batches().next().map_or(Offset(0), |first| first.base_offset());
+        start..self.batches().last().map_or(start, |last| last.next_offset())
+    }
+
+    /// Those of the batches that end by `end`, if there are any.
+    pub fn up_to(mut self, end: Offset) -> Option<Self> {
+        let kept = self.batches().take_while(|batch| batch.next_offset() <= end);
+        self.bytes.end = self.bytes.start + kept.map(|batch| batch.bytes().len()).sum::<usize>();
+        (!self.bytes.is_empty()).then_some(self)
     }
 
     pub(super) fn segment_base(&self) -> Offset {
@@ -45,7 +77,7 @@ impl AsRef<[u8]> for FileRange {
 /// A segment's file with one of its indexes, opened together so that they match.
 pub(super) struct Opened {
     pub segment: Segment,
-    file: SegmentBytes,
+    pub file: SegmentBytes,
     index: Option<Map>,
     /// The active segment's newest entries.
     unwritten: Vec<u8>,
@@ -58,7 +90,7 @@ impl Opened {
     }
 
     /// A place at or before `offset`. An entry is believed only if the file agrees with it.
-    fn seek(&self, offset: Offset) -> Cursor {
+    pub fn seek(&self, offset: Offset) -> Cursor {
         let indexed = self.last_where(|entry: OffsetEntry| entry.offset <= offset).and_then(|entry| {
             let position = entry.position.as_usize();
             let batch = Batch::frame(self.file.bytes().get(position..)?).ok()?;
@@ -72,16 +104,21 @@ impl Log {
     /// The batches from the first that reaches `offset`, across any gap: up to `max` bytes of
     /// them, and at least one. `None` if there is none below the high watermark.
     pub fn read(&self, offset: Offset, max: Size) -> Result<Option<FileRange>> {
+        self.read_below(offset, Offset(i64::MAX), max)
+    }
+
+    /// The same for the batches that end by `end`.
+    pub fn read_below(&self, offset: Offset, end: Offset, max: Size) -> Result<Option<FileRange>> {
         let log = self.start_offset()..self.high_watermark();
         if offset < log.start || offset > log.end {
             return Err(Error::OutOfRange { offset, log });
         }
-        self.read_between(offset..log.end, max)
+        self.read_between(offset..log.end.min(end), max)
     }
 
-    /// Like [`Log::read`], but goes on until it finds a record at `offset` or later.
-    pub fn read_records(&self, mut offset: Offset, max: Size) -> Result<Option<FileRange>> {
-        while let Some(range) = self.read(offset, max)? {
+    /// Like [`Log::read_below`], but goes on until it finds a record at `offset` or later.
+    pub fn read_records(&self, mut offset: Offset, end: Offset, max: Size) -> Result<Option<FileRange>> {
+        while let Some(range) = self.read_below(offset, end, max)? {
             if range.batches().any(|batch| count_in_batch(&batch, offset) > 0) {
                 return Ok(Some(range));
             }
@@ -92,6 +129,7 @@ impl Log {
     }
 
     pub(super) fn read_between(&self, wanted: Range<Offset>, max: Size) -> Result<Option<FileRange>> {
+        let _operation = self.begin_operation();
         let _reading = self.reading.read();
         self.find_range(wanted, max)
     }
@@ -99,10 +137,11 @@ impl Log {
     /// For one who holds `reading`.
     pub(super) fn find_range(&self, mut wanted: Range<Offset>, max: Size) -> Result<Option<FileRange>> {
         while !wanted.is_empty() {
+            let aborts = self.aborts();
             let opened = self.open_segment(wanted.start, FileKind::Index)?;
             self.check_offsets_once(&opened)?;
             if let Some(bytes) = self.find_batches(&opened, &wanted, max)? {
-                return Ok(Some(FileRange { file: opened.file, bytes }));
+                return Ok(Some(FileRange { file: opened.file, bytes, aborts }));
             }
             // A log that has been truncated meanwhile ends sooner than was thought.
             if opened.segment.next_offset <= wanted.start {
@@ -114,7 +153,7 @@ impl Log {
     }
 
     /// Beside a gap, a damaged base offset can look sound until the whole segment is added up.
-    fn check_offsets_once(&self, Opened { segment, file, .. }: &Opened) -> Result<()> {
+    pub(super) fn check_offsets_once(&self, Opened { segment, file, .. }: &Opened) -> Result<()> {
         if segment.is_dense() || !self.unverified.lock().contains(&segment.base_offset) {
             return Ok(());
         }
@@ -147,6 +186,7 @@ impl Log {
 
     /// Opens the first segment that ends after `offset`, or else the active one.
     pub(super) fn open_segment(&self, offset: Offset, index: FileKind) -> Result<Opened> {
+        self.folder.check_reads()?;
         let open = |segment: &Segment, has_file: bool, unwritten: Vec<u8>| -> Result<Opened> {
             if self.half_swapped.get().is_some_and(|offsets| offsets.contains(&segment.base_offset)) {
                 self.check_writable()?;

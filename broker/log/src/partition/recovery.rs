@@ -1,60 +1,71 @@
 //! Opening a log after a clean stop or a crash. The two take the same path.
 //!
-//! | Found                                             | Done                                    |
-//! |---------------------------------------------------|-----------------------------------------|
-//! | `.summary.swap`                                   | The swap is completed                   |
-//! | `weir-truncation`                                 | The follower's truncation is completed  |
-//! | Other `.cleaned` and `.deleted` files             | Unlinked                                |
-//! | A closed segment without summary or sound indexes | Scanned, and those are rebuilt          |
-//! | A closed segment that is short or missing         | Kept as damaged                         |
-//! | The active segment                                | Scanned, and a torn tail is cut off     |
-//! | Synced bytes of it that are bad or missing        | Kept as damaged; a new segment follows  |
+//! | Found                                            | Done                                   |
+//! |--------------------------------------------------|----------------------------------------|
+//! | A swap, split, removal or truncation committed   | It is carried out                      |
+//! | No manifest, or a damaged or outdated one        | It is built from the folder's listing  |
+//! | Other `.cleaned` and `.deleted` files            | Unlinked                               |
+//! | A `.log` that the manifest does not name         | Set aside as `.damaged`                |
+//! | A closed segment without sound indexes           | Scanned, and those are rebuilt         |
+//! | A closed segment that is short or missing        | Kept as damaged                        |
+//! | The active segment                               | Scanned, and a torn tail is cut off    |
+//! | Synced bytes of it that are bad or missing       | Kept as damaged; a new segment follows |
+//! | No active segment, and no word of where it ended | Nothing: the log does not open         |
 
-use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
 
-use super::active::Active;
+use super::active::{Active, sync_names};
+use super::damage::KnownDamage;
 use super::epochs::LeaderEpochs;
-use super::sync::Mark;
+use super::inventory::{ClosedSegment, Inventory};
+use super::manifest::{self, Manifest};
+use super::sync_point::SyncPoint;
 use super::tail::Tail;
-use super::{Log, LogConfig, start, swap, truncate};
+use super::{Log, LogConfig, listing, repair, split, start, transactions};
 use crate::disk::{Access, Document};
 use crate::producers::Producers;
-use crate::segment::{FileKind, FileName, SegmentBytes, Stage, Summary, Tracker};
+use crate::segment::{FileKind, SegmentBytes, SegmentId, Stage, Summary, Tracker};
 use crate::{Batch, Clock, Damage, Folder, Offset, Result, Segment, Size, Timestamp};
 
 impl Log {
     /// Opens the log in `folder`, which must exist, and repairs what a crash left undone.
     pub fn open(folder: Folder, clock: Arc<dyn Clock>, config: LogConfig) -> Result<Self> {
-        swap::complete_interrupted(&folder)?;
-        let is_cut = truncate::begin(&folder)?;
-        let mut recovery =
-            Recovery { folder: &folder, config, now: clock.now(), mark: Mark::read(&folder)?, damage: Vec::new() };
-        let mut bases = recovery.find_segments()?;
-        let last = bases.pop().unwrap_or_default();
-        let next_bases = bases.iter().skip(1).chain([&last]);
-        let mut closed: Vec<Segment> =
-            (bases.iter().zip(next_bases)).map(|(&base, &next)| recovery.closed(base, next)).collect::<Result<_>>()?;
-        let tracker = recovery.last(last, &mut closed)?;
-        let damage = recovery.damage;
+        let mut inventory = Inventory::of(&folder)?;
+        if let Some(damage) = inventory.lost_active.take() {
+            return Err(damage.into());
+        }
+        for (name, cause) in &inventory.bad_files {
+            tracing::warn!("rebuilding {}: {cause}", folder.path().join(name).display());
+        }
+        tidy(&folder, &inventory)?;
 
+        let mut recovery = Recovery { folder: &folder, config, now: clock.now(), damage: Vec::new(), lost: None };
+        let mut summaries = Vec::new();
+        let mut closed = Vec::new();
+        for (found, next_offset) in inventory.closed_with_ends() {
+            let summary = recovery.closed(found, next_offset)?;
+            summaries.push(summary);
+            closed.push(Segment { next_offset, ..summary.segment });
+        }
+        let (tracker, newly_closed) = recovery.active(&inventory)?;
+        summaries.extend(newly_closed);
+        closed.extend(newly_closed.map(|summary| summary.segment));
         let segment = tracker.segment;
+        let damage = recovery.remember_damage(&inventory, &summaries, &segment)?;
+
         let start = start::read(&folder, segment.next_offset)?.max(closed.first().unwrap_or(&segment).base_offset);
         let producers = recover_producers(&folder, &closed, &segment, clock.now())?;
+        let transactions = transactions::recover(&folder, &closed, &segment, &damage.damaged_segments())?;
         let epochs = LeaderEpochs::load(&folder, segment.next_offset)?;
-        // Without a mark, writes that a power cut has reordered would look like damage.
-        Mark::write(&folder, &segment)?.sync()?;
-        // This syncs the folder, and so all that a killed process or this recovery has done to it.
-        let active = Active::open(&folder, tracker)?;
-        if is_cut {
-            truncate::finish(&folder)?;
-        }
+        let (active, manifest) = make_durable(&folder, inventory, &summaries, tracker)?;
 
-        let log = Self {
+        Ok(Self {
+            manifest_version: Mutex::new(manifest.version()),
+            manifest: Mutex::new(manifest),
             producers: Mutex::new(producers),
             epochs: Mutex::new(epochs),
             folder,
@@ -63,24 +74,123 @@ impl Log {
             reading: RwLock::default(),
             syncing: Mutex::default(),
             active: Mutex::new(active),
+            readers: Mutex::default(),
+            open_segments: Mutex::default(),
             trash: Mutex::default(),
             unverified: Mutex::new(closed.iter().map(|segment| segment.base_offset).collect()),
-            suspect: Mutex::default(),
+            damage: Mutex::new(damage),
+            transactions,
             start_offset: AtomicI64::new(start.0),
             closed: RwLock::new(closed),
             end_offset: AtomicI64::new(segment.next_offset.0),
             synced_offset: AtomicI64::new(segment.next_offset.0),
-            high_watermark: AtomicI64::new(if config.is_replica { start } else { segment.next_offset }.0),
+            flushed_offset: AtomicI64::new(segment.next_offset.0),
+            high_watermark: AtomicI64::new(if config.is_committed_by_caller { start } else { segment.next_offset }.0),
             truncations: AtomicU64::new(0),
+            is_full: AtomicBool::new(false),
             stopped: OnceLock::new(),
             half_swapped: OnceLock::new(),
             sync_observer: OnceLock::new(),
-        };
-        for damage in damage {
-            log.found(damage);
-        }
-        Ok(log)
+            stall_watch: OnceLock::new(),
+        })
     }
+}
+
+/// Makes the files follow the changes that were committed, and clears away those that are no part of the log.
+fn tidy(folder: &Folder, inventory: &Inventory) -> Result<()> {
+    // A killed process may have left a commit unsynced, and files must not follow one that can still be lost.
+    let known = inventory.synced.and_then(|synced| synced.manifest);
+    let is_in_doubt = |manifest: &&Manifest| Some(manifest.version()) != known || manifest.has_tail();
+    let has_changes = !inventory.swaps.is_empty() || inventory.truncation.is_some();
+    if let Some(manifest) = inventory.manifest.as_ref().filter(is_in_doubt) {
+        manifest.write_again()?;
+        sync_names(folder)?;
+    } else if has_changes {
+        sync_names(folder)?;
+    }
+
+    for name in &inventory.leftovers {
+        folder.remove(name)?;
+    }
+    // Those of the segment that a swap replaces have the names of the new one's.
+    for &base in inventory.swaps.keys() {
+        FileKind::OF_TRANSACTIONS.into_iter().try_for_each(|kind| folder.remove(&kind.name(base)))?;
+    }
+    for &file in &inventory.strays {
+        repair::set_stray_aside(folder, file)?;
+    }
+    let drafts_at = |stage: Stage| inventory.drafts.iter().filter(move |file| file.stage == stage);
+    for file in drafts_at(Stage::Cleaned) {
+        folder.rename(&file.to_string(), &file.kind.name(file.base))?;
+    }
+    for segment in inventory.manifest.iter().flat_map(Manifest::heads_being_cut) {
+        // It may show as cut without that being durable.
+        if folder.size_of(&FileKind::Log.name(segment.base_offset))? >= Some(segment.size) {
+            split::cut_to_size(folder, &segment)?;
+        }
+    }
+    if let Some(truncation) = inventory.truncation {
+        folder.open(&FileKind::Log.name(inventory.active_base), Access::Write)?.truncate(truncation.size)?;
+    }
+    // Format 1's commits are withdrawn by the renames below and by the next sync point.
+    if has_changes && inventory.manifest.is_none() {
+        sync_names(folder)?;
+    }
+    for file in drafts_at(Stage::Swap) {
+        folder.rename(&file.to_string(), &file.kind.name(file.base))?;
+    }
+    Ok(())
+}
+
+/// Stores what recovery has found: the `closed` segments, and the active one that `tracker` describes.
+fn make_durable(
+    folder: &Folder,
+    inventory: Inventory,
+    closed: &[Summary],
+    tracker: Tracker,
+) -> Result<(Active, Manifest)> {
+    let segment = tracker.segment;
+    let mut manifest =
+        inventory.manifest.unwrap_or_else(|| Manifest::new(folder, inventory.revision, closed, segment.base_offset));
+
+    // Without a sync point, writes that a power cut has reordered would look like damage. It also shuts
+    // out a weir that knows no manifest, so it comes before the first one. While the manifest names
+    // another active segment, the sync point has to go on saying how far that one went.
+    let version = manifest.version();
+    let names_active = manifest.active().base_offset == segment.base_offset;
+    if names_active {
+        SyncPoint::write(folder, &segment, version)?.sync()?;
+    }
+    folder.remove(listing::TRUNCATION_FILE)?;
+    // This syncs the folder, and so all that a killed process or this recovery has done to it.
+    let active = Active::open(folder, tracker)?;
+    manifest.settle()?;
+
+    if !version.is_stored {
+        if !manifest.store_if_room()? {
+            let path = folder.path().join(manifest::FILE);
+            tracing::warn!("there is no room for {}; until there is, a lost segment may go unnoticed", path.display());
+        }
+    } else if !names_active || !manifest.closed().eq(closed.iter().copied()) {
+        // Summaries that find no room are worked out again at the next start, but writes need their segment named.
+        let mut successor = manifest.successor(closed, segment.base_offset);
+        if successor.store_if_room()? {
+            manifest = successor;
+        } else if !names_active {
+            return Err(manifest.no_room());
+        }
+    }
+    if manifest.version() != version {
+        SyncPoint::write(folder, &segment, manifest.version())?;
+    }
+    // Both lists are in order of offset, and the manifest's may have one more at its end.
+    let files = inventory.closed.iter().map(|found| found.summary_file).chain([None]);
+    for (summary, file) in manifest.closed().zip(files) {
+        if manifest.version().is_stored && !summary.is_copied_in(file) {
+            summary.write_copy(folder);
+        }
+    }
+    Ok((active, manifest))
 }
 
 /// The stored state of the producers, and then the batches that it does not cover.
@@ -100,109 +210,125 @@ struct Recovery<'a> {
     folder: &'a Folder,
     config: LogConfig,
     now: Timestamp,
-    mark: Option<Mark>,
     damage: Vec<Damage>,
+    /// The offsets of a synced write that the disk tore.
+    lost: Option<Range<Offset>>,
 }
 
 impl Recovery<'_> {
-    /// The segments' base offsets, in order. Unlinks files that belong to none.
-    fn find_segments(&self) -> Result<Vec<Offset>> {
-        let names = self.folder.list()?;
-        let files = || names.iter().filter_map(|name| Some((name, FileName::parse(name)?)));
-        let bases: BTreeSet<Offset> = files()
-            .filter(|(_, file)| file.stage == Stage::Live && matches!(file.kind, FileKind::Log | FileKind::Summary))
-            .map(|(_, file)| file.base)
-            .collect();
-        for (name, file) in files() {
-            if file.stage == Stage::Swap {
-                return Err(swap::left_by_kafka(self.folder, name));
+    /// Adds what was found to what earlier runs knew, before the log's own files come to look whole.
+    fn remember_damage(self, inventory: &Inventory, closed: &[Summary], active: &Segment) -> Result<KnownDamage> {
+        let stored = KnownDamage::read(self.folder)?;
+        let mut known = stored.clone();
+        let starts_afresh = inventory.truncation.is_some_and(|truncation| !truncation.keeps_earlier);
+        known.cut_to(if starts_afresh { Offset(0) } else { active.next_offset });
+        for damage in &self.damage {
+            tracing::error!("{damage}");
+            known.add(damage);
+        }
+        self.lost.into_iter().for_each(|offsets| known.add_loss(offsets));
+        // A segment that was lost with the manifest looks like one that was removed.
+        if inventory.bad_files.contains_key(manifest::FILE) {
+            let mut end = Offset(0);
+            for segment in closed.iter().map(|summary| &summary.segment).chain([active]) {
+                known.add_loss(end..segment.base_offset);
+                end = segment.next_offset;
             }
-            if file.stage != Stage::Live || !bases.contains(&file.base) {
-                self.folder.remove(name)?;
+            // A draft that has been set aside holds up erasures until its stretch has been copied again.
+            for draft in inventory.strays.iter().filter(|file| file.stage == Stage::Cleaned) {
+                known.add_loss(draft.base..end);
             }
         }
-        // The active segment counts even if all its files are gone, lest its offsets be used again.
-        let active = self.mark.map(|mark| mark.base_offset).filter(|base| Some(base) > bases.last());
-        Ok(bases.into_iter().chain(active).collect())
+        if known != stored {
+            known.write_or_warn(self.folder);
+        }
+        self.folder.check_reads().map(|()| known)
     }
 
-    fn closed(&mut self, base: Offset, next_offset: Offset) -> Result<Segment> {
-        let segment = match Summary::load_if_intact(self.folder, &FileKind::Summary.name(base))? {
-            Some(summary) => self.summarised(summary)?,
-            None => {
-                let file = SegmentBytes::open_unsummarised(self.folder, base, Some(next_offset))?;
-                tracing::warn!("{} has no summary, and is taken to be whole", file.path().display());
-                self.folder.open(&FileKind::Log.name(base), Access::Write)?.sync()?;
-                let (tracker, damage) = self.scan(&file, usize::MAX);
-                self.close(tracker, next_offset, damage)?
-            }
-        };
-        Ok(Segment { next_offset, ..segment })
+    fn closed(&mut self, found: ClosedSegment, next_offset: Offset) -> Result<Summary> {
+        if let Some(summary) = found.summary {
+            return self.summarised(summary);
+        }
+        let file = SegmentBytes::open_unsummarised(self.folder, found.base, Some(next_offset))?;
+        tracing::warn!("{} has no summary, and is taken to be whole", file.path().display());
+        self.folder.open(&FileKind::Log.name(found.base), Access::Write)?.sync()?;
+        let (tracker, damage) = self.scan(&file, usize::MAX);
+        self.close(SegmentId::NONE, tracker, next_offset, damage)
     }
 
-    fn summarised(&mut self, summary: Summary) -> Result<Segment> {
-        let segment = summary.segment;
+    fn summarised(&mut self, summary: Summary) -> Result<Summary> {
+        let Summary { id, segment, .. } = summary;
         let size = self.folder.size_of(&FileKind::Log.name(segment.base_offset))?;
         if summary.provisional {
             let file = SegmentBytes::open(self.folder, &segment)?.without_digest();
             let (mut tracker, damage) = self.scan(&file, usize::MAX);
-            (tracker.segment.opened_at, tracker.segment.closed_at) = (segment.opened_at, segment.closed_at);
-            return self.close(tracker, segment.next_offset, damage);
+            tracker.segment.opened_at = segment.opened_at;
+            tracker.segment.closed_at = segment.closed_at;
+            return self.close(id, tracker, segment.next_offset, damage);
         }
-        if size < Some(segment.size) || !summary.indexes_are_intact(self.folder)? {
-            let file = SegmentBytes::open(self.folder, &segment)?;
-            tracing::warn!("rebuilding the indexes of {}", file.path().display());
-            let (mut tracker, damage) = self.scan(&file, usize::MAX);
-            self.damage.extend(damage);
-            let rebuilt = Summary { segment, ..tracker.finish(self.folder, Stage::Live)? };
-            rebuilt.store(self.folder, &FileKind::Summary.name(segment.base_offset))?;
+        if size >= Some(segment.size) && summary.indexes_are_intact(self.folder)? {
+            return Ok(summary);
         }
-        Ok(segment)
+        let file = SegmentBytes::open(self.folder, &segment)?;
+        tracing::warn!("rebuilding the indexes of {}", file.path().display());
+        let (mut tracker, damage) = self.scan(&file, usize::MAX);
+        self.damage.extend(damage);
+        Ok(Summary { id, segment, ..tracker.finish(self.folder, Stage::Live)? })
     }
 
-    fn close(&mut self, mut tracker: Tracker, next_offset: Offset, mut damage: Vec<Damage>) -> Result<Segment> {
+    fn close(
+        &mut self,
+        id: SegmentId,
+        mut tracker: Tracker,
+        next_offset: Offset,
+        mut damage: Vec<Damage>,
+    ) -> Result<Summary> {
         let segment = &mut tracker.segment;
         segment.next_offset = next_offset;
         segment.opened_at.get_or_insert(self.now);
         segment.closed_at.get_or_insert(self.now);
-        let summary = Summary { provisional: !damage.is_empty(), ..tracker.finish(self.folder, Stage::Live)? };
-        summary.store(self.folder, &FileKind::Summary.name(summary.segment.base_offset))?;
+        let summary = Summary { id, provisional: !damage.is_empty(), ..tracker.finish(self.folder, Stage::Live)? };
         for damage in &mut damage {
             damage.offsets.end = damage.offsets.end.min(next_offset);
         }
         self.damage.extend(damage);
-        Ok(summary.segment)
+        Ok(summary)
     }
 
-    /// Recovers the last segment. If it takes no more writes it joins `closed`, and the tracker
-    /// is for a new one.
-    fn last(&mut self, base: Offset, closed: &mut Vec<Segment>) -> Result<Tracker> {
-        let summary_name = FileKind::Summary.name(base);
-        if let Some(summary) = Summary::load_if_intact(self.folder, &summary_name)? {
-            closed.push(self.summarised(summary)?);
-            return Ok(Tracker::new(summary.segment.next_offset));
-        }
-        self.folder.remove(&summary_name)?;
-
-        let Tail { file, mark, trusted, torn_though_synced } =
-            Tail::find(self.folder, base, self.mark, self.config.keeps_torn_batch)?;
+    /// Recovers the active segment. If it can take no more writes it is closed, and the tracker is for a new one.
+    fn active(&mut self, inventory: &Inventory) -> Result<(Tracker, Option<Summary>)> {
+        let base = inventory.active_base;
+        let Tail { file, synced, trusted, torn_though_synced } =
+            Tail::find(self.folder, base, inventory.active_sync_point(), self.config.keeps_torn_batch)?;
         if let Some(lost) = torn_though_synced {
-            let (path, first, last) = (file.path().display(), lost.start, lost.end + -1);
-            tracing::error!("the disk tore a write to {path} that it had synced: offsets {first} to {last} are lost");
+            let path = file.path().display();
+            let last = lost.end + -1;
+            tracing::error!(
+                "the disk tore a write to {path} that it had synced: offsets {} to {last} are lost",
+                lost.start
+            );
+            self.lost = Some(lost);
         }
         let (mut tracker, damage) = self.scan(&file, trusted);
         drop(file);
+        // Bytes that the disk failed to give must not be cut off as a torn write.
+        self.folder.check_reads()?;
         let segment = &mut tracker.segment;
-        self.settle(base, mark.size..segment.size)?;
+        self.settle(base, synced.size..segment.size)?;
         if segment.size > Size(0) {
-            segment.opened_at = mark.opened_at.or(Some(self.now));
+            segment.opened_at = synced.opened_at.or(Some(self.now));
         }
-        if damage.is_empty() && segment.next_offset >= mark.next_offset {
-            return Ok(tracker);
+        if damage.is_empty() && segment.next_offset >= synced.next_offset {
+            return Ok((tracker, None));
         }
-        let end = segment.next_offset.max(mark.next_offset);
-        closed.push(self.close(tracker, end, damage)?);
-        Ok(Tracker::new(end))
+        let end = segment.next_offset.max(synced.next_offset);
+        let id = inventory.manifest.as_ref().map_or(SegmentId::NONE, |manifest| manifest.active().id);
+        let summary = self.close(id, tracker, end, damage)?;
+        if inventory.manifest.is_none() {
+            // The sync point is about to move on, and only this will say how long the segment should be.
+            summary.store(self.folder, &FileKind::Summary.name(base))?;
+        }
+        Ok((Tracker::new(end), Some(summary)))
     }
 
     /// Makes the `unsynced` bytes of the active segment durable, and cuts off any that follow them.
@@ -214,7 +340,8 @@ impl Recovery<'_> {
             file.truncate(unsynced.end)?;
         }
         // After a failed sync the kernel still shows the bytes, but will not write them unless told again.
-        let (map, mut position) = (file.map()?, unsynced.start);
+        let map = file.map()?;
+        let mut position = unsynced.start;
         for piece in map.get(position.as_usize()..).unwrap_or_default().chunks(Size::mib(1).as_usize()) {
             file.write_at(&Vec::from(piece), position)?;
             position += Size::of(piece);
@@ -224,7 +351,8 @@ impl Recovery<'_> {
 
     /// Tracks a file's batches, up to the first bad bytes at or after `synced`.
     fn scan(&self, file: &SegmentBytes, synced: usize) -> (Tracker, Vec<Damage>) {
-        let (mut tracker, mut found) = (Tracker::new(file.start().offset), Vec::new());
+        let mut tracker = Tracker::new(file.start().offset);
+        let mut found = Vec::new();
         for batch in file.scan() {
             match batch {
                 Ok(batch) => tracker.add(&batch, self.config.index_interval),

@@ -3,9 +3,9 @@
 use std::iter::Peekable;
 
 use super::{Log, LogConfig};
-use crate::disk::{Access, Document, File};
-use crate::segment::{FileKind, MAX_SPAN, SegmentBytes, Stage, Tracker};
-use crate::{Batch, Damage, Folder, Offset, Result, Segment, Size};
+use crate::disk::{Access, File};
+use crate::segment::{Cursor, FileKind, MAX_SPAN, Stage, Summary, Tracker};
+use crate::{Batch, Folder, Offset, Result, Segment, Size};
 
 /// Batches are gathered into writes of about this size.
 const WRITE_SIZE: Size = Size::kib(512);
@@ -24,7 +24,7 @@ pub struct Rewrite<'a> {
 /// A new segment, whole on disk but not yet part of the log. Dropping it removes its files.
 pub struct Staged {
     folder: Folder,
-    pub(super) segment: Segment,
+    pub(super) summary: Summary,
     pub(super) sources: Vec<Segment>,
     pub(super) committed: bool,
 }
@@ -35,7 +35,7 @@ impl Log {
         self.check_writable()?;
         let staged = Staged {
             folder: self.folder.clone(),
-            segment: Segment::empty(base),
+            summary: Summary { segment: Segment::empty(base), ..Summary::default() },
             sources: Vec::new(),
             committed: false,
         };
@@ -69,7 +69,8 @@ impl Log {
         mut emit: impl FnMut(&Batch<'_>) -> Result<()>,
     ) -> Result<()> {
         let file = self.map(source)?;
-        let (mut buffer, mut rebuilt) = (Vec::new(), Vec::new());
+        let mut buffer = Vec::new();
+        let mut rebuilt = Vec::new();
         for batch in file.scan() {
             let mut batch = batch.map_err(|damage| self.found(damage))?;
             note_read(batch.size());
@@ -107,7 +108,8 @@ impl Rewrite<'_> {
     ) -> Result<bool> {
         let alone = self.staged.sources.is_empty();
         let mut tracker = self.tracker.clone();
-        let (mut pending, mut written) = (Vec::new(), tracker.segment.size);
+        let mut pending = Vec::new();
+        let mut written = tracker.segment.size;
         self.log.sieve(source, removals.peekable(), self.end, &pace, |batch| {
             pace(batch.size());
             tracker.add(batch, self.config.index_interval);
@@ -120,7 +122,8 @@ impl Rewrite<'_> {
             Ok(())
         })?;
 
-        let (before, after) = (&self.tracker.segment, &mut tracker.segment);
+        let before = &self.tracker.segment;
+        let after = &mut tracker.segment;
         after.opened_at = before.opened_at.into_iter().chain(source.opened_at).min();
         after.closed_at = before.closed_at.max(source.closed_at);
         let fits = after.next_offset - after.base_offset <= MAX_SPAN
@@ -135,31 +138,47 @@ impl Rewrite<'_> {
         Ok(true)
     }
 
-    /// Fills the new segment with the batches of `source` that lie outside `damage`.
-    pub(super) fn salvage(&mut self, source: &Segment, file: &SegmentBytes, damage: &[Damage]) -> Result<()> {
-        let is_sound = |batch: &Batch<'_>| damage.iter().all(|it| !it.bytes.contains(&file.position_of(batch)));
-        for batch in file.scan().flatten().filter(is_sound) {
+    /// Takes no more sources once it would be larger than `size`.
+    pub fn limit_to(&mut self, size: Size) {
+        self.config.segment_size = self.config.segment_size.min(size);
+    }
+
+    /// Fills the new segment with the batches of `source` from `start` on.
+    pub(super) fn copy_from(&mut self, source: &Segment, start: Cursor) -> Result<()> {
+        let file = self.log.map(source)?;
+        for batch in file.scan_from(start) {
+            self.tracker.add(&batch.map_err(|damage| self.log.found(damage))?, self.config.index_interval);
+        }
+        self.file.write_at(&file.bytes()[start.position..], Size(0))?;
+        self.stand_for(source);
+        Ok(())
+    }
+
+    fn stand_for(&mut self, source: &Segment) {
+        self.tracker.segment.opened_at = source.opened_at;
+        self.tracker.segment.closed_at = source.closed_at;
+        self.staged.sources.push(*source);
+    }
+
+    /// Fills the new segment with these `batches` in the place of those of `source`.
+    pub(super) fn salvage<'b>(&mut self, source: &Segment, batches: impl IntoIterator<Item = Batch<'b>>) -> Result<()> {
+        for batch in batches {
             self.file.write_at(batch.bytes(), self.tracker.segment.size)?;
             self.tracker.add(&batch, self.config.index_interval);
         }
-        (self.tracker.segment.opened_at, self.tracker.segment.closed_at) = (source.opened_at, source.closed_at);
-        self.staged.sources.push(*source);
+        self.stand_for(source);
         Ok(())
     }
 
     /// Completes and syncs the new segment.
     pub fn finish(mut self) -> Result<Staged> {
-        let (folder, segment) = (&self.log.folder, &mut self.tracker.segment);
+        let segment = &mut self.tracker.segment;
         segment.next_offset = self.staged.sources.last().map_or(segment.base_offset, |last| last.next_offset);
         // Cleaning must not make the survivors look older, and so bring retention forward.
         segment.max_timestamp = self.staged.sources.iter().filter_map(|source| source.max_timestamp).max();
         self.file.truncate(segment.size)?;
         self.file.sync()?;
-        let summary = self.tracker.finish(folder, Stage::Cleaned)?;
-        folder
-            .write(&FileKind::Summary.staged(summary.segment.base_offset, Stage::Cleaned), &summary.encode())?
-            .sync()?;
-        self.staged.segment = summary.segment;
+        self.staged.summary = self.tracker.finish(&self.log.folder, Stage::Cleaned)?;
         Ok(self.staged)
     }
 }
@@ -167,7 +186,7 @@ impl Rewrite<'_> {
 impl Staged {
     /// The new segment.
     pub fn segment(&self) -> &Segment {
-        &self.segment
+        &self.summary.segment
     }
 
     /// The segments that it replaces.
@@ -181,8 +200,8 @@ impl Drop for Staged {
         if self.committed {
             return;
         }
-        for kind in [FileKind::Summary, FileKind::Log, FileKind::Index, FileKind::TimeIndex] {
-            if let Err(error) = self.folder.remove(&kind.staged(self.segment.base_offset, Stage::Cleaned)) {
+        for kind in FileKind::KAFKAS {
+            if let Err(error) = self.folder.remove(&kind.staged(self.segment().base_offset, Stage::Cleaned)) {
                 tracing::warn!("{error}");
             }
         }

@@ -1,18 +1,15 @@
 //! Replaces and removes closed segments, so that a crash at any step leaves each whole or gone.
 //!
-//! A swap commits when its summary is renamed from `.cleaned` to `.swap`. That summary names the
-//! offsets that the new segment covers, which is all that recovery needs to redo the rest.
+//! Each change commits in the manifest first. The files then follow, here or in recovery.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use super::active::sync_names;
+use super::manifest::Manifest;
 use super::{Log, Staged};
-use crate::disk::Document;
-use crate::segment::{FileKind, FileName, Stage, Summary};
-use crate::{Error, Folder, Offset, Result, Segment, Timestamp};
-
-/// The files that are Kafka's, and that are renamed `.deleted` before they go.
-const KAFKA_FILES: [FileKind; 3] = [FileKind::Index, FileKind::TimeIndex, FileKind::Log];
+use crate::segment::{FileKind, Stage};
+use crate::{Result, Segment, Timestamp};
 
 impl Log {
     /// Puts staged segments in the place of their sources.
@@ -21,23 +18,17 @@ impl Log {
         if staged.is_empty() {
             return Ok(());
         }
-        self.folder.sync()?;
+        self.sync_drafts()?;
+        let mut manifest = self.manifest.lock();
+        self.reserve_lines(&mut manifest, staged.len())?;
         for staged in &mut staged {
             staged.committed = true;
         }
-        self.swap_committed(&staged).map_err(|error| self.stop(error))
-    }
+        let summaries = staged.iter_mut().map(|staged| &mut staged.summary);
+        self.change_manifest(&mut manifest, |manifest| manifest.swap(summaries))?;
 
-    fn swap_committed(&self, staged: &[Staged]) -> Result<()> {
-        let move_summaries = |from: Stage, to: Stage| -> Result<()> {
-            staged.iter().map(|staged| staged.segment.base_offset).try_for_each(|base| {
-                self.folder.rename(&FileKind::Summary.staged(base, from), &FileKind::Summary.staged(base, to))
-            })
-        };
-        move_summaries(Stage::Cleaned, Stage::Swap)?;
-        self.folder.sync()?;
-
-        for Staged { segment, sources, .. } in staged {
+        for Staged { summary, sources, .. } in &staged {
+            let segment = &summary.segment;
             let mut closed = self.closed.write();
             let first = closed.partition_point(|old| old.base_offset < segment.base_offset);
             let after = closed.partition_point(|old| old.base_offset < segment.next_offset);
@@ -47,32 +38,56 @@ impl Log {
                 return Err(self.stop(error));
             }
             closed.splice(first..after, [Segment { next_offset, ..*segment }]);
+            drop(closed);
+            summary.write_copy(&self.folder);
         }
-        self.folder.sync()?;
-        move_summaries(Stage::Swap, Stage::Live)?;
-        // Were the commit to outlive this, recovery would promote the next rewrite's drafts.
+        self.settle(&mut manifest)?;
+        drop(manifest);
+        self.refresh_transactions_or_warn();
+        Ok(())
+    }
+
+    /// Makes the names of staged files durable, before the manifest comes to rely on them.
+    pub(super) fn sync_drafts(&self) -> Result<()> {
         self.folder.sync()
     }
 
-    fn exchange_files(&self, new: &Segment, sources: &[Segment]) -> Result<()> {
+    pub(super) fn exchange_files(&self, new: &Segment, sources: &[Segment]) -> Result<()> {
         for source in sources {
-            self.folder.remove(&FileKind::Summary.name(source.base_offset))?;
             self.retire(source)?;
         }
-        promote(&self.folder, new.base_offset)
+        for kind in FileKind::KAFKAS {
+            self.folder.rename(&kind.staged(new.base_offset, Stage::Cleaned), &kind.name(new.base_offset))?;
+        }
+        Ok(())
     }
 
-    /// Removes closed segments, given in order. Removing the first moves the log's start.
+    /// Tells the manifest that the files have followed it, once that is durable.
+    pub(super) fn settle(&self, manifest: &mut Manifest) -> Result<()> {
+        self.folder.sync().map_err(|error| self.stop(error))?;
+        self.change_manifest(manifest, Manifest::settle)?;
+        if manifest.is_bloated() {
+            self.change_manifest(manifest, Manifest::store_if_room)?;
+        }
+        Ok(())
+    }
+
+    /// Removes closed segments, given in order. Removing the first moves the log's start. This works on a full disk.
     pub fn remove(&self, segments: &[Segment]) -> Result<()> {
         self.check_writable()?;
         if segments.is_empty() {
             return Ok(());
         }
-        // Summaries go first, since one without its `.log` means that a segment was lost.
-        for segment in segments {
-            self.folder.remove(&FileKind::Summary.name(segment.base_offset))?;
+        let mut manifest = self.manifest.lock();
+        if !self.try_to_store(&mut manifest)? {
+            // The listing is the truth, and there a summary without its `.log` means that a segment was lost.
+            for segment in segments {
+                self.folder.remove(&FileKind::Summary.name(segment.base_offset))?;
+            }
+            sync_names(&self.folder)?;
         }
-        self.folder.sync()?;
+        let bases = segments.iter().map(|segment| segment.base_offset);
+        self.change_manifest(&mut manifest, |manifest| manifest.remove(bases))?;
 
         let mut closed = self.closed.write();
         let mut start = self.start_offset();
@@ -90,17 +105,24 @@ impl Log {
         self.start_offset.fetch_max(start.0, Ordering::Release);
         drop(closed);
 
-        // Were a removed file to come back unnoticed, the next plan would be wrong.
-        (segments.iter().try_for_each(|segment| self.retire(segment)))
-            .and_then(|()| self.folder.sync())
-            .map_err(|error| self.stop(error))
+        for segment in segments {
+            self.retire(segment).map_err(|error| self.stop(error))?;
+        }
+        self.settle(&mut manifest)?;
+        drop(manifest);
+        self.refresh_transactions_or_warn();
+        Ok(())
     }
 
     fn retire(&self, segment: &Segment) -> Result<()> {
         self.note_verified(segment);
+        self.close_segments();
+        self.forget_damage_at(segment.base_offset);
+        self.folder.remove(&FileKind::Summary.name(segment.base_offset))?;
         self.folder.remove(&FileKind::Facts.name(segment.base_offset))?;
+        self.remove_transaction_files(segment)?;
         let mut trash = self.trash.lock();
-        for kind in KAFKA_FILES {
+        for kind in FileKind::KAFKAS {
             let deleted = kind.staged(segment.base_offset, Stage::Deleted);
             if self.folder.rename_if_found(&kind.name(segment.base_offset), &deleted)? {
                 trash.insert(deleted, self.clock.now());
@@ -111,6 +133,8 @@ impl Log {
 
     /// Unlinks every `.deleted` file now, durably.
     pub fn purge_deleted(&self) -> Result<()> {
+        // Whoever asks may be about to report that records are gone, by what it has read.
+        self.folder.check_reads()?;
         self.empty_trash(Timestamp::FOREVER, Duration::ZERO)?;
         self.folder.sync()
     }
@@ -123,41 +147,12 @@ impl Log {
             // Asked again under the lock, since a later swap may have reused the name.
             let mut trash = self.trash.lock();
             if trash.get(&name).is_some_and(is_due) {
+                // A file that is mapped keeps its bytes and its space.
+                self.close_segments();
                 self.folder.remove(&name)?;
                 trash.remove(&name);
             }
         }
         Ok(())
     }
-}
-
-fn promote(folder: &Folder, base: Offset) -> Result<()> {
-    for kind in KAFKA_FILES {
-        folder.rename_if_found(&kind.staged(base, Stage::Cleaned), &kind.name(base))?;
-    }
-    Ok(())
-}
-
-pub fn left_by_kafka(folder: &Folder, name: &str) -> Error {
-    let cause = "it is from a swap that Kafka left unfinished; start Kafka on that folder, and stop it cleanly".into();
-    Error::Foreign { path: folder.path().join(name), cause }
-}
-
-/// Finishes the swaps that were committed before a crash.
-pub fn complete_interrupted(folder: &Folder) -> Result<()> {
-    let names = folder.list()?;
-    let files = || names.iter().filter_map(|name| Some((name, FileName::parse(name)?)));
-    for (name, _) in files().filter(|(_, file)| file.kind == FileKind::Summary && file.stage == Stage::Swap) {
-        let Some(Summary { segment, .. }) = Summary::load(folder, name)? else { continue };
-        // A killed process may have left the commit itself unsynced.
-        folder.sync()?;
-        let replaced = segment.base_offset + 1..segment.next_offset;
-        for (old, _) in files().filter(|(_, file)| file.stage == Stage::Live && replaced.contains(&file.base)) {
-            folder.remove(old)?;
-        }
-        promote(folder, segment.base_offset)?;
-        folder.sync()?;
-        folder.rename(name, &FileKind::Summary.name(segment.base_offset))?;
-    }
-    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Committing appends: concurrent writers share one sync.
+//! Flushing appends: concurrent writers share one sync.
 
 use std::ops::Deref;
 use std::sync::LazyLock;
@@ -7,25 +7,29 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
-use serde::{Deserialize, Serialize};
 
 use super::Log;
-use crate::disk::{Access, Document, File};
-use crate::{Error, Folder, Offset, Result, Segment, Size, Timestamp};
+use super::sync_point::SyncPoint;
+use crate::disk::File;
+use crate::{Error, Offset, Result, Segment};
 
 impl Log {
-    /// Makes the records below `end` readable, first syncing them if `flush.messages` says to.
-    pub fn commit(&self, end: Offset) -> Result<()> {
+    /// Syncs the records below `end` if `flush.messages` says to, or a transaction is open. They are then committed, or with
+    /// `is_committed_by_caller` they may be, by [`Log::raise_high_watermark`].
+    pub fn flush(&self, end: Offset) -> Result<()> {
         let unsynced = u64::try_from(end - self.synced_offset()).unwrap_or(0);
-        if self.config().flush_records.is_some_and(|most| unsynced >= most) {
+        // A commit counts on its records, and to lose some would leave part of a transaction.
+        let has_undecided = || self.transactions.lock().undecided_from().is_some();
+        if self.config().flush_records.is_some_and(|most| unsynced >= most) || has_undecided() {
             self.sync_to(end)?;
         }
-        self.note_committed(end);
+        self.note_flushed(end);
         Ok(())
     }
 
     /// Makes the records below `end` durable and readable.
     pub fn sync_to(&self, end: Offset) -> Result<()> {
+        let _operation = self.begin_operation();
         let _syncing = self.syncing.lock();
         if self.synced_offset() >= end {
             return Ok(());
@@ -39,9 +43,11 @@ impl Log {
         let Some(file) = file else { return Ok(()) };
         let started = Instant::now();
         file.sync().map_err(|error| self.stop(error))?;
-        self.sync_observer.get().inspect(|observe| observe(started.elapsed()));
-        // The mark is not synced itself, so it may lag and never leads.
-        if let Err(error) = Mark::write(&self.folder, &segment) {
+        if let Some(observe) = self.sync_observer.get() {
+            observe(started.elapsed());
+        }
+        // The sync point is not synced itself, so it may lag and never leads.
+        if let Err(error) = self.write_sync_point(&segment) {
             tracing::warn!("{error}");
         }
         self.note_synced(segment.next_offset);
@@ -51,6 +57,11 @@ impl Log {
             active.file = None;
         }
         Ok(())
+    }
+
+    pub(super) fn write_sync_point(&self, synced: &Segment) -> Result<File> {
+        let manifest = *self.manifest_version.lock();
+        SyncPoint::write(&self.folder, synced, manifest)
     }
 
     /// Has `observe` told how long each sync of appended records takes.
@@ -64,12 +75,15 @@ impl Log {
     }
 
     pub(super) fn note_synced(&self, end: Offset) {
-        self.note_committed(end);
+        self.note_flushed(end);
         self.synced_offset.fetch_max(end.0, Ordering::AcqRel);
     }
 
-    fn note_committed(&self, end: Offset) {
-        if !self.config().is_replica {
+    fn note_flushed(&self, end: Offset) {
+        // The caller's `end` may be from before a truncation.
+        let end = end.min(self.end_offset());
+        self.flushed_offset.fetch_max(end.0, Ordering::AcqRel);
+        if !self.config().is_committed_by_caller {
             self.high_watermark.fetch_max(end.0, Ordering::AcqRel);
         }
     }
@@ -82,7 +96,7 @@ pub struct SyncedFile {
     failure: Mutex<Option<String>>,
 }
 
-/// How many there are in the process.
+/// How many [`SyncedFile`]s the process has open.
 static OPEN: AtomicU64 = AtomicU64::new(0);
 
 impl SyncedFile {
@@ -118,37 +132,5 @@ impl Deref for SyncedFile {
 
     fn deref(&self) -> &File {
         &self.file
-    }
-}
-
-/// How much of the active segment is known to be synced: bad bytes before this point are damage,
-/// and after it a torn write.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Mark {
-    pub base_offset: Offset,
-    pub next_offset: Offset,
-    pub size: Size,
-    pub opened_at: Option<Timestamp>,
-}
-
-impl Document for Mark {
-    const VERSION: u32 = 1;
-}
-
-impl Mark {
-    pub const FILE: &str = "weir-synced";
-
-    pub fn read(folder: &Folder) -> Result<Option<Self>> {
-        Self::load_if_intact(folder, Self::FILE)
-    }
-
-    pub fn write(folder: &Folder, synced: &Segment) -> Result<File> {
-        let &Segment { base_offset, next_offset, size, opened_at, .. } = synced;
-        let mut bytes = Self { base_offset, next_offset, size, opened_at }.encode();
-        // One length for every mark, within one sector: each overwrites the last, atomically.
-        bytes.resize(255, b' ');
-        bytes.push(b'\n');
-        let file = folder.open(Self::FILE, Access::Write)?;
-        file.write_at(&bytes, Size(0)).map(|()| file)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::sync::Mark;
+use super::sync_point::SyncPoint;
 use crate::batch::Flaw;
 use crate::segment::{FileKind, SegmentBytes};
 use crate::{Batch, Damage, Folder, Offset, Result, Segment, Size};
@@ -10,7 +10,7 @@ use crate::{Batch, Damage, Folder, Offset, Result, Segment, Size};
 pub struct Tail {
     pub file: SegmentBytes,
     /// How much of it is known to have been synced.
-    pub mark: Mark,
+    pub synced: SyncPoint,
     /// Bad bytes before this position are damage, and from it on a torn write.
     pub trusted: usize,
     /// The offsets of a last write that the disk tore after saying that it had it.
@@ -19,21 +19,21 @@ pub struct Tail {
 
 impl Tail {
     /// Looks at the segment at `base`, and changes nothing.
-    pub fn find(folder: &Folder, base: Offset, mark: Option<Mark>, keeps_torn_batch: bool) -> Result<Self> {
-        // A mark for an earlier segment means that none of this one was synced.
-        let nothing = Mark { base_offset: base, next_offset: base, size: Size(0), opened_at: None };
-        let mark = mark.map(|mark| if mark.base_offset == base { mark } else { nothing });
+    pub fn find(folder: &Folder, base: Offset, synced: Option<SyncPoint>, keeps_torn_batch: bool) -> Result<Self> {
+        // A sync point for an earlier segment means that none of this one was synced.
+        let nothing = SyncPoint::at_start_of(base);
+        let synced = synced.map(|synced| if synced.base_offset == base { synced } else { nothing });
         let size = folder.size_of(&FileKind::Log.name(base))?.unwrap_or_default();
-        // A mark at or past the file's end also vouches for the last batch's offsets.
-        let end = mark.filter(|mark| mark.size >= size).map(|mark| mark.next_offset);
+        // A sync point at or past the file's end also vouches for the last batch's offsets.
+        let end = synced.filter(|synced| synced.size >= size).map(|synced| synced.next_offset);
         let mut file = SegmentBytes::open_unsummarised(folder, base, end)?;
 
         let bad_end = || file.scan().filter_map(Result::err).find(|damage| damage.bytes.end == size.as_usize());
-        let (trusted, torn_though_synced) = match mark {
+        let (trusted, torn_though_synced) = match synced {
             // With nothing to go by, bad bytes are damage if a sound batch follows them.
             None => (bad_end().map_or(size.as_usize(), |torn| torn.bytes.start), None),
-            Some(mark) if mark.size <= size => (mark.size.as_usize(), None),
-            Some(Mark { next_offset, size, .. }) => {
+            Some(synced) if synced.size <= size => (synced.size.as_usize(), None),
+            Some(SyncPoint { next_offset, size, .. }) => {
                 match bad_end().filter(|bad| !keeps_torn_batch && is_last_batch(&file, bad, size)) {
                     Some(torn) => (torn.bytes.start, Some(torn.offsets.start..next_offset)),
                     None => {
@@ -44,7 +44,7 @@ impl Tail {
                 }
             }
         };
-        Ok(Self { file, mark: mark.unwrap_or(nothing), trusted, torn_though_synced })
+        Ok(Self { file, synced: synced.unwrap_or(nothing), trusted, torn_though_synced })
     }
 }
 

@@ -21,7 +21,8 @@ pub struct Stamp {
 impl Log {
     /// The first record, in offset order, stamped `time` or later.
     pub fn first_since(&self, time: Timestamp) -> Result<Option<Stamp>> {
-        let (start, end) = (self.start_offset(), self.high_watermark());
+        let start = self.start_offset();
+        let end = self.high_watermark();
         let segments = self.segments();
         let Some(segment) = segments.iter().find(|it| it.next_offset > start && it.max_timestamp >= Some(time)) else {
             return Ok(None);
@@ -40,16 +41,24 @@ impl Log {
         })
     }
 
-    /// The offset of the first record that can be read.
+    /// The offset of the first record that can be read, other than a marker.
     pub fn first_record(&self) -> Result<Option<Offset>> {
-        let all = self.start_offset()..self.high_watermark();
-        Ok(self.search(all, Timestamp(i64::MIN), |_| ControlFlow::Break(()))?.map(|first| first.offset))
+        let mut rest = self.start_offset()..self.high_watermark();
+        while let Some(Stamp { offset, .. }) =
+            self.search(rest.clone(), Timestamp(i64::MIN), |_| ControlFlow::Break(()))?
+        {
+            if !self.read_batch(offset)?.is_some_and(|range| range.batches().any(|batch| batch.is_control())) {
+                return Ok(Some(offset));
+            }
+            rest.start = offset + 1;
+        }
+        Ok(None)
     }
 
     /// The first of the records with the largest timestamp.
     pub fn newest(&self) -> Result<Option<Stamp>> {
         let mut segments = self.segments();
-        self.commit(segments.last().map_or(Offset(0), |active| active.next_offset))?;
+        self.flush(segments.last().map_or(Offset(0), |active| active.next_offset))?;
         if let Some(largest) = segments.iter().filter_map(|segment| segment.max_timestamp).max()
             && let Some(found) = self.first_since(largest)?
         {
@@ -80,7 +89,8 @@ impl Log {
         mut time: Timestamp,
         next: impl Fn(Stamp) -> ControlFlow<(), Timestamp>,
     ) -> Result<Option<Stamp>> {
-        let (mut buffer, mut found) = (Vec::new(), None);
+        let mut buffer = Vec::new();
+        let mut found = None;
         while let Some(range) = self.read_between(offsets.clone(), Size::kib(256))? {
             for batch in range.batches() {
                 let from = std::mem::replace(&mut offsets.start, batch.next_offset());

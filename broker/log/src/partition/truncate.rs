@@ -1,35 +1,14 @@
 //! Cuts off what a follower has and its leader has not.
 //!
-//! The cut is written down first, and then made by opening the log again. So a crash changes nothing
-//! about how it is done.
+//! The cut is committed in the manifest, and then made by opening the log again. So a crash changes
+//! nothing about how it is done.
 
 use std::sync::atomic::Ordering;
 
-use serde::{Deserialize, Serialize};
-
-use super::sync::Mark;
-use super::{Log, epochs};
-use crate::disk::{Access, Document};
-use crate::segment::{FileKind, FileName, Stage};
-use crate::{Batch, Folder, Offset, Result, Segment, Size};
-
-const FILE: &str = "weir-truncation";
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-struct Cut {
-    /// What is left of the segment that the log will end in.
-    last: Segment,
-    keeps_earlier: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Intent {
-    cut: Option<Cut>,
-}
-
-impl Document for Intent {
-    const VERSION: u32 = 1;
-}
+use super::Log;
+use super::manifest::Truncation;
+use crate::segment::SegmentBytes;
+use crate::{Batch, Offset, Result, Segment};
 
 impl Log {
     /// Removes every batch that reaches `offset`. For the thread that may rewrite.
@@ -38,19 +17,23 @@ impl Log {
             return self.restart_at(offset);
         };
         let mut last = Segment { opened_at: segment.opened_at, ..Segment::empty(segment.base_offset) };
-        for batch in self.map(&segment)?.scan() {
+        // A segment that goes whole is not read, since it may be going for its damage.
+        let file = (offset > segment.base_offset).then(|| self.map(&segment)).transpose()?;
+        for batch in file.iter().flat_map(SegmentBytes::scan) {
             let batch: Batch<'_> = batch.map_err(|damage| self.found(damage))?;
             if batch.next_offset() > offset {
                 break;
             }
-            (last.size, last.next_offset) = (last.size + batch.size(), batch.next_offset());
+            last.size += batch.size();
+            last.next_offset = batch.next_offset();
         }
-        self.cut(Cut { last, keeps_earlier: true })
+        drop(file);
+        self.cut(&last, true)
     }
 
     /// Removes everything, and goes on from `offset`. For the thread that may rewrite.
     pub fn restart_at(&self, offset: Offset) -> Result<()> {
-        self.cut(Cut { last: Segment::empty(offset), keeps_earlier: false })
+        self.cut(&Segment::empty(offset), false)
     }
 
     /// How often the log has been cut since it was opened. Until that changes, an offset means the same record.
@@ -58,55 +41,45 @@ impl Log {
         self.truncations.load(Ordering::SeqCst)
     }
 
-    fn cut(&self, cut: Cut) -> Result<()> {
+    /// Makes the log end in `last`, which is what stays of a segment.
+    fn cut(&self, last: &Segment, keeps_earlier: bool) -> Result<()> {
         self.sync_to(self.end_offset())?;
-        let (_reading, _syncing, mut active) = (self.reading.write(), self.syncing.lock(), self.active.lock());
+        let _reading = self.reading.write();
+        let _syncing = self.syncing.lock();
+        let mut active = self.active.lock();
+        let mut manifest = self.manifest.lock();
         self.check_writable()?;
         self.truncations.fetch_add(1, Ordering::SeqCst);
-        let (end, mut producers) = (cut.last.next_offset, self.producers.lock());
-        producers.forget_from(if cut.keeps_earlier { end } else { Offset(0) });
-        let fresh = (producers.save(&self.folder, end))
-            .and_then(|()| Intent { cut: Some(cut) }.store(&self.folder, FILE))
+        self.close_segments();
+        let &Segment { base_offset, next_offset, size, opened_at, .. } = last;
+        // Opening reads it back, so what the disk failed to take earlier is tried again.
+        if self.sound_below().is_some() {
+            self.damage.lock().write(&self.folder)?;
+        }
+        let mut producers = self.producers.lock();
+        producers.forget_from(if keeps_earlier { next_offset } else { Offset(0) });
+        let open = self.transactions.lock().open().clone();
+        let fresh = (producers.save(&self.folder, next_offset, &open))
+            .and_then(|()| manifest.truncate(base_offset, Truncation { next_offset, size, opened_at, keeps_earlier }))
             .and_then(|()| Self::open(self.folder.clone(), self.clock.clone(), self.config()))
             .map_err(|error| self.stop(error))?;
 
-        let (start, synced) = (fresh.start_offset(), fresh.synced_offset());
+        let start = fresh.start_offset();
+        let synced = fresh.synced_offset();
+        *self.transactions.lock() = fresh.transactions.into_inner();
         self.high_watermark.store(self.high_watermark().min(synced).max(start).0, Ordering::SeqCst);
         self.start_offset.store(start.0, Ordering::SeqCst);
         self.end_offset.store(synced.0, Ordering::SeqCst);
         self.synced_offset.store(synced.0, Ordering::SeqCst);
+        self.flushed_offset.store(synced.0, Ordering::SeqCst);
         *active = fresh.active.into_inner();
+        *manifest = fresh.manifest.into_inner();
+        *self.manifest_version.lock() = manifest.version();
         *producers = fresh.producers.into_inner();
         *self.epochs.lock() = fresh.epochs.into_inner();
         *self.closed.write() = fresh.closed.into_inner();
-        self.suspect.lock().retain(|&offset| cut.keeps_earlier && offset < cut.last.base_offset);
-        self.suspect.lock().extend(fresh.suspect.into_inner());
+        *self.damage.lock() = fresh.damage.into_inner();
         self.trash.lock().clear();
         Ok(())
     }
-}
-
-/// Makes the cut that is written down, if there is one, and says so. The caller syncs, and then calls [`finish`].
-pub fn begin(folder: &Folder) -> Result<bool> {
-    let Some(Cut { last, keeps_earlier }) = Intent::load(folder, FILE)?.and_then(|intent| intent.cut) else {
-        return Ok(false);
-    };
-    let stays = |file: FileName| match file.base.cmp(&last.base_offset) {
-        std::cmp::Ordering::Less => keeps_earlier,
-        std::cmp::Ordering::Equal => file.kind == FileKind::Log && file.stage == Stage::Live && last.size > Size(0),
-        std::cmp::Ordering::Greater => false,
-    };
-    for name in folder.list()? {
-        if FileName::parse(&name).map_or(name == epochs::FILE && !keeps_earlier, |file| !stays(file)) {
-            folder.remove(&name)?;
-        }
-    }
-    folder.open(&FileKind::Log.name(last.base_offset), Access::Write)?.truncate(last.size)?;
-    Mark::write(folder, &last).map(|_| true)
-}
-
-/// Durably withdraws the order, lest it cut off later writes.
-pub fn finish(folder: &Folder) -> Result<()> {
-    Intent { cut: None }.store(folder, FILE)?;
-    folder.remove(FILE)
 }

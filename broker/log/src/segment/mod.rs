@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use name::{FileKind, FileName, Stage};
 pub use scan::{Cursor, Scan, SegmentBytes};
-pub(crate) use tracker::{Summary, Tracker};
+pub(crate) use tracker::{SegmentId, Summary, Tracker};
 
 use crate::{Batch, Offset, Size, Timestamp};
 
@@ -21,6 +21,11 @@ pub const MAX_SPAN: i64 = i32::MAX as i64;
 
 /// How far ahead of the broker's clock Kafka lets a record be stamped, by default.
 const PLAUSIBLE_SKEW: Duration = Duration::from_secs(3600);
+
+/// Whether `time` is too far ahead of `now` for both to be right.
+pub fn is_ahead_of(time: Timestamp, now: Timestamp) -> bool {
+    time > now + PLAUSIBLE_SKEW
+}
 
 /// What is known about a segment without reading it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +48,9 @@ pub struct Segment {
     pub closed_at: Option<Timestamp>,
     /// Stands for its contents.
     pub digest: Digest,
+    /// Whether any of its batches is part of a transaction.
+    #[serde(default, rename = "transactions", skip_serializing_if = "std::ops::Not::not")]
+    pub has_transactions: bool,
 }
 
 impl Segment {
@@ -66,7 +74,7 @@ impl Segment {
     /// that one bad clock cannot stop retention.
     pub fn age(&self, now: Timestamp) -> Duration {
         let closed_at = self.closed_at.unwrap_or(now);
-        let newest = self.max_timestamp.filter(|&newest| newest <= closed_at + PLAUSIBLE_SKEW);
+        let newest = self.max_timestamp.filter(|&newest| !is_ahead_of(newest, closed_at));
         now.since(newest.unwrap_or(closed_at))
     }
 }

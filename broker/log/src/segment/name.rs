@@ -1,5 +1,7 @@
 //! The names of a segment's files: `<20-digit base offset>.<kind>[.<stage>]`.
 
+use std::fmt;
+
 use crate::Offset;
 
 /// Which of a segment's files.
@@ -15,6 +17,10 @@ pub enum FileKind {
     Summary,
     /// The cleaner's cache, which the log only ever removes.
     Facts,
+    /// Kafka's list of the transactions whose abort markers it has. weir writes it, and never goes by it.
+    TransactionIndex,
+    /// What weir would otherwise have to scan its batches for, to know its transactions.
+    Transactions,
 }
 
 /// Where a file is in its life.
@@ -24,17 +30,29 @@ pub enum Stage {
     Live,
     /// Being written by the cleaner.
     Cleaned,
-    /// Committed, and about to replace others.
+    /// About to replace others, in a folder of Kafka's or of format 1.
     Swap,
     /// Replaced, and waiting to be unlinked.
     Deleted,
 }
 
 impl FileKind {
-    const ALL: [Self; 5] = [Self::Log, Self::Index, Self::TimeIndex, Self::Summary, Self::Facts];
+    const ALL: [Self; 7] = [
+        Self::Log,
+        Self::Index,
+        Self::TimeIndex,
+        Self::Summary,
+        Self::Facts,
+        Self::TransactionIndex,
+        Self::Transactions,
+    ];
+    /// The files that only a segment with transactions has.
+    pub(crate) const OF_TRANSACTIONS: [Self; 2] = [Self::TransactionIndex, Self::Transactions];
+    /// The files that Kafka has too. They are written as `.cleaned`, and renamed `.deleted` before they go.
+    pub(crate) const KAFKAS: [Self; 3] = [Self::Index, Self::TimeIndex, Self::Log];
 
     fn suffix(self) -> &'static str {
-        [".log", ".index", ".timeindex", ".summary", ".facts"][self as usize]
+        [".log", ".index", ".timeindex", ".summary", ".facts", ".txnindex", ".transactions"][self as usize]
     }
 
     /// The name of this file of the segment at `base`.
@@ -42,7 +60,7 @@ impl FileKind {
         self.staged(base, Stage::Live)
     }
 
-    /// The same at another stage.
+    /// The name of this file of the segment at `base`, at `stage`.
     pub fn staged(self, base: Offset, stage: Stage) -> String {
         format!("{:020}{}{}", base.0, self.suffix(), stage.suffix())
     }
@@ -76,5 +94,11 @@ impl FileName {
             FileKind::ALL.into_iter().find_map(|kind| Some((kind, suffixes.strip_prefix(kind.suffix())?)))?;
         let stage = Stage::ALL.into_iter().find(|stage| stage.suffix() == rest)?;
         Some(Self { base, kind, stage })
+    }
+}
+
+impl fmt::Display for FileName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.kind.staged(self.base, self.stage))
     }
 }

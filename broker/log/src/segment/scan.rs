@@ -27,6 +27,8 @@ pub struct SegmentBytes {
     offsets: Range<Offset>,
     /// What its batches should add up to, if that is known.
     digest: Option<Digest>,
+    /// Tells the log that the file is being read.
+    reader: Option<Arc<()>>,
 }
 
 impl SegmentBytes {
@@ -45,12 +47,14 @@ impl SegmentBytes {
             len: segment.size.as_usize(),
             offsets: segment.offsets(),
             digest: Some(segment.digest),
+            reader: None,
         })
     }
 
     /// Takes a file for which there is no summary; `next_base` starts the segment after it.
     pub fn unsummarised(map: Map, path: PathBuf, base: Offset, next_base: Option<Offset>) -> Self {
-        Self { len: map.len(), map, path, offsets: base..next_base.unwrap_or(base + (MAX_SPAN + 1)), digest: None }
+        let offsets = base..next_base.unwrap_or(base + (MAX_SPAN + 1));
+        Self { len: map.len(), map, path, offsets, digest: None, reader: None }
     }
 
     /// Maps such a file. One that is missing reads as empty.
@@ -62,6 +66,11 @@ impl SegmentBytes {
     /// The same file, for a summary whose digest is in doubt.
     pub(crate) fn without_digest(self) -> Self {
         Self { digest: None, ..self }
+    }
+
+    pub(crate) fn holding(mut self, reader: Arc<()>) -> Self {
+        self.reader = Some(reader);
+        self
     }
 
     /// The file's path.
@@ -87,6 +96,11 @@ impl SegmentBytes {
     /// Walks the batches from `cursor` on.
     pub fn scan_from(&self, cursor: Cursor) -> Scan<'_> {
         Scan { file: self, cursor, digest: (cursor.position == 0).then(Digest::default) }
+    }
+
+    /// Goes on with a scan that had come to this [`Scan::cursor`] and [`Scan::digest`].
+    pub(crate) fn resume_scan(&self, cursor: Cursor, digest: Option<Digest>) -> Scan<'_> {
+        Scan { file: self, cursor, digest }
     }
 
     /// Describes a flaw found inside `batch`, which came from a scan of this file.
@@ -158,6 +172,10 @@ impl Scan<'_> {
     /// Where the scan stands.
     pub fn cursor(&self) -> Cursor {
         self.cursor
+    }
+
+    pub(crate) fn digest(&self) -> Option<Digest> {
+        self.digest
     }
 }
 

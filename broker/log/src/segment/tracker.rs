@@ -8,9 +8,21 @@ use super::{FileKind, Segment, Stage};
 use crate::disk::{Access, Document};
 use crate::{Batch, Folder, Offset, Result, Size, Timestamp, crc};
 
-/// The `.summary` file, which marks a segment as closed.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// Tells a segment from every other that its partition has had, even at the same base offset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct SegmentId(pub u64);
+
+impl SegmentId {
+    /// Of a segment that no manifest has named yet.
+    pub const NONE: Self = Self(0);
+}
+
+/// What the manifest has of a closed segment. The `.summary` file is a copy, from which a lost manifest is rebuilt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summary {
+    #[serde(default)]
+    pub id: SegmentId,
     #[serde(flatten)]
     pub segment: Segment,
     /// Indexes are never synced: one that does not match its checksum is rebuilt.
@@ -21,10 +33,22 @@ pub struct Summary {
 }
 
 impl Document for Summary {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
 }
 
 impl Summary {
+    /// Writes the `.summary` file. The manifest has the same, so neither a crash nor a failure here loses anything.
+    pub fn write_copy(&self, folder: &Folder) {
+        if let Err(error) = folder.write(&FileKind::Summary.name(self.segment.base_offset), &self.encode()) {
+            tracing::warn!("{error}");
+        }
+    }
+
+    /// Whether `file` says the same. One of format 1 has no id.
+    pub fn is_copied_in(&self, file: Option<Self>) -> bool {
+        file == Some(*self) || file == Some(Self { id: SegmentId::NONE, ..*self })
+    }
+
     pub fn indexes_are_intact(&self, folder: &Folder) -> Result<bool> {
         let crc = |kind: FileKind| -> Result<Option<u32>> {
             Ok(folder.map(&kind.name(self.segment.base_offset))?.map(|index| crc::of(&index)))
@@ -42,7 +66,7 @@ pub struct GrowingIndex {
 }
 
 impl GrowingIndex {
-    /// Until it has, a file of its name is left over from before a crash.
+    /// Whether it has been written. Until then, a file of its name is left over from before a crash.
     pub fn has_file(&self) -> bool {
         self.written.is_some()
     }
@@ -91,7 +115,8 @@ impl Tracker {
 
     /// Notes that `batch` follows those seen so far.
     pub fn add(&mut self, batch: &Batch<'_>, index_interval: Size) {
-        let (offset, timestamp) = (batch.last_offset(), batch.max_timestamp());
+        let offset = batch.last_offset();
+        let timestamp = batch.max_timestamp();
         if timestamp > self.segment.max_timestamp.unwrap_or(Timestamp::NONE) {
             self.segment.max_timestamp = Some(timestamp);
             self.first_timestamp.get_or_insert(timestamp);
@@ -109,6 +134,7 @@ impl Tracker {
         self.segment.records += u64::from(batch.record_count());
         self.segment.empty_batches += u64::from(batch.record_count() == 0);
         self.segment.digest = self.segment.digest.with(batch);
+        self.segment.has_transactions |= batch.is_transactional() || batch.is_control();
     }
 
     /// Whether another batch might take an index past `limit`, counting the closing time entry.
@@ -134,6 +160,7 @@ impl Tracker {
         self.index_newest();
         self.write_indexes(folder, stage)?;
         Ok(Summary {
+            id: SegmentId::NONE,
             segment: self.segment,
             index_crc: self.index.crc,
             time_index_crc: self.time_index.crc,

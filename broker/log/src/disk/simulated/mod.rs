@@ -12,11 +12,10 @@ use std::io::{self, ErrorKind};
 use std::panic::Location;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Access, Disk, DiskFile, Lock, Map, Scratch, Space};
+use super::{Access, Disk, DiskFile, Lock, Map, ReadAlarm, Scratch, Space};
 use crate::Size;
 use machine::{Machine, Step};
 use node::{Edit, FileNode, FolderNode, Inode, Node};
@@ -78,6 +77,15 @@ impl SimulatedDisk {
     pub fn cut_power(&self) {
         self.0.lock().lose_power();
         self.restart();
+    }
+
+    /// Another disk, with what a power cut would leave of this one.
+    pub fn snapshot(&self) -> Self {
+        let mut machine = self.0.lock();
+        let copy = Self::new(machine.rng.u64(..));
+        copy.0.lock().nodes.clone_from(&machine.nodes);
+        copy.cut_power();
+        copy
     }
 
     /// Resizes the disk so that this much is free.
@@ -142,9 +150,9 @@ impl Disk for SimulatedDisk {
         Ok(self.handle(inode, folder))
     }
 
-    fn scratch(&self, folder: &Path, len: usize) -> io::Result<Scratch> {
+    fn scratch(&self, folder: &Path, len: usize, _: &ReadAlarm) -> io::Result<Scratch> {
         drop(self.step(Step::Allocate, folder)?);
-        Ok(Box::new(Vec::from_iter((0..len).map(|_| AtomicU8::new(0)))))
+        Ok(Box::new(vec![0; len]))
     }
 
     fn lock(&self, path: &Path) -> io::Result<Option<Lock>> {
@@ -205,7 +213,7 @@ impl DiskFile for SimulatedFile {
     }
 
     fn read_up_to(&self, most: Size) -> io::Result<Vec<u8>> {
-        Ok(self.map()?.iter().copied().take(most.as_usize()).collect())
+        Ok(self.map(&ReadAlarm::default())?.iter().copied().take(most.as_usize()).collect())
     }
 
     fn write_at(&self, bytes: &[u8], position: Size) -> io::Result<()> {
@@ -220,7 +228,7 @@ impl DiskFile for SimulatedFile {
         self.disk.0.lock().sync(self.inode, &self.path, Location::caller())
     }
 
-    fn map(&self) -> io::Result<Map> {
+    fn map(&self, _: &ReadAlarm) -> io::Result<Map> {
         let mut machine = self.disk.0.lock();
         if let Some(paths) = &mut machine.files_read {
             paths.insert(self.path.clone());

@@ -11,6 +11,7 @@ const SECTOR: usize = 512;
 /// A node's place in the disk's table.
 pub type Inode = usize;
 
+#[derive(Clone)]
 pub enum Node {
     File(FileNode),
     Folder(FolderNode),
@@ -33,12 +34,13 @@ impl Luck {
     }
 }
 
+#[derive(Clone)]
 pub enum Edit {
     Write { position: usize, bytes: Vec<u8> },
     Resize(usize),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct FileNode {
     pub visible: Arc<Vec<u8>>,
     durable: Vec<u8>,
@@ -102,13 +104,14 @@ fn overwrite(file: &mut Vec<u8>, position: usize, bytes: &[u8]) {
 }
 
 /// A node loses a name, gains one, or in a rename does both at once.
+#[derive(Clone)]
 pub struct Relink {
     pub inode: Inode,
     pub from: Option<String>,
     pub to: Option<String>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct FolderNode {
     pub visible: BTreeMap<String, Inode>,
     durable: BTreeMap<String, Inode>,

@@ -1,11 +1,10 @@
 //! A follower's log comes out like its leader's, and is cut whole or not at all.
 
 use super::*;
-use crate::disk::{Fault, SimulatedDisk, Trap};
 
 fn follower() -> Rig {
     let mut rig = Rig::new();
-    rig.configure(|config| config.is_replica = true);
+    rig.configure(|config| config.is_committed_by_caller = true);
     rig.restart();
     rig
 }
@@ -21,7 +20,7 @@ fn write_in(leader: &Rig, epoch: i32, records: usize) {
     for _ in 0..records {
         leader
             .log
-            .commit(leader.log.append(&mut leader.batch(&[NOW.0]), LeaderEpoch(epoch)).unwrap().offsets.end)
+            .flush(leader.log.append(&mut leader.batch(&[NOW.0]), LeaderEpoch(epoch)).unwrap().offsets.end)
             .unwrap();
     }
 }
@@ -36,8 +35,29 @@ fn a_replicas_records_are_not_read_for_being_synced() {
 }
 
 #[test]
+fn flushed_records_can_be_committed_without_a_sync_until_a_truncation_removes_them() {
+    let rig = follower();
+    rig.configure(|config| config.flush_records = None);
+    let append = || rig.log.append(&mut rig.batch(&[NOW.0]), LeaderEpoch(0)).unwrap();
+    let commit_all = || {
+        rig.log.raise_high_watermark(Offset(99));
+        rig.log.high_watermark()
+    };
+    write_in(&rig, 0, 3);
+    append();
+    assert_eq!(rig.log.high_watermark(), Offset(0));
+    assert_eq!((commit_all(), rig.log.synced_offset()), (Offset(3), Offset(0)));
+
+    rig.log.truncate(Offset(1)).unwrap();
+    rig.log.flush(Offset(4)).unwrap();
+    append();
+    assert_eq!(commit_all(), Offset(1));
+}
+
+#[test]
 fn a_follower_rolls_where_its_leader_did_and_learns_epochs_that_cleaning_has_emptied() {
-    let (leader, follower) = (Rig::new(), follower());
+    let leader = Rig::new();
+    let follower = follower();
     for (epoch, records) in [(1, 3), (4, 2), (6, 3)] {
         write_in(&leader, epoch, records);
     }
@@ -51,9 +71,11 @@ fn a_follower_rolls_where_its_leader_did_and_learns_epochs_that_cleaning_has_emp
 
 #[test]
 fn a_follower_crosses_a_gap_that_is_wider_than_a_segment_can_span() {
-    let (mut leader, follower) = (Rig::with(1), follower());
+    let mut leader = Rig::with(1);
+    let follower = follower();
     leader.log.roll().unwrap();
     std::fs::write(leader.path(5_000_000_000, FileKind::Log), "").unwrap();
+    leader.log.folder().remove(MANIFEST).unwrap();
     leader.restart();
     write_in(&leader, 0, 1);
     catch_up(&follower.log, &leader.log);
@@ -62,7 +84,8 @@ fn a_follower_crosses_a_gap_that_is_wider_than_a_segment_can_span() {
 
 #[test]
 fn batches_that_were_asked_for_before_a_cut_leave_no_gap_after_it() {
-    let (leader, follower) = (Rig::with(3), follower());
+    let leader = Rig::with(3);
+    let follower = follower();
     catch_up(&follower.log, &leader.log);
     write_in(&leader, 0, 1);
     let (layout, batches) = leader.log.excerpt(Offset(3), Size(250)).unwrap().unwrap();
@@ -101,8 +124,9 @@ fn damage_is_remembered_until_a_cut_removes_it() {
 
 #[test]
 fn a_power_cut_at_any_step_of_a_truncation_leaves_the_log_as_it_was_or_cut() {
-    let (leader, clock) = (Rig::with(25), Arc::new(ManualClock::new(NOW)));
-    let config = LogConfig { is_replica: true, ..leader.log.config() };
+    let leader = Rig::with(25);
+    let clock = Arc::new(ManualClock::new(NOW));
+    let config = LogConfig { is_committed_by_caller: true, ..leader.log.config() };
     let mut outcomes = std::collections::BTreeSet::new();
     for seed in 0..1500 {
         let disk = SimulatedDisk::new(seed);

@@ -2,13 +2,6 @@
 
 use super::*;
 
-fn damage(result: Result<Vec<i64>>) -> Damage {
-    match result {
-        Err(Error::Damaged(damage)) => damage,
-        other => panic!("expected damage, got {other:?}"),
-    }
-}
-
 #[test]
 fn a_torn_write_is_cut_off_at_any_length() {
     for torn in 1..BATCH {
@@ -55,7 +48,7 @@ fn any_flipped_byte_is_reported_costs_no_other_record_and_frees_no_offset() {
 }
 
 #[test]
-fn without_a_sync_mark_bad_bytes_before_a_sound_batch_are_still_damage() {
+fn without_a_sync_point_bad_bytes_before_a_sound_batch_are_still_damage() {
     let mut rig = Rig::with(4);
     rig.edit(0, FileKind::Log, |bytes| bytes[BATCH + 80] ^= 1);
     std::fs::remove_file(rig.folder.path().join("weir-synced")).unwrap();
@@ -220,9 +213,9 @@ fn a_kill_at_any_step_of_a_swap_or_its_recovery_leaves_the_old_segments_or_the_n
 #[test]
 fn a_file_from_a_newer_weir_is_refused_by_name() {
     let rig = Rig::with(10);
-    let json = r#"{"version":2}"#;
+    let json = r#"{"version":3}"#;
     std::fs::write(rig.path(0, FileKind::Summary), format!("{json}\n{:08x}\n", crc32c::crc32c(json.as_bytes())))
         .unwrap();
     let error = Log::open(rig.log.folder().clone(), rig.clock.clone(), rig.log.config()).err().unwrap();
-    assert!(error.to_string().contains("00000000000000000000.summary has format version 2"), "{error}");
+    assert!(error.to_string().contains("00000000000000000000.summary has format version 3"), "{error}");
 }

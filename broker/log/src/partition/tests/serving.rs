@@ -31,7 +31,8 @@ fn indexes_get_the_entries_that_kafka_would_give_them() {
 
 #[test]
 fn a_time_finds_the_first_record_that_late_before_and_after_a_restart() {
-    let (mut rig, mut rng) = (Rig::new(), fastrand::Rng::with_seed(3));
+    let mut rig = Rig::new();
+    let mut rng = fastrand::Rng::with_seed(3);
     let times: Vec<i64> = (0..120).map(|at| at + rng.i64(0..40)).collect();
     times.chunks(3).for_each(|batch| rig.write(batch).unwrap());
     for _ in 0..2 {
@@ -50,7 +51,7 @@ fn a_write_is_readable_only_once_synced_and_waiting_writes_share_a_sync() {
     assert_eq!(rig.read_from(0).unwrap(), [0]);
 
     let syncs = rig.disk.syncs();
-    ends.iter().for_each(|&end| rig.log.commit(end).unwrap());
+    ends.iter().for_each(|&end| rig.log.flush(end).unwrap());
     assert_eq!((rig.read_from(0).unwrap(), rig.disk.syncs()), (range(0..4), syncs + 1));
 }
 
@@ -203,12 +204,14 @@ fn a_sparse_log_may_span_more_than_two_to_the_31_offsets() {
     let mut rig = Rig::with(2);
     rig.log.roll().unwrap();
     std::fs::rename(rig.path(2, FileKind::Log), rig.path(far, FileKind::Log)).unwrap();
+    rig.log.folder().remove(MANIFEST).unwrap();
     rig.restart();
     rig.write(&[0]).unwrap();
     rig.log.roll().unwrap();
     assert_eq!(rig.read_from(1).unwrap(), [1, far]);
 
-    let (segments, mut rewrite) = (rig.log.segments(), rig.log.rewrite(Offset(0), Offset(far + 1)).unwrap());
+    let segments = rig.log.segments();
+    let mut rewrite = rig.log.rewrite(Offset(0), Offset(far + 1)).unwrap();
     let added = [0, 1].map(|at| rewrite.add(&segments[at], std::iter::empty(), drop).unwrap());
     assert_eq!(added, [true, false]);
 }
