@@ -2,7 +2,7 @@
 
 use weir_log::Offset;
 
-use crate::facts::MAX_TRAPS_IN_A_ROW;
+use crate::policy::MAX_TRAPS_IN_A_ROW;
 
 /// The result of cleaning.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -24,9 +24,37 @@ pub enum Error {
         /// Its trap, which may quote it.
         cause: String,
     },
+    /// A `.facts` file was wrong despite its checksum.
+    #[error("there are facts of {facts} records, and it has {records}")]
+    WrongFacts {
+        /// How many records the facts are of.
+        facts: u64,
+        /// How many the segment has.
+        records: u64,
+    },
     /// The other replicas did not follow in time, or this one no longer leads.
     #[error("{0}")]
     Replicas(String),
+    /// A lost record may be one that a tombstone hides, or that outranks another.
+    #[error(
+        "it may have lost records from offset {from} on, which another replica may have; see `weir cluster status`"
+    )]
+    HasLosses {
+        /// The first of them.
+        from: Offset,
+    },
+    /// A new leader has yet to hear of the catalog as of its election.
+    #[error("this broker is not ready to clean {partition}")]
+    NotReady {
+        /// As in `orders-0`.
+        partition: String,
+    },
+    /// A key index numbers its records.
+    #[error("it has more than {most} records, which is the most that a key index takes; use more partitions")]
+    TooManyRecords {
+        /// The limit.
+        most: usize,
+    },
     /// The pass's [`Permit`](crate::Permit) was revoked.
     #[error("the topic's settings or its groups changed, or the broker is stopping")]
     Revoked,

@@ -1,14 +1,12 @@
 //! Past passes: their figures, and which offsets each removed. Never a key, a value or an error.
 
-use std::ops::Range;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_log::batch::varint;
 use weir_log::disk::{Access, Document};
 use weir_log::{Folder, Offset, Result, Size, Timestamp};
 
-use crate::sealed::{Seal, SealedWriter};
+use crate::removals::decode;
+use crate::sealed::{Seal, SealedWriter, Sink};
 use crate::{Fingerprint, Reason, Report, Trace};
 
 const FILE: &str = "weir-runs";
@@ -17,7 +15,6 @@ const REMOVALS_PREFIX: &str = "weir-run-";
 /// A partition remembers this many runs, and as many of their removals as fit.
 const MAX_RUNS: usize = 200;
 const MAX_REMOVALS: Size = Size::mib(32);
-const MAX_REMOVALS_OF_ONE_RUN: Size = Size::mib(16);
 
 /// Why a pass ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -91,7 +88,7 @@ impl History {
         let removals = std::mem::take(&mut *trace.removals.lock()).finish();
         let run = Run { header, report, removals_size: Size::of(&removals) };
         if !removals.is_empty() {
-            let mut file = SealedWriter::new(folder.open(&run.removals_file(), Access::Truncate)?);
+            let mut file = SealedWriter::new(Sink::File(folder.open(&run.removals_file(), Access::Truncate)?));
             file.write(&removals)?;
             file.seal(seal())?.sync()?;
         }
@@ -131,49 +128,4 @@ impl Run {
 
 fn seal() -> Seal {
     Seal::new(*b"gone", 1, Fingerprint::default())
-}
-
-/// Ranges of offsets, each as two varints: its distance from the last, and its length with its reason.
-#[derive(Debug, Default)]
-pub(crate) struct Removals {
-    encoded: Vec<u8>,
-    encoded_to: Offset,
-    growing: Option<(Range<Offset>, Reason)>,
-}
-
-impl Removals {
-    #[inline]
-    pub fn push(&mut self, offsets: Range<Offset>, reason: Reason) {
-        match &mut self.growing {
-            Some((growing, same)) if growing.end == offsets.start && *same == reason => growing.end = offsets.end,
-            _ => {
-                self.encode();
-                self.growing = Some((offsets, reason));
-            }
-        }
-    }
-
-    fn encode(&mut self) {
-        if let Some((offsets, reason)) = self.growing.take()
-            && Size::of(&self.encoded) < MAX_REMOVALS_OF_ONE_RUN
-        {
-            varint::write(&mut self.encoded, offsets.start - self.encoded_to);
-            varint::write(&mut self.encoded, (offsets.end - offsets.start) << 3 | reason as i64);
-            self.encoded_to = offsets.end;
-        }
-    }
-
-    fn finish(mut self) -> Vec<u8> {
-        self.encode();
-        self.encoded
-    }
-}
-
-fn decode(mut encoded: &[u8]) -> impl Iterator<Item = (Range<Offset>, Reason)> {
-    let mut end = Offset(0);
-    std::iter::from_fn(move || {
-        let (start, rest) = (end + varint::read(&mut encoded).ok()?, varint::read(&mut encoded).ok()?);
-        end = start + (rest >> 3);
-        Some((start..end, Reason::from_code((rest & 0b111) as u8)?))
-    })
 }

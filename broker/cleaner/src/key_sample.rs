@@ -5,8 +5,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::facts::{Hashed, SegmentFacts};
-
 /// What a partition tells of its keys and subjects, so that they can be compared with other partitions'.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
@@ -16,19 +14,6 @@ pub struct Placement {
     pub subjects: KeySample,
     /// Whether any of its records erases a subject.
     pub has_erasers: bool,
-}
-
-impl Placement {
-    pub(crate) fn of(facts: &[SegmentFacts], most: usize) -> Self {
-        let runs = || facts.iter().flat_map(SegmentFacts::runs);
-        let keys = runs().map(|run| run.keys.iter().filter(|row| row.has_key()).map(Hashed::hash));
-        let subjects = runs().map(|run| run.subjects.iter().map(Hashed::hash));
-        Self {
-            keys: KeySample::take(keys, most),
-            subjects: KeySample::take(subjects, most),
-            has_erasers: runs().any(|run| run.subjects.iter().any(|row| row.erases != 0)),
-        }
-    }
 }
 
 /// The smallest hashes of a partition's keys.
@@ -53,7 +38,7 @@ pub struct SplitKeys {
 
 impl KeySample {
     /// `runs` has each run's hashes, in order.
-    fn take(runs: impl Iterator<Item = impl Iterator<Item = u128>>, most: usize) -> Self {
+    pub(crate) fn take(runs: impl Iterator<Item = impl Iterator<Item = u128>>, most: usize) -> Self {
         let mut sample = Self::default();
         for hashes in runs {
             let mut previous = None;

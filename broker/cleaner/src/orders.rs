@@ -1,5 +1,8 @@
 //! What an operator has ordered by subject, apart from any policy.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use weir_log::Offset;
 
@@ -7,12 +10,16 @@ use crate::Seed;
 
 /// A subject, known only by its hash under the broker's seed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct SubjectHash([u8; 16]);
+pub struct SubjectHash(pub(crate) [u8; 16]);
 
 impl SubjectHash {
     /// The hash of `subject`.
     pub fn of(subject: &[u8], seed: Seed) -> Self {
-        Self(seed.hash(subject).to_le_bytes())
+        Self::from_number(seed.hash(subject))
+    }
+
+    pub(crate) fn from_number(hash: u128) -> Self {
+        Self(hash.to_le_bytes())
     }
 
     pub(crate) fn as_number(self) -> u128 {
@@ -24,13 +31,13 @@ impl SubjectHash {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Orders {
     /// Subjects whose records all stay.
-    pub holds: Vec<SubjectHash>,
+    pub holds: Arc<BTreeSet<SubjectHash>>,
     /// The erasures that are not complete.
     pub erasures: Vec<Erasure>,
 }
 
 /// Kills a subject's records below an offset.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Erasure {
     /// Whose records.
     pub subject: SubjectHash,
@@ -38,17 +45,30 @@ pub struct Erasure {
     pub before: Offset,
 }
 
-/// How an erasure stands after a pass.
+/// How an erasure stands after a pass. One is stored for each partition, so what is zero is left out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Tally {
-    /// Its records that the pass removed.
+    /// The subject's records that the pass removed.
+    #[serde(skip_serializing_if = "is_default")]
     pub removed: u64,
-    /// Those that are still in the log.
+    /// The subject's records that are still in the log.
+    #[serde(skip_serializing_if = "is_default")]
     pub remaining: u64,
-    /// Those of them that are held.
+    /// The remaining records that are held.
+    #[serde(skip_serializing_if = "is_default")]
     pub held: u64,
     /// Unjudged records that might be the subject's.
+    #[serde(skip_serializing_if = "is_default")]
     pub unjudged: u64,
-    /// No file of the partition has any of them, `.deleted` files included.
+    /// Markers that still hold the keys of the subject's records.
+    #[serde(skip_serializing_if = "is_default")]
+    pub markers: u64,
+    /// No file of the partition has any of the subject's records, `.deleted` files included.
+    #[serde(skip_serializing_if = "is_default")]
     pub is_clear: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use weir_log::{Offset, Record, Segment, Size, Timestamp};
 
+/// A policy that traps this often in a row is broken, rather than unlucky in its records.
+pub const MAX_TRAPS_IN_A_ROW: usize = 100;
+
 /// What a policy says about one record. Facts never depend on the clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Facts<'a> {
@@ -48,8 +51,14 @@ impl<'a> Facts<'a> {
         }
     }
 
+    /// The version that it competes with. An eraser has none.
+    #[inline]
+    pub(crate) fn ranked_version(&self) -> Option<i64> {
+        self.version.filter(|_| !self.erases_subject)
+    }
+
     /// Refuses facts that make no sense, whichever kind of policy stated them.
-    pub(crate) fn validated(self) -> Verdict<'a> {
+    pub fn validated(self) -> Verdict<'a> {
         match self {
             Self { keep_versions: ..=0, .. } => {
                 Err(format!("keep_versions is {}, and must be 1 or more", self.keep_versions))
@@ -89,6 +98,8 @@ pub enum OnError {
     Hold,
     /// Retention may remove it.
     Skip,
+    /// It is refused when it is written. One that is in the log already is held.
+    Refuse,
 }
 
 /// A hash that stands for a policy.
@@ -126,6 +137,9 @@ pub trait Policy: Send + Sync {
 
     /// Changes whenever the facts might, as when weir ships a new build of a stock plugin.
     fn fingerprint(&self) -> Fingerprint;
+
+    /// Changes when keys or versions might mean something else. A marker competes only while it stays the same.
+    fn ranking(&self) -> Fingerprint;
 
     /// What becomes of unjudged records.
     fn on_error(&self) -> OnError;

@@ -1,4 +1,4 @@
-//! What a pass removed, and what it kept against the odds.
+//! What a pass removed, and which dead records it kept.
 
 use std::fmt;
 
@@ -17,7 +17,8 @@ const SAMPLES_PER_REASON: u64 = 5;
 pub enum Reason {
     /// Other records of its key outrank it.
     Superseded = 1,
-    /// It is a tombstone that has had nothing to hide for `delete.retention.ms`.
+    /// It is a tombstone that has had nothing to hide for `delete.retention.ms`, or the marker of a transaction that has
+    /// no record left.
     Spent,
     /// Its `expire_at` has come.
     Expired,
@@ -25,12 +26,14 @@ pub enum Reason {
     Erased,
     /// It is below the retention offset.
     Retention,
+    /// Its transaction was aborted.
+    Aborted,
 }
 
 impl Reason {
     #[inline]
     pub(crate) fn from_code(code: u8) -> Option<Self> {
-        let reasons = [Self::Superseded, Self::Spent, Self::Expired, Self::Erased, Self::Retention];
+        let reasons = [Self::Superseded, Self::Spent, Self::Expired, Self::Erased, Self::Retention, Self::Aborted];
         reasons.get(usize::from(code).wrapping_sub(1)).copied()
     }
 }
@@ -53,12 +56,14 @@ pub struct Removed {
     pub expired: u64,
     pub erased: u64,
     pub retention: u64,
+    #[serde(default)]
+    pub aborted: u64,
 }
 
 impl Removed {
     /// The sum over all reasons.
     pub fn total(&self) -> u64 {
-        self.superseded + self.spent + self.expired + self.erased + self.retention
+        self.superseded + self.spent + self.expired + self.erased + self.retention + self.aborted
     }
 
     pub(crate) fn of(&mut self, reason: Reason) -> &mut u64 {
@@ -68,6 +73,7 @@ impl Removed {
             Reason::Expired => &mut self.expired,
             Reason::Erased => &mut self.erased,
             Reason::Retention => &mut self.retention,
+            Reason::Aborted => &mut self.aborted,
         }
     }
 }
@@ -77,7 +83,7 @@ impl Removed {
 pub struct Report {
     /// Records at the start.
     pub records_before: u64,
-    /// Those that are left.
+    /// Records at the end.
     pub records_after: u64,
     /// The size of the `.log` files at the start.
     pub bytes_before: Size,
@@ -180,6 +186,7 @@ impl Report {
         self.removed.expired += other.removed.expired;
         self.removed.erased += other.removed.erased;
         self.removed.retention += other.removed.retention;
+        self.removed.aborted += other.removed.aborted;
         self.held += other.held;
         self.pinned += other.pinned;
         self.unjudged += other.unjudged;

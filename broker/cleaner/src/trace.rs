@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_log::{Offset, Size};
 
-use crate::history::Removals;
+use crate::removals::Removals;
 use crate::{Reason, Removed, Report, Tally};
 
 /// One pass's account of itself.
@@ -19,6 +19,7 @@ pub struct Trace {
     pub(crate) report: Mutex<Option<Report>>,
     pub(crate) removals: Mutex<Removals>,
     pub(crate) tallies: Mutex<Vec<Tally>>,
+    pub(crate) open_transaction: Mutex<Option<Offset>>,
 }
 
 /// Bytes of log that have been judged or rewritten. The total grows as the work becomes known.
@@ -40,6 +41,11 @@ impl Trace {
     /// One for each of the job's erasures, in order, if the pass got as far as a plan.
     pub fn tallies(&self) -> Vec<Tally> {
         self.tallies.lock().clone()
+    }
+
+    /// Where the open transaction starts that kept an erasure from some of its records, if one did.
+    pub fn open_transaction(&self) -> Option<Offset> {
+        *self.open_transaction.lock()
     }
 
     /// Whether the pass removed any record, or in a dry run would have.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{Groups, NamedField};
+use crate::{Code, Groups, NamedField};
 
 /// Deletes what groups have read.
 pub const CONSUMED: &str = "consumed";
@@ -22,8 +22,8 @@ pub const ALL: [(&str, &[u8]); 3] = [
 const DEBEZIUM_ROWS: [&str; 6] = ["/after", "/payload/after", "", "/payload", "/before", "/payload/before"];
 
 /// The stock plugin called `name`.
-pub fn find(name: &str) -> Option<crate::Code<'static>> {
-    ALL.into_iter().find(|&(stock, _)| stock == name).map(|(name, wasm)| crate::Code::Stock { name, wasm })
+pub fn find(name: &str) -> Option<Code<'static>> {
+    ALL.into_iter().find(|&(stock, _)| stock == name).map(|(name, wasm)| Code::Stock { name, wasm })
 }
 
 pub(crate) fn named_fields(plugin: &str, config: &Value) -> Vec<NamedField> {

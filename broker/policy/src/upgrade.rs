@@ -7,7 +7,7 @@ use regex::bytes::Regex;
 use weir_cleaner::{Fingerprint, Judge};
 use weir_log::Record;
 
-use crate::hash;
+use crate::fingerprint::hash;
 
 /// Looks through a partition's records for one that the first release read differently.
 pub struct UpgradeCheck(Box<Finder>);

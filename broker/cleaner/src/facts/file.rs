@@ -4,7 +4,9 @@ use bytemuck::{Pod, Zeroable};
 use weir_log::segment::{Cursor, Digest};
 use weir_log::{Map, Offset, Segment};
 
-use super::rows::{KeyRow, OffsetRow, RunHeader, SubjectRow, TimeRow, TimelineRow, UnjudgedRow};
+use super::rows::{
+    KeyRow, MarkerRow, OffsetRow, SortedRunHeader, SubjectRow, TimeRow, TimelineRow, TransactionRow, UnjudgedRow,
+};
 use crate::sealed::Seal;
 
 /// The leading part of a segment that has been judged.
@@ -44,7 +46,7 @@ impl Coverage {
 
 /// The facts of consecutive records.
 #[derive(Clone, Copy, Debug)]
-pub struct Run<'a> {
+pub struct SortedRun<'a> {
     pub base: Offset,
     pub offsets: &'a [OffsetRow],
     pub keys: &'a [KeyRow],
@@ -52,11 +54,13 @@ pub struct Run<'a> {
     pub times: &'a [TimeRow],
     pub timelines: &'a [TimelineRow],
     pub unjudged: &'a [UnjudgedRow],
+    pub markers: &'a [MarkerRow],
+    pub transactions: &'a [TransactionRow],
 }
 
-impl<'a> Run<'a> {
+impl<'a> SortedRun<'a> {
     fn read(bytes: &mut &'a [u8], base: Offset) -> Option<Self> {
-        let header: RunHeader = *take(bytes, 1)?.first()?;
+        let header: SortedRunHeader = *take(bytes, 1)?.first()?;
         Some(Self {
             base,
             offsets: take(bytes, header.records)?,
@@ -65,7 +69,14 @@ impl<'a> Run<'a> {
             times: take(bytes, header.times)?,
             timelines: take(bytes, header.timelines)?,
             unjudged: take(bytes, header.unjudged)?,
+            markers: take(bytes, header.markers)?,
+            transactions: take(bytes, header.transactions)?,
         })
+    }
+
+    /// The runs that lie back to back in `bytes`.
+    pub fn all_in(mut bytes: &'a [u8], base: Offset) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || Self::read(&mut bytes, base))
     }
 
     pub fn len(&self) -> usize {
@@ -94,7 +105,9 @@ impl<'a> Run<'a> {
             .chain(self.subjects.iter().map(|row| row.index))
             .chain(self.times.iter().map(|row| row.index))
             .chain(self.timelines.iter().map(|row| row.index))
-            .chain(self.unjudged.iter().map(|row| row.index));
+            .chain(self.unjudged.iter().map(|row| row.index))
+            .chain(self.markers.iter().map(|row| row.index))
+            .chain(self.transactions.iter().map(|row| row.index));
         (indexes.max().unwrap_or(0) as usize) < self.len()
     }
 }
@@ -103,7 +116,7 @@ fn take<'a, T: Pod>(bytes: &mut &'a [u8], count: u32) -> Option<&'a [T]> {
     bytes.split_off(..count as usize * size_of::<T>()).map(bytemuck::cast_slice)
 }
 
-/// One segment's facts.
+/// The facts of one segment, or of a stretch of one.
 pub struct SegmentFacts {
     file: Map,
     base: Offset,
@@ -117,23 +130,41 @@ impl SegmentFacts {
     }
 
     /// `None` if the file is damaged, or another policy's.
-    pub(super) fn open(file: Map, base: Offset, seal: Seal) -> Option<Self> {
+    pub fn open(file: Map, base: Offset, seal: Seal) -> Option<Self> {
         let body = seal.open(&file)?;
         let (mut runs, coverage) = body.split_at(body.len().checked_sub(size_of::<Coverage>())?);
-        let (runs_len, coverage) = (runs.len(), *bytemuck::from_bytes(coverage));
+        let runs_len = runs.len();
+        let coverage = *bytemuck::from_bytes(coverage);
         while !runs.is_empty() {
-            Run::read(&mut runs, base).filter(Run::is_consistent)?;
+            SortedRun::read(&mut runs, base).filter(SortedRun::is_consistent)?;
         }
         Some(Self::new(file, base, runs_len, coverage))
     }
 
-    pub(super) fn coverage(&self) -> Coverage {
+    /// What `file` says that it covers, which is quick to find out and not to be relied on.
+    pub fn claimed_coverage(file: &[u8]) -> Option<Coverage> {
+        let (_, coverage) = Seal::unchecked_body(file)?.split_last_chunk::<{ size_of::<Coverage>() }>()?;
+        Some(*bytemuck::from_bytes(coverage))
+    }
+
+    pub fn coverage(&self) -> Coverage {
         self.coverage
     }
 
+    /// The bytes of its runs.
+    pub fn body(&self) -> &[u8] {
+        &self.file[..self.runs_len]
+    }
+
+    /// Its first `count` runs. Their coverage is not known, so it stays that of the whole.
+    pub(super) fn leading(self, count: usize) -> Self {
+        let mut rest = self.body();
+        (0..count).for_each(|_| _ = SortedRun::read(&mut rest, self.base));
+        Self { runs_len: self.runs_len - rest.len(), ..self }
+    }
+
     /// The runs, in offset order. None is empty.
-    pub fn runs(&self) -> impl Iterator<Item = Run<'_>> {
-        let mut rest = &self.file[..self.runs_len];
-        std::iter::from_fn(move || Run::read(&mut rest, self.base))
+    pub fn runs(&self) -> impl Iterator<Item = SortedRun<'_>> {
+        SortedRun::all_in(self.body(), self.base)
     }
 }

@@ -9,13 +9,15 @@ use crate::Facts;
 /// How many rows of each kind follow.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C, packed)]
-pub struct RunHeader {
+pub struct SortedRunHeader {
     pub records: u32,
     pub keys: u32,
     pub subjects: u32,
     pub times: u32,
     pub timelines: u32,
     pub unjudged: u32,
+    pub markers: u32,
+    pub transactions: u32,
 }
 
 /// Every record has one: its offset less the segment's base.
@@ -58,7 +60,7 @@ impl KeyRow {
 
     #[inline]
     pub fn new(hash: u128, index: u32, facts: &Facts<'_>) -> Self {
-        let version = facts.version.filter(|_| !facts.erases_subject);
+        let version = facts.ranked_version();
         let is_on_timeline = version.is_some() && (facts.timeline.is_some() || facts.cross_check.is_some());
         let bits = facts.keep_versions.min(Self::KEEP_ALL.into()) as u32
             | if facts.tombstone { Self::TOMBSTONE } else { 0 }
@@ -170,6 +172,37 @@ pub struct TimelineRow {
 pub struct UnjudgedRow {
     pub index: u32,
     pub trapped: u8,
+}
+
+/// A marker for a record that had a subject.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, packed)]
+pub struct MarkerRow {
+    /// The subject's.
+    pub hash: u128,
+    pub index: u32,
+    /// The offset of that record.
+    pub stands_for: i64,
+}
+
+/// A record that never competes or is served: one of an aborted transaction, or a transaction's marker.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, packed)]
+pub struct TransactionRow {
+    pub index: u32,
+    pub is_aborted: u8,
+}
+
+impl Hashed for MarkerRow {
+    #[inline]
+    fn hash(&self) -> u128 {
+        self.hash
+    }
+
+    #[inline]
+    fn index(&self) -> u32 {
+        self.index
+    }
 }
 
 impl Hashed for KeyRow {

@@ -1,11 +1,15 @@
 //! Gathers facts in offset order, and writes them out a sorted run at a time.
 
-use weir_log::disk::File;
 use weir_log::{Offset, Record, Result, Segment, Timestamp};
 
-use super::file::{Coverage, Run, SegmentFacts};
-use super::rows::{Hashed, KeyRow, OffsetRow, RunHeader, SubjectRow, TimeRow, TimelineRow, UnjudgedRow};
-use crate::sealed::{Seal, SealedWriter};
+use super::file::{Coverage, SegmentFacts, SortedRun};
+use super::rows::{
+    Hashed, KeyRow, MarkerRow, OffsetRow, SortedRunHeader, SubjectRow, TimeRow, TimelineRow, TransactionRow,
+    UnjudgedRow,
+};
+use super::{BYTES_PER_RECORD, Share};
+use crate::marker::Marker;
+use crate::sealed::{Seal, SealedWriter, Sink};
 use crate::{Facts, Seed};
 
 pub struct FactsWriter {
@@ -13,33 +17,61 @@ pub struct FactsWriter {
     base: Offset,
     seed: Seed,
     capacity: usize,
+    /// If set, other records are left out.
+    share: Option<Share>,
+    /// About how many bytes it is to take.
+    room: usize,
     offsets: Vec<OffsetRow>,
     keys: Vec<KeyRow>,
     subjects: Vec<SubjectRow>,
     times: Vec<TimeRow>,
     timelines: Vec<TimelineRow>,
     unjudged: Vec<UnjudgedRow>,
+    markers: Vec<MarkerRow>,
+    transactions: Vec<TransactionRow>,
 }
 
 impl FactsWriter {
-    pub fn new(file: File, segment: &Segment, seed: Seed, capacity: usize) -> Self {
+    pub fn new(sink: Sink, segment: &Segment, seed: Seed, capacity: usize) -> Self {
         let expected = capacity.min(segment.records as usize);
         Self {
-            out: SealedWriter::new(file),
+            out: SealedWriter::new(sink),
             base: segment.base_offset,
             seed,
             capacity,
+            share: None,
+            room: usize::MAX,
             offsets: Vec::with_capacity(expected),
             keys: Vec::with_capacity(expected),
             subjects: Vec::new(),
             times: Vec::new(),
             timelines: Vec::new(),
             unjudged: Vec::new(),
+            markers: Vec::new(),
+            transactions: Vec::new(),
         }
+    }
+
+    pub fn restrict_to(&mut self, share: Share, room: usize) {
+        self.share = Some(share);
+        self.room = room;
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.out.len() + self.offsets.len() * BYTES_PER_RECORD as usize >= self.room
+    }
+
+    #[inline(always)]
+    fn leaves_out(&self, key: Option<&[u8]>, offset: Offset) -> bool {
+        let hash = || key.map_or_else(|| self.seed.hash_alone(offset), |key| self.seed.hash(key));
+        self.share.as_ref().is_some_and(|share| !share.has(hash()))
     }
 
     #[inline(always)]
     pub fn push(&mut self, record: &Record<'_>, facts: &Facts<'_>) -> Result<()> {
+        if self.leaves_out(facts.key, record.offset) {
+            return Ok(());
+        }
         let has_own_key = is_same_key(record.key, facts.key);
         let written_with = record.key.filter(|_| !has_own_key && facts.key.is_some() && record.value.is_some());
         let index = self.begin_record(record.offset, 1 + usize::from(written_with.is_some()))?;
@@ -70,12 +102,49 @@ impl FactsWriter {
     }
 
     pub fn push_unjudged(&mut self, record: &Record<'_>, trapped: bool) -> Result<()> {
+        if self.leaves_out(None, record.offset) {
+            return Ok(());
+        }
+        // Neighbours in a share were not in a row.
+        let trapped = trapped && self.share.is_none();
         let index = self.begin_record(record.offset, 1)?;
         if let Some(key) = record.key {
             self.keys.push(KeyRow::unjudged(self.seed.hash(key), index));
         }
         self.unjudged.push(UnjudgedRow { index, trapped: trapped.into() });
         Ok(())
+    }
+
+    /// Of an aborted record's `facts` only the subject counts, for holds and erasures. `None` if it is unjudged.
+    pub fn push_aborted(&mut self, record: &Record<'_>, facts: Option<&Facts<'_>>) -> Result<()> {
+        if self.leaves_out(None, record.offset) {
+            return Ok(());
+        }
+        let index = self.begin_record(record.offset, 0)?;
+        self.transactions.push(TransactionRow { index, is_aborted: 1 });
+        match facts.map(|facts| facts.subject) {
+            Some(Some(subject)) => self.subjects.push(SubjectRow { hash: self.seed.hash(subject), index, erases: 0 }),
+            Some(None) => {}
+            None => self.unjudged.push(UnjudgedRow { index, trapped: 0 }),
+        }
+        Ok(())
+    }
+
+    pub fn push_transaction_marker(&mut self, offset: Offset) -> Result<()> {
+        if !self.leaves_out(None, offset) {
+            let index = self.begin_record(offset, 0)?;
+            self.transactions.push(TransactionRow { index, is_aborted: 0 });
+        }
+        Ok(())
+    }
+
+    /// Notes that `record`, which has just been pushed, is this `marker`.
+    pub fn note_marker(&mut self, record: &Record<'_>, marker: &Marker<'_>) {
+        let is_in_share = self.offsets.last().is_some_and(|row| self.base + row.0.into() == record.offset);
+        if is_in_share && let Some(subject) = marker.subject {
+            let index = self.offsets.len() as u32 - 1;
+            self.markers.push(MarkerRow { hash: subject.as_number(), index, stands_for: marker.offset.0 });
+        }
     }
 
     #[inline(always)]
@@ -88,7 +157,7 @@ impl FactsWriter {
     }
 
     /// Takes over the facts of those records of `run` whose index `survives`.
-    pub fn carry(&mut self, run: &Run<'_>, survives: impl Fn(usize) -> bool) -> Result<()> {
+    pub fn carry(&mut self, run: &SortedRun<'_>, survives: impl Fn(usize) -> bool) -> Result<()> {
         const GONE: u32 = u32::MAX;
         let survivors = (0..run.len()).filter(|&index| survives(index)).count();
         let key_rows = run.keys.iter().filter(|row| survives(row.index as usize)).count();
@@ -107,6 +176,9 @@ impl FactsWriter {
         self.times.extend(run.times.iter().filter_map(|row| Some(TimeRow { index: new(row.index)?, ..*row })));
         self.timelines
             .extend(run.timelines.iter().filter_map(|row| Some(TimelineRow { index: new(row.index)?, ..*row })));
+        self.markers.extend(run.markers.iter().filter_map(|row| Some(MarkerRow { index: new(row.index)?, ..*row })));
+        self.transactions
+            .extend(run.transactions.iter().filter_map(|row| Some(TransactionRow { index: new(row.index)?, ..*row })));
         // Traps that become neighbours because what lay between them went were not in a row.
         let thinned = survivors < run.len();
         self.unjudged.extend(run.unjudged.iter().filter_map(|row| {
@@ -117,34 +189,41 @@ impl FactsWriter {
 
     fn write_run(&mut self) -> Result<()> {
         fn drain<T: bytemuck::Pod>(rows: &mut Vec<T>, out: &mut SealedWriter) -> Result<()> {
-            out.write(rows).map(|()| rows.clear())
+            out.write(rows)?;
+            rows.clear();
+            Ok(())
         }
         if self.offsets.is_empty() {
             return Ok(());
         }
         sort(&mut self.keys);
         sort(&mut self.subjects);
-        self.out.write(&[RunHeader {
+        sort(&mut self.markers);
+        self.out.write(&[SortedRunHeader {
             records: self.offsets.len() as u32,
             keys: self.keys.len() as u32,
             subjects: self.subjects.len() as u32,
             times: self.times.len() as u32,
             timelines: self.timelines.len() as u32,
             unjudged: self.unjudged.len() as u32,
+            markers: self.markers.len() as u32,
+            transactions: self.transactions.len() as u32,
         }])?;
         drain(&mut self.offsets, &mut self.out)?;
         drain(&mut self.keys, &mut self.out)?;
         drain(&mut self.subjects, &mut self.out)?;
         drain(&mut self.times, &mut self.out)?;
         drain(&mut self.timelines, &mut self.out)?;
-        drain(&mut self.unjudged, &mut self.out)
+        drain(&mut self.unjudged, &mut self.out)?;
+        drain(&mut self.markers, &mut self.out)?;
+        drain(&mut self.transactions, &mut self.out)
     }
 
     pub fn finish(mut self, coverage: Coverage, seal: Seal) -> Result<SegmentFacts> {
         self.write_run()?;
         let runs_len = self.out.len();
         self.out.write(&[coverage])?;
-        Ok(SegmentFacts::new(self.out.seal(seal)?.map()?, self.base, runs_len, coverage))
+        Ok(SegmentFacts::new(self.out.seal(seal)?.into_map()?, self.base, runs_len, coverage))
     }
 }
 

@@ -5,7 +5,7 @@ use serde::Serialize;
 use weir_log::{Offset, Segment};
 
 use super::{Cleaner, Effort, Survey, rounds};
-use crate::plan::Standing;
+use crate::plan::RecordState;
 use crate::{Job, Result};
 
 /// How many of a segment's records have each fate.
@@ -23,20 +23,26 @@ impl Cleaner {
     /// The fates that [`Cleaner::inspect`] would find now, without asking the policy twice.
     pub fn census(&self, job: &Job<'_>) -> Result<Vec<(Segment, Fates)>> {
         let segments = job.log.segments();
-        let survey = self.survey_as_if_rolled(job, segments.clone())?;
+        let survey = self.survey_as_if_rolled(job)?;
         if !job.needs_facts() {
             return Ok(segments.into_iter().map(|segment| (segment, unread(&segment, survey.dead_below()))).collect());
         }
         let survey = Survey { scope_end: survey.end(), ..survey };
-        rounds::with_plan(job, &survey, Effort::Exhaustive { keys_to_sample: 0 }, |plan, _| {
-            rounds::load_clocks(job, plan)?;
+        rounds::with_plan(job, &survey, Effort::Inspection, |plan| {
+            rounds::load_clocks(job, &survey, plan)?;
             plan.round();
-            let mut unjudged = plan.unjudged().filter(|&offset| plan.standing(offset).reason.is_none()).peekable();
+            let mut unjudged = plan.unjudged().filter(|&offset| plan.record_state(offset).reason.is_none()).peekable();
             let count = |segment: Segment| {
                 let mut fates = Fates::default();
-                plan.standings(segment.offsets()).for_each(|standing| *fates.of(standing) += 1);
+                plan.record_states(segment.offsets()).for_each(|record_state| *fates.of(record_state) += 1);
                 while unjudged.next_if(|&offset| offset < segment.next_offset).is_some() {
-                    (fates.live, fates.unjudged) = (fates.live - 1, fates.unjudged + 1);
+                    fates.live -= 1;
+                    fates.unjudged += 1;
+                }
+                // Those from an open transaction on are not in the plan, and stay.
+                if survey.open_transaction().is_some() {
+                    fates.live =
+                        segment.records.saturating_sub(fates.dead + fates.held + fates.pinned + fates.unjudged);
                 }
                 (segment, fates)
             };
@@ -46,11 +52,11 @@ impl Cleaner {
 }
 
 impl Fates {
-    fn of(&mut self, standing: Standing) -> &mut u64 {
-        match standing {
-            Standing { reason: None, .. } => &mut self.live,
-            Standing { is_held: true, .. } => &mut self.held,
-            Standing { is_pinned: true, .. } => &mut self.pinned,
+    fn of(&mut self, record_state: RecordState) -> &mut u64 {
+        match record_state {
+            RecordState { reason: None, .. } => &mut self.live,
+            RecordState { is_held: true, .. } => &mut self.held,
+            RecordState { is_pinned: true, .. } => &mut self.pinned,
             _ => &mut self.dead,
         }
     }

@@ -24,6 +24,11 @@ pub struct Work {
 }
 
 impl Work {
+    /// A segment that is rewritten for its own sake, and of which all may stay.
+    pub fn chosen(segment: Segment) -> Self {
+        Self { segment, is_chosen: true, size_left: segment.size }
+    }
+
     /// A guess at its size afterwards.
     pub fn size_left(&self) -> Size {
         self.size_left
@@ -72,7 +77,7 @@ impl Choice {
         let mut rest = kept.as_slice();
         while !rest.is_empty() {
             let (group, later) = rest.split_at(merger.group_len(rest));
-            let group = without_large_bystanders(group);
+            let group = without_large_clean_segments(group);
             if group.len() > 1 || group.iter().any(|work| work.is_chosen) {
                 choice.groups.push(group.to_vec());
             }
@@ -106,13 +111,16 @@ impl<'a> Merger<'a> {
     /// How many of `segments`, which is not empty, go together.
     fn group_len(&self, segments: &[Work]) -> usize {
         let first = &segments[0];
-        let (mut input, mut records, mut output) = (first.segment.size, first.segment.records, first.size_left);
+        let mut input = first.segment.size;
+        let mut records = first.segment.records;
+        let mut output = first.size_left;
         let joins = |next: &&Work| {
             let has_room = output == Size(0) || output + next.size_left <= self.segment_size;
             let is_light = input < GROUP_INPUT && records < GROUP_RECORDS;
             let joins = has_room && is_light && self.may_merge(&first.segment, &next.segment);
-            (input, records, output) =
-                (input + next.segment.size, records + next.segment.records, output + next.size_left);
+            input += next.segment.size;
+            records += next.segment.records;
+            output += next.size_left;
             joins
         };
         1 + segments[1..].iter().take_while(joins).count()
@@ -128,7 +136,7 @@ impl<'a> Merger<'a> {
 
 /// Leaves out leading segments that need no rewrite and outweigh the rest, so that a large
 /// segment is not copied each time that a small one comes to lie beside it.
-fn without_large_bystanders(mut group: &[Work]) -> &[Work] {
+fn without_large_clean_segments(mut group: &[Work]) -> &[Work] {
     while let [first, rest @ ..] = group
         && !first.is_chosen
         && first.size_left > SMALL.max(rest.iter().map(|work| work.size_left).sum())

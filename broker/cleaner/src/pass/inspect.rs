@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use weir_log::{Offset, Record, Size, Timestamp};
+use weir_log::{Offset, Outcome, Record, Size, Timestamp};
 
 use super::{Cleaner, Effort, Survey, rounds};
-use crate::plan::{Plan, Standing, TombstoneClocks};
+use crate::marker::Marker;
+use crate::plan::{Plan, RecordState, TombstoneClocks};
 use crate::{Error, Facts, Job, Judge, Reason, Result, SubjectHash, Verdict};
 
 /// What becomes of a record.
@@ -25,6 +26,8 @@ pub enum Fate {
     Pinned,
     /// The policy failed on it.
     Unjudged,
+    /// It is in or after a transaction that is still open.
+    Undecided,
     /// It is not in the log.
     Removed,
 }
@@ -33,8 +36,10 @@ pub enum Fate {
 pub struct Finding<'a> {
     /// The record.
     pub record: &'a Record<'a>,
-    /// Its facts, or the policy's error.
-    pub verdict: Verdict<'a>,
+    /// Its facts, or the policy's error. The policy is not shown a transaction's marker, or a record that is undecided.
+    pub verdict: Option<Verdict<'a>>,
+    /// Set if it is a transaction's marker.
+    pub ends_transaction: Option<Outcome>,
     /// What becomes of it.
     pub fate: Fate,
     /// Why it is dead, if it is.
@@ -64,10 +69,10 @@ impl Cleaner {
         moment: Moment,
         mut visit: impl FnMut(Finding<'_>),
     ) -> Result<()> {
-        let survey = self.survey_as_if_rolled(job, job.log.segments())?;
+        let survey = self.survey_as_if_rolled(job)?;
         let survey = Survey { scope_end: survey.end(), ..survey };
-        rounds::with_plan(job, &survey, Effort::Exhaustive { keys_to_sample: 0 }, |plan, _| {
-            let clocks = rounds::load_clocks(job, plan)?;
+        rounds::with_plan(job, &survey, Effort::Inspection, |plan| {
+            let clocks = rounds::load_clocks(job, &survey, plan)?;
             while plan.round().provisional
                 && moment == Moment::AfterCleaning
                 && plan.count_removals(Offset(0)..survey.end()) > 0
@@ -77,8 +82,10 @@ impl Cleaner {
             }
 
             let inspection = Inspection { job, survey: &survey, plan, clocks: &clocks };
-            let (mut next, end) = (offsets.start.max(job.log.start_offset()), offsets.end.min(survey.end()));
-            let (mut buffer, mut judge) = (Vec::new(), None);
+            let mut next = offsets.start.max(job.log.start_offset());
+            let end = offsets.end.min(survey.log_end);
+            let mut buffer = Vec::new();
+            let mut judge = None;
             while next < end
                 && let Some(range) = job.log.read(next, Size::kib(64))?
             {
@@ -86,9 +93,15 @@ impl Cleaner {
                     let damaged = |flaw| range.damage_in(&batch, flaw);
                     for record in batch.records(&mut buffer).map_err(damaged)? {
                         let record = record.map_err(damaged)?;
-                        if (next..end).contains(&record.offset) {
-                            inspection.show(&record, &mut judge, &mut visit)?;
+                        if !(next..end).contains(&record.offset) {
+                            continue;
                         }
+                        if batch.is_control() || record.offset >= survey.end() {
+                            visit(inspection.without_facts(&record, batch.transaction_marker().map(|it| it.outcome)));
+                            continue;
+                        }
+                        let marker = batch.is_brokers_own().then(|| Marker::read(&record)).flatten();
+                        inspection.show(&record, marker, &mut judge, &mut visit)?;
                     }
                     next = batch.next_offset();
                 }
@@ -107,9 +120,10 @@ struct Inspection<'a> {
 
 impl Inspection<'_> {
     /// The cache has only hashes, so the policy is asked again. `judge` is kept until it fails.
-    fn show(
+    fn show<'r>(
         &self,
-        record: &Record<'_>,
+        record: &Record<'r>,
+        marker: Option<Marker<'r>>,
         judge: &mut Option<Box<dyn Judge>>,
         mut visit: impl FnMut(Finding<'_>),
     ) -> Result<()> {
@@ -117,6 +131,10 @@ impl Inspection<'_> {
             visit(self.finding(record, Ok(Facts::of(record))));
             return Ok(());
         };
+        if let Some(marker) = marker {
+            visit(self.finding(record, Ok(marker.facts(record, policy.ranking()))));
+            return Ok(());
+        }
         let mut asked = judge.take().map_or_else(|| policy.judge(self.job.partition), Ok).map_err(Error::Policy)?;
         match asked.describe(&[*record]).map(|mut verdicts| verdicts.pop()) {
             Ok(verdict) => {
@@ -133,12 +151,24 @@ impl Inspection<'_> {
         Ok(())
     }
 
+    fn without_facts<'r>(&self, record: &'r Record<'r>, ends_transaction: Option<Outcome>) -> Finding<'r> {
+        let reason = self.plan.record_state(record.offset).reason;
+        let (fate, until) = match reason {
+            Some(_) => (Fate::Dead, self.end_of_lag(record.offset)),
+            None if record.offset < self.survey.end() => (Fate::Live, None),
+            None => (Fate::Undecided, None),
+        };
+        Finding { record, verdict: None, ends_transaction, fate, reason, until, is_under_hold: false }
+    }
+
     fn finding<'r>(&self, record: &'r Record<'r>, verdict: Verdict<'r>) -> Finding<'r> {
-        let (job, now) = (self.job, self.survey.now);
-        let Standing { reason, is_held, is_pinned, hides_nothing } = self.plan.standing(record.offset);
+        let job = self.job;
+        let now = self.survey.now;
+        let RecordState { reason, is_held, is_pinned, hides_nothing } = self.plan.record_state(record.offset);
         let facts = verdict.as_ref().ok();
         let subject = facts.and_then(|facts| facts.subject).map(|subject| SubjectHash::of(subject, job.seed));
-        let is_under_hold = subject.is_some_and(|subject| job.orders.holds.contains(&subject));
+        let is_under_hold =
+            subject.is_some_and(|subject| job.orders.holds.contains(&subject)) || is_held && facts.is_none();
         let (fate, until) = match (reason, facts) {
             (None, None) => (Fate::Unjudged, None),
             (None, Some(facts)) => {
@@ -147,15 +177,17 @@ impl Inspection<'_> {
                 let dies_at = facts.expire_at.into_iter().chain(spent_at).min();
                 (Fate::Live, dies_at.filter(|&time| time < Timestamp::FOREVER))
             }
+            (Some(Reason::Aborted), _) if is_held => (Fate::Held, None),
             _ if is_held => (Fate::Held, facts.and_then(|facts| facts.keep_until).filter(|_| !is_under_hold)),
             _ if is_pinned => (Fate::Pinned, None),
             _ => (Fate::Dead, self.end_of_lag(record.offset)),
         };
-        Finding { record, verdict, fate, reason, until, is_under_hold }
+        Finding { record, verdict: Some(verdict), ends_transaction: None, fate, reason, until, is_under_hold }
     }
 
     fn end_of_lag(&self, offset: Offset) -> Option<Timestamp> {
-        let (segments, now) = (&self.survey.segments, self.survey.now);
+        let segments = &self.survey.segments;
+        let now = self.survey.now;
         let segment = segments.get(segments.partition_point(|segment| segment.next_offset <= offset))?;
         let wait = self.job.config.min_lag.saturating_sub(segment.age(now));
         (wait > Duration::ZERO && self.job.needs_facts()).then(|| now + wait)

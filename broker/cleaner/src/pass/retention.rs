@@ -28,7 +28,8 @@ pub fn advance(
     for segment in remaining.iter().take_while(|segment| segment.closed_at.is_some()) {
         job.permit.check()?;
         if segment.next_offset <= trimmed_to {
-            (offset, partition_size) = (segment.next_offset, partition_size - segment.size);
+            offset = segment.next_offset;
+            partition_size = partition_size - segment.size;
             continue;
         }
         if let (None, Some(policy)) = (&judge, job.policy) {
@@ -39,7 +40,10 @@ pub fn advance(
         let failed =
             |cause: String| format!("delete_segment failed on the segment at offset {}: {cause}", segment.base_offset);
         match judge.as_mut().map_or(Ok(Ok(past_retention)), |judge| judge.delete_segment(&view)) {
-            Ok(Ok(true)) => (offset, partition_size) = (segment.next_offset, partition_size - segment.size),
+            Ok(Ok(true)) => {
+                offset = segment.next_offset;
+                partition_size = partition_size - segment.size;
+            }
             Ok(Ok(false)) => break,
             Ok(Err(cause)) | Err(Failure::Trap(cause)) => return Ok((offset, Some(failed(cause)))),
             Err(Failure::Timeout(cause)) => return Err(Error::Policy(failed(cause))),
@@ -56,6 +60,7 @@ pub fn has_reached_active(job: &Job<'_>, survey: &Survey) -> bool {
     // If its timestamps are of no use it has no closing to age from, so its opening stands in.
     let as_closed = Segment { closed_at: active.opened_at, ..*active };
     active.size > Size(0)
+        && survey.open_transaction().is_none()
         && closed.last().is_none_or(|last| survey.is_retired(last))
         && (active.next_offset <= survey.trimmed_to || past_retention(limits, &as_closed, active.size, survey.now))
 }

@@ -1,15 +1,20 @@
 //! One pass: gather the facts, then plan and remove until nothing more can go.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use rayon::prelude::*;
+use weir_log::disk::share;
 use weir_log::{Offset, Segment, Size, Timestamp};
 
+use super::apply::{Committed, Decider};
 use super::groups::{Choice, Work};
-use super::{Effort, Survey, apply};
-use crate::facts::{FactsCache, ask_again};
-use crate::plan::{Circumstances, Plan, TombstoneClocks, room_for_marks};
-use crate::{Decision, Error, Job, Placement, Reason, Report, Result, Tally, Warning};
+use super::shares::clean_in_shares;
+use super::{Effort, Survey};
+use crate::facts::{FactsCache, Purpose, SegmentFacts, ask_again, sample_keys};
+use crate::plan::{Plan, PlanInputs, Sight, TombstoneClocks, room_for_states};
+use crate::replicas::SizeLimit;
+use crate::{Erasure, Error, Job, MarkedReasons, PendingRemoval, Reason, Report, Result, Tally, Warning};
 
 /// Erasers can be chained so that each round lifts one pin. After this many, others get a turn.
 const BACKGROUND_ROUNDS: u32 = 16;
@@ -25,41 +30,102 @@ pub struct Outcome {
 }
 
 /// Runs a pass. `on_unblocked` is called once it is known that neither policy nor log is broken.
-pub fn run(
+pub fn run_pass(
     job: &Job<'_>,
     survey: &Survey,
     effort: Effort,
+    limit: SizeLimit,
     on_unblocked: impl FnOnce() -> Result<()>,
 ) -> Result<Outcome> {
     let mut report = Report::over(&survey.segments);
     report.warnings.extend(survey.warning.clone().map(Warning::from));
-    let mut placement = None;
-    let mut outcome = if job.needs_facts() {
-        with_plan(job, survey, effort, |plan, cache| {
-            on_unblocked()?;
+    let decider = Decider { job, end: survey.end(), limit };
+    check_log(job, survey)?;
+    let outcome = if job.needs_facts() {
+        Pass {
+            job,
+            survey,
+            effort,
+            decider,
+            report,
+            on_unblocked: Some(Box::new(on_unblocked)),
+            segments: survey.segments.clone(),
+        }
+        .run()?
+    } else {
+        on_unblocked()?;
+        drop_whole_segments(decider, survey, effort, &mut report)?;
+        Outcome { report, next_change: None, left_removals: false }
+    };
+    // The trace goes into the history, which holds no keys.
+    *job.trace.report.lock() = Some(Report { placement: None, ..outcome.report.clone() });
+    Ok(outcome)
+}
+
+/// A pass that goes by facts.
+pub struct Pass<'a> {
+    pub job: &'a Job<'a>,
+    pub survey: &'a Survey,
+    pub effort: Effort,
+    /// What it has done before the current plan.
+    pub report: Report,
+    /// The survey's segments, as that has left them.
+    segments: Vec<Segment>,
+    decider: Decider<'a>,
+    on_unblocked: Option<Box<dyn FnOnce() -> Result<()> + 'a>>,
+}
+
+impl Pass<'_> {
+    fn run(mut self) -> Result<Outcome> {
+        let Self { job, survey, effort, .. } = self;
+        let cache = FactsCache::new(job, effort.purpose());
+        let facts = match cache.facts_of(&self.segments_to_judge()) {
+            Err(Error::Log(error)) if error.is_full() && effort.purpose() == Purpose::Cleaning => {
+                return clean_in_shares(&mut self, error.into())?.map_or_else(|| self.run(), Ok);
+            }
+            facts => facts?,
+        };
+        lend_plan(job, survey, effort, &facts, Sight::All, |plan| {
+            self.unblock()?;
+            let mut placement = None;
             if let Effort::Exhaustive { keys_to_sample } | Effort::DryRun { keys_to_sample } = effort
                 && keys_to_sample > 0
             {
-                placement = Some(Placement::of(plan.facts(), keys_to_sample));
+                placement = Some(sample_keys(plan.facts(), keys_to_sample));
             }
-            Rounds { job, survey, effort, plan, report, stray_nulls: 0, rewritten: BTreeSet::new() }.run(cache)
-        })?
-    } else {
-        check_log(job, survey)?;
-        on_unblocked()?;
-        drop_whole_segments(job, survey, effort, &mut report)?;
-        Outcome { report, next_change: None, left_removals: false }
-    };
-    *job.trace.report.lock() = Some(outcome.report.clone());
-    // Only now, since the trace goes into the history, which holds no keys.
-    outcome.report.placement = placement;
-    Ok(outcome)
+            let mut outcome = Rounds::new(&self, effort, plan).run_on_all(&cache)?;
+            outcome.report.placement = placement;
+            Ok(outcome)
+        })
+    }
+
+    /// To be called before anything is removed.
+    pub fn unblock(&mut self) -> Result<()> {
+        self.on_unblocked.take().map_or(Ok(()), |on_unblocked| on_unblocked())
+    }
+
+    pub fn segments_to_judge(&self) -> Vec<Segment> {
+        to_judge(self.job, self.survey, &self.segments)
+    }
+
+    /// Takes up what the plan of a share has done.
+    pub fn adopt(&mut self, report: Report) {
+        let is_in_scope = |segment: &Segment| segment.base_offset < self.survey.scope_end;
+        let beyond = &self.survey.segments[self.survey.in_scope().len()..];
+        self.segments = self.job.log.segments().into_iter().filter(is_in_scope).chain(beyond.iter().copied()).collect();
+        self.report = report;
+    }
+}
+
+/// Under Kafka's rules a later record outranks all before it, so one beyond the scope has nothing to pin.
+fn to_judge(job: &Job<'_>, survey: &Survey, segments: &[Segment]) -> Vec<Segment> {
+    segments.iter().copied().filter(|segment| job.policy.is_some() || segment.base_offset < survey.scope_end).collect()
 }
 
 fn check_log(job: &Job<'_>, survey: &Survey) -> Result<()> {
     // A record that a power cut or a failover could still take away must not cause another's removal.
-    job.log.sync_to(survey.end())?;
-    job.replicas.map_or(Ok(()), |replicas| replicas.await_records(survey.end(), job.permit))?;
+    job.log.sync_to(survey.log_end)?;
+    job.replicas.await_records(survey.log_end, job.permit)?;
     Ok(job.log.recheck_damage()?)
 }
 
@@ -68,14 +134,27 @@ pub fn with_plan<T>(
     job: &Job<'_>,
     survey: &Survey,
     effort: Effort,
-    work: impl FnOnce(&Plan<'_>, &FactsCache<'_>) -> Result<T>,
+    work: impl FnOnce(&Plan<'_>) -> Result<T>,
 ) -> Result<T> {
     check_log(job, survey)?;
-    let cache = FactsCache::new(job, effort.is_dry_run());
-    // Under Kafka's rules a later record outranks all before it, so it has nothing to pin.
-    let facts = cache.facts_of(if job.policy.is_some() { &survey.segments } else { survey.in_scope() })?;
-    let room = room_for_marks(&facts, job.config.memory, job.log.folder())?;
-    let given = Circumstances {
+    let facts = FactsCache::new(job, effort.purpose()).facts_of(&to_judge(job, survey, &survey.segments))?;
+    lend_plan(job, survey, effort, &facts, Sight::All, work)
+}
+
+/// The same for facts that have been gathered.
+pub fn lend_plan<T>(
+    job: &Job<'_>,
+    survey: &Survey,
+    effort: Effort,
+    facts: &[SegmentFacts],
+    sight: Sight,
+    work: impl FnOnce(&Plan<'_>) -> Result<T>,
+) -> Result<T> {
+    let mut room = room_for_states(facts, job.config.memory, job.log, effort.purpose())?;
+    // A pass that is asked for writes the markers first, so its dry run does not wait for them.
+    let is_cleaning = effort.purpose() == Purpose::Cleaning && job.policy.is_some();
+    let awaits_markers = if is_cleaning { job.config.markers } else { MarkedReasons::default() };
+    let inputs = PlanInputs {
         config: job.config,
         on_error: job.policy.map(|policy| policy.on_error()).unwrap_or_default(),
         now: survey.now,
@@ -83,41 +162,89 @@ pub fn with_plan<T>(
         scope_end: survey.scope_end,
         orders: job.orders,
         only_erases: effort == Effort::Erasure,
+        awaits_markers,
+        sight,
     };
-    let plan = Plan::new(&facts, &room, given);
+    let plan = Plan::new(facts, share(&mut room), inputs);
     match plan.trap_streak() {
         Some(offset) => Err(Error::Traps { last: offset, cause: ask_again(job, offset) }),
-        None => work(&plan, &cache),
+        None => work(&plan).and_then(|answer| Ok(job.log.folder().check_reads().map(|()| answer)?)),
     }
 }
 
-pub fn load_clocks<'a>(job: &Job<'a>, plan: &Plan<'_>) -> Result<TombstoneClocks<'a>> {
+/// Tells `plan` which tombstones and which transactions' markers have done their work.
+pub fn load_clocks<'a>(job: &Job<'a>, survey: &Survey, plan: &Plan<'_>) -> Result<TombstoneClocks<'a>> {
     let identity = job.policy.map(|policy| policy.identity()).unwrap_or_default();
-    Ok(TombstoneClocks::load(job.log.folder(), identity).inspect(|clocks| clocks.inform(plan))?)
+    let clocks = TombstoneClocks::load(job.log.folder(), identity)?;
+    clocks.inform(plan);
+    // A replica that has missed a decision may still have a marker's records.
+    let may_release =
+        survey.in_scope().iter().any(|it| job.log.has_idle_markers(it)) && job.replicas.have_all_decisions();
+    plan.release_idle_markers(job.log, if may_release { survey.in_scope() } else { &[] })?;
+    Ok(clocks)
 }
 
-struct Rounds<'a> {
+/// Once an erasure's records have left the log, the `.deleted` files go without their delay.
+pub fn clear_erasures(job: &Job<'_>, survey: &Survey) -> Result<()> {
+    let is_held_up = |erasure: &Erasure| {
+        survey.open_transaction().is_some()
+            && (survey.scope_end < erasure.before || survey.end() < survey.erasures_need)
+    };
+    *job.trace.open_transaction.lock() =
+        survey.open_transaction().filter(|_| job.orders.erasures.iter().any(is_held_up));
+    let mut tallies = job.trace.tallies.lock();
+    let is_done = |tally: &Tally| tally.remaining == 0 && tally.unjudged == 0 && tally.markers == 0;
+    if tallies.iter().any(|tally| tally.remaining == 0 || tally.removed > 0) {
+        job.permit.commit(|| job.log.purge_deleted())?;
+        let is_all = !job.log.has_bytes_set_aside()?;
+        for (tally, erasure) in tallies.iter_mut().zip(&job.orders.erasures) {
+            // A deposed leader may lack records that the erasure covers.
+            let has_seen_all = survey.end() >= erasure.before || !job.replicas.can_depose();
+            tally.is_clear = is_all && has_seen_all && !is_held_up(erasure) && is_done(tally);
+        }
+    }
+    Ok(())
+}
+
+/// The rounds on one plan.
+pub struct Rounds<'a> {
     job: &'a Job<'a>,
     survey: &'a Survey,
     effort: Effort,
+    decider: Decider<'a>,
     plan: &'a Plan<'a>,
     report: Report,
-    /// The latest round's count.
+    /// How many nulls the latest round kept because the policy gave their records other keys.
     stray_nulls: u64,
     /// The base offsets of the segments that this pass wrote.
     rewritten: BTreeSet<Offset>,
 }
 
-impl Rounds<'_> {
-    fn run(mut self, cache: &FactsCache<'_>) -> Result<Outcome> {
-        let (job, plan) = (self.job, self.plan);
-        let settled = self.until_settled();
-        // Whatever stopped the pass, what it removed is removed.
-        *job.trace.report.lock() = Some(self.report.clone());
-        *job.trace.tallies.lock() = job.orders.erasures.iter().map(|erasure| plan.tally(erasure)).collect();
-        let (next_change, left_removals) = settled?;
+impl<'a> Rounds<'a> {
+    pub fn new(pass: &Pass<'a>, effort: Effort, plan: &'a Plan<'a>) -> Self {
+        let Pass { job, survey, decider, .. } = *pass;
+        let report = pass.report.clone();
+        Self { job, survey, effort, decider, plan, report, stray_nulls: 0, rewritten: BTreeSet::new() }
+    }
+
+    /// Its figures for what stays are of that share alone.
+    pub fn run_on_share(mut self) -> Result<Outcome> {
+        let (next_change, left_removals) = self.run()?;
+        self.report.unjudged = self.plan.unjudged().count() as u64;
+        Ok(Outcome { report: self.report, next_change, left_removals })
+    }
+
+    fn run_on_all(mut self, cache: &FactsCache<'_>) -> Result<Outcome> {
+        let job = self.job;
+        let plan = self.plan;
+        let (mut next_change, left_removals) = self.run()?;
         if !self.effort.is_dry_run() {
-            self.clear_erasures()?;
+            clear_erasures(job, self.survey)?;
+        }
+        // A marker goes in the pass after its last record.
+        let has_idle_markers = |it: &Segment| it.base_offset < self.survey.scope_end && job.log.has_idle_markers(it);
+        if self.report.removed.total() > 0 && job.log.segments().iter().any(has_idle_markers) {
+            next_change = Some(self.survey.now);
         }
         self.warn();
 
@@ -130,28 +257,34 @@ impl Rounds<'_> {
         Ok(Outcome { report: self.report, next_change, left_removals })
     }
 
-    /// Once an erasure's records have left the log, the `.deleted` files go without their delay.
-    fn clear_erasures(&self) -> Result<()> {
-        let mut tallies = self.job.trace.tallies.lock();
-        let is_done = |tally: &Tally| tally.remaining == 0 && tally.unjudged == 0;
-        if tallies.iter().any(|tally| tally.remaining == 0 || tally.removed > 0) {
-            self.job.permit.commit(|| self.job.log.purge_deleted())?;
-            let is_all = !self.job.log.has_bytes_set_aside()?;
-            for (tally, erasure) in tallies.iter_mut().zip(&self.job.orders.erasures) {
-                // A leader that has been deposed may not have all the records that are meant.
-                let has_seen_all = self.job.replicas.is_none() || self.survey.end() >= erasure.before;
-                tally.is_clear = is_all && has_seen_all && is_done(tally);
-            }
+    fn run(&mut self) -> Result<(Option<Timestamp>, bool)> {
+        let Job { trace, orders, .. } = *self.job;
+        let settled = self.until_settled();
+        // A pass that fails may have removed records, so the trace gets its figures before the error is returned.
+        *trace.report.lock() = Some(self.report.clone());
+        let mut tallies = trace.tallies.lock();
+        tallies.resize(orders.erasures.len(), Tally::default());
+        for (tally, erasure) in tallies.iter_mut().zip(&orders.erasures) {
+            let found = self.plan.tally(erasure);
+            *tally = Tally { removed: tally.removed + found.removed, ..found };
         }
-        Ok(())
+        settled
     }
 
     fn warn(&mut self) {
-        let (job, survey, report) = (self.job, self.survey, &mut self.report);
+        let job = self.job;
+        let survey = self.survey;
+        let report = &mut self.report;
         let young: u64 = survey.segments[survey.in_scope().len()..].iter().map(|segment| segment.records).sum();
         let was_asked_for = matches!(self.effort, Effort::Exhaustive { .. } | Effort::DryRun { .. });
         if young > 0 && was_asked_for && !job.config.min_lag.is_zero() {
             report.warnings.push(format!("{young} left alone as younger than min.compaction.lag.ms").into());
+        }
+        if let Some(first) = survey.open_transaction().filter(|_| was_asked_for) {
+            let from = survey.segments.last().map_or(first, |segment| segment.base_offset);
+            let summary =
+                format!("records from offset {from} on wait for the transaction that is open at offset {first}");
+            report.warnings.push(summary.into());
         }
         if self.stray_nulls > 0 && was_asked_for {
             let summary = format!(
@@ -171,20 +304,36 @@ impl Rounds<'_> {
     }
 
     fn until_settled(&mut self) -> Result<(Option<Timestamp>, bool)> {
-        let (job, plan) = (self.job, self.plan);
-        let mut clocks = load_clocks(job, plan)?;
+        let job = self.job;
+        let plan = self.plan;
+        let mut clocks = load_clocks(job, self.survey, plan)?;
+        if !self.effort.is_dry_run() {
+            job.readers.expect(Some(PendingRemoval {
+                end: self.survey.end(),
+                reach: self.survey.scope_end,
+                now: self.survey.now,
+                dead_below: self.survey.dead_below(),
+                spent_below: clocks.spent_below(plan),
+                has_erasures: !job.orders.erasures.is_empty(),
+            }));
+        }
         for rounds in 1.. {
             let round = plan.round();
-            (self.report.held, self.report.pinned) = (round.held, round.pinned);
+            self.report.held = round.held;
+            self.report.pinned = round.pinned;
             self.report.keys = round.keys;
             self.stray_nulls = round.stray_nulls;
             let removed_before = self.report.removed.total();
-            let (mut next_spent, mut left_removals) = (None, false);
+            let mut next_spent = None;
+            let mut left_removals = false;
             if self.effort.is_dry_run() {
                 plan.confirm(Offset(0)..self.survey.scope_end, |removal| self.report.count(removal));
             } else {
                 if self.effort != Effort::Erasure {
-                    job.permit.commit(|| clocks.update(plan, job.log.clock().now()).map(|next| next_spent = next))?;
+                    job.permit.commit(|| -> Result<()> {
+                        next_spent = clocks.update(plan, job.log.clock().now())?;
+                        Ok(())
+                    })?;
                 }
                 left_removals = self.remove()?;
             }
@@ -203,34 +352,71 @@ impl Rounds<'_> {
 
     /// Carries out the round, and says whether it left anything that could have gone.
     fn remove(&mut self) -> Result<bool> {
-        let (job, plan) = (self.job, self.plan);
-        let mut segments = job.log.segments();
-        segments.retain(|segment| segment.base_offset < self.survey.scope_end);
-        let choice =
-            Choice::new(job, self.survey, self.effort, &segments, |segment| plan.count_removals(segment.offsets()));
+        let scope = Offset(0)..self.survey.scope_end;
+        let mut choice = self.choose(&scope);
+        let mut has_split = false;
+        for work in choice.groups.iter().flatten().filter(|work| work.is_chosen) {
+            has_split |= self.clean_in_pieces(work.segment)?;
+        }
+        if has_split {
+            choice = self.choose(&scope);
+        }
+        self.apply(&choice)?;
+        Ok(self.plan.count_removals(scope) > 0)
+    }
 
+    /// What is to become of the segments that start among `offsets`.
+    fn choose(&self, offsets: &Range<Offset>) -> Choice {
+        let mut segments = self.job.log.segments();
+        segments.retain(|segment| offsets.contains(&segment.base_offset));
+        Choice::new(self.job, self.survey, self.effort, &segments, |segment| {
+            self.plan.count_removals(segment.offsets())
+        })
+    }
+
+    /// Cuts pieces off a segment and cleans them, until the disk has room to rewrite the rest. Says whether it may have.
+    fn clean_in_pieces(&mut self, mut segment: Segment) -> Result<bool> {
+        let mut has_split = false;
+        loop {
+            self.job.permit.check()?;
+            let removals = self.plan.removals(segment.offsets()).map(|removal| removal.offset);
+            let head = match self.job.log.split_to_fit(&segment, removals, self.survey.end()) {
+                Ok(Some(head)) => head,
+                Ok(None) => return Ok(has_split),
+                // Segments that are dropped whole may yet make the room.
+                Err(error) if error.is_full() => return Ok(true),
+                Err(error) => return Err(error.into()),
+            };
+            self.apply(&self.choose(&(head.next_offset..segment.next_offset)))?;
+            segment = head;
+            has_split = true;
+        }
+    }
+
+    fn apply(&mut self, choice: &Choice) -> Result<()> {
+        let job = self.job;
+        let plan = self.plan;
         let removals = |segment: &Segment| plan.removals(segment.offsets()).map(|removal| removal.offset);
         job.trace.expect(choice.groups.iter().flatten().map(|work| work.segment.size).sum());
-        apply::apply(job, &choice, self.survey.end(), removals, |old, new| {
+        self.decider.apply(choice, removals, |Committed { offsets, old, new }| {
             let mut removals = job.trace.removals.lock();
-            for segment in old {
-                plan.confirm(segment.offsets(), |removal| {
-                    self.report.count(removal);
-                    removals.push(removal.offset..removal.offset + 1, removal.reason);
-                });
-                self.report.resize(segment.size, Size(0));
-            }
+            plan.confirm(offsets, |removal| {
+                self.report.count(removal);
+                removals.push(removal.offset..removal.offset + 1, removal.reason);
+            });
+            self.report.resize(old.iter().map(|segment| segment.size).sum(), Size(0));
             if let Some(new) = new {
                 self.report.resize(Size(0), new.size);
                 self.rewritten.insert(new.base_offset);
             }
-        })?;
-        Ok(plan.count_removals(Offset(0)..self.survey.scope_end) > 0)
+        })
     }
 
     /// Sizes the result by doing the rewrites without writing them.
     fn predict_sizes(&mut self) -> Result<()> {
-        let (job, survey, plan) = (self.job, self.survey, self.plan);
+        let job = self.job;
+        let survey = self.survey;
+        let plan = self.plan;
         let gone = |segment: &Segment| plan.gone(segment.offsets());
         let choice = Choice::new(job, survey, self.effort, survey.in_scope(), |segment| gone(segment).count() as u64);
         let changed: Vec<&Work> = choice.groups.iter().flatten().filter(|work| work.is_chosen).collect();
@@ -246,13 +432,12 @@ impl Rounds<'_> {
 }
 
 /// Retention without facts.
-fn drop_whole_segments(job: &Job<'_>, survey: &Survey, effort: Effort, report: &mut Report) -> Result<()> {
+fn drop_whole_segments(decider: Decider<'_>, survey: &Survey, effort: Effort, report: &mut Report) -> Result<()> {
     let in_scope = survey.in_scope();
     let dropped = &in_scope[..in_scope.partition_point(|segment| segment.next_offset <= survey.retention_offset)];
     report.count_unread(dropped);
     if !effort.is_dry_run() {
-        job.commit_everywhere(|| Decision::to_drop(job.log, dropped, survey.end()), || job.log.remove(dropped))?;
-        dropped.iter().for_each(|segment| job.trace.removed(segment.offsets(), Reason::Retention));
+        decider.drop_segments(dropped, |committed| decider.job.trace.removed(committed.offsets, Reason::Retention))?;
     }
     Ok(())
 }

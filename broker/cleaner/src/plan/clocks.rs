@@ -2,12 +2,12 @@
 
 use bytemuck::{Pod, Zeroable};
 use weir_log::disk::Access;
-use weir_log::{Folder, Map, Offset, Result, Timestamp};
+use weir_log::{Folder, Log, Map, Offset, Result, Timestamp};
 
 use super::Plan;
-use super::marks::Mark;
+use super::states::PackedState;
 use crate::Fingerprint;
-use crate::sealed::{Seal, SealedWriter};
+use crate::sealed::{Seal, SealedWriter, Sink};
 
 const FILE: &str = "weir-tombstones";
 const DRAFT: &str = "weir-tombstones.tmp";
@@ -18,6 +18,31 @@ const DRAFT: &str = "weir-tombstones.tmp";
 struct Clock {
     offset: i64,
     started_at: i64,
+}
+
+/// A partition's tombstone clocks as their file has them, for another replica to go on with.
+pub struct StoredClocks(Map);
+
+impl StoredClocks {
+    /// Those of `log`, if it has any.
+    pub fn read(log: &Log) -> Result<Option<Self>> {
+        Ok(log.folder().map(FILE)?.map(Self))
+    }
+
+    /// Makes another replica's [`StoredClocks::bytes`] those of `log`. They are checked when they are used.
+    pub fn replace(log: &Log, bytes: &[u8]) -> Result<()> {
+        log.folder().replace(FILE, bytes)
+    }
+
+    /// The whole file.
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// The checksum that ends it.
+    pub fn checksum(&self) -> u32 {
+        self.0.last_chunk().copied().map_or(0, u32::from_le_bytes)
+    }
 }
 
 /// A partition's running tombstone clocks.
@@ -31,12 +56,13 @@ pub struct TombstoneClocks<'a> {
 impl<'a> TombstoneClocks<'a> {
     /// Reads the clocks that were started under `policy`.
     pub fn load(folder: &'a Folder, policy: Fingerprint) -> Result<Self> {
-        let (seal, file) = (Seal::new(*b"tomb", 1, policy), folder.map(FILE)?);
+        let seal = Seal::new(*b"tomb", 1, policy);
+        let file = folder.map(FILE)?;
         let body_len = file.as_ref().and_then(|file| seal.open(file)).map_or(0, <[u8]>::len);
         Ok(Self { folder, seal, file, body_len })
     }
 
-    /// Has them all start over.
+    /// Makes every clock start over.
     pub fn discard(folder: &Folder) -> Result<()> {
         folder.remove(FILE)
     }
@@ -53,12 +79,23 @@ impl<'a> TombstoneClocks<'a> {
 
     /// Tells `plan` which clocks have run out, before its first round.
     pub fn inform(&self, plan: &Plan<'_>) {
-        for clock in self.stored() {
-            if Timestamp(clock.started_at) + plan.given.config.tombstone_retention <= plan.given.now {
-                let offset = Offset(clock.offset);
-                plan.numbers(offset..offset + 1).for_each(|number| plan.marks.add(number, Mark::CLOCK_RAN_OUT));
-            }
+        for offset in self.run_out(plan) {
+            plan.numbers(offset..offset + 1).for_each(|number| plan.states.add(number, PackedState::CLOCK_RAN_OUT));
         }
+    }
+
+    /// An offset from which on `plan` will find no tombstone spent.
+    pub fn spent_below(&self, plan: &Plan<'_>) -> Offset {
+        if plan.inputs.config.tombstone_retention.is_zero() {
+            return plan.inputs.scope_end;
+        }
+        self.run_out(plan).last().map_or(Offset(0), |last| last + 1)
+    }
+
+    fn run_out(&self, plan: &Plan<'_>) -> impl Iterator<Item = Offset> {
+        let has_run_out =
+            |clock: &&Clock| Timestamp(clock.started_at) + plan.inputs.config.tombstone_retention <= plan.inputs.now;
+        self.stored().iter().filter(has_run_out).map(|clock| Offset(clock.offset))
     }
 
     /// Starts and stops clocks as the last round found, and says when the next one runs out.
@@ -70,24 +107,36 @@ impl<'a> TombstoneClocks<'a> {
         // Another policy's clocks must not be found again, should that policy come back.
         let is_foreign = self.file.as_ref().is_some_and(|file| self.body_len == 0 && self.seal.open(file).is_none());
         if !unchanged || is_foreign {
-            let mut out = SealedWriter::new(self.folder.open(DRAFT, Access::Truncate)?);
-            self.running(plan, now).try_for_each(|clock| out.write(&[clock]))?;
-            let body_len = out.len();
-            let file = out.seal(self.seal)?;
-            file.sync()?;
-            self.folder.rename(DRAFT, FILE)?;
+            match self.write(plan, now) {
+                // The removals that follow make room, and must not wait for the clocks.
+                Err(error) if error.is_full() => {
+                    self.folder.remove(DRAFT)?;
+                    Self::discard(self.folder)?;
+                    *self = Self { file: None, body_len: 0, ..*self };
+                }
+                written => *self = written?,
+            }
             self.folder.sync()?;
-            (self.file, self.body_len) = (Some(file.map()?), body_len);
         }
         let ends =
-            self.stored().iter().map(|clock| Timestamp(clock.started_at) + plan.given.config.tombstone_retention);
-        Ok(ends.filter(|&end| end > plan.given.now).min())
+            self.stored().iter().map(|clock| Timestamp(clock.started_at) + plan.inputs.config.tombstone_retention);
+        Ok(ends.filter(|&end| end > plan.inputs.now).min())
+    }
+
+    fn write(&self, plan: &Plan<'_>, now: Timestamp) -> Result<Self> {
+        let mut out = SealedWriter::new(Sink::File(self.folder.open(DRAFT, Access::Truncate)?));
+        self.running(plan, now).try_for_each(|clock| out.write(&[clock]))?;
+        let body_len = out.len();
+        let file = out.seal(self.seal)?;
+        file.sync()?;
+        self.folder.rename(DRAFT, FILE)?;
+        Ok(Self { file: Some(file.into_map()?), body_len, ..*self })
     }
 
     fn running(&self, plan: &Plan<'_>, now: Timestamp) -> impl Iterator<Item = Clock> {
         let mut stored = self.stored().iter().copied().peekable();
         let tombstones =
-            plan.records(Offset(0)..plan.given.scope_end, |mark| mark.has(Mark::HIDES_NOTHING).then_some(()));
+            plan.records(Offset(0)..plan.inputs.scope_end, |state| state.has(PackedState::HIDES_NOTHING).then_some(()));
         tombstones.map(move |(_, Offset(offset), ())| {
             while stored.next_if(|clock| clock.offset < offset).is_some() {}
             stored.next_if(|clock| clock.offset == offset).unwrap_or(Clock { offset, started_at: now.0 })

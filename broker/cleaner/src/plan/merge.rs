@@ -10,11 +10,14 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use rayon::prelude::*;
 
-use super::marks::{Mark, Marks};
+use super::states::{PackedState, PackedStates};
 use crate::facts::Hashed;
 
-/// A band has about this many rows, and this many more for each run that it has to visit.
-const ROWS_PER_BAND: (usize, usize) = (2048, 32);
+/// A band has about this many rows.
+const ROWS_PER_BAND: usize = 2048;
+
+/// A band has to visit every run, so it takes this many more rows for each.
+const ROWS_PER_BAND_AND_RUN: usize = 32;
 
 /// With fewer bands than this to a slice, another thread costs more than it saves.
 const BANDS_PER_SLICE: usize = 32;
@@ -45,28 +48,28 @@ impl<'a, Row: Hashed> Group<'_, 'a, Row> {
         self.0.iter().flat_map(|piece| piece.rows)
     }
 
-    /// Visits the number, mark and row of each record that is still on disk.
+    /// Visits the number, state and row of each record that is still on disk.
     #[inline]
-    pub fn on_disk(&self, marks: Marks<'_>, mut visit: impl FnMut(usize, Mark, &'a Row)) {
+    pub fn on_disk(&self, states: PackedStates<'_>, mut visit: impl FnMut(usize, PackedState, &'a Row)) {
         for &Rows { first, rows } in self.0 {
             for row in rows {
                 let number = first + row.index() as usize;
-                let mark = marks.get(number);
-                if !mark.has(Mark::GONE) {
-                    visit(number, mark, row);
+                let state = states.get(number);
+                if !state.has(PackedState::GONE) {
+                    visit(number, state, row);
                 }
             }
         }
     }
 }
 
-/// Visits every group, and returns the visitors' states: one for each slice of the hash space.
-pub fn for_each_group<'a, Row: Hashed, State: Default + Send>(
+/// Visits every group, and returns the visitors: one for each slice of the hash space.
+pub fn for_each_group<'a, Row: Hashed, Visitor: Default + Send>(
     runs: &[Rows<'a, Row>],
-    visit: impl Fn(&mut State, Group<'_, 'a, Row>) + Sync,
-) -> Vec<State> {
+    visit: impl Fn(&mut Visitor, Group<'_, 'a, Row>) + Sync,
+) -> Vec<Visitor> {
     let rows: usize = runs.iter().map(|run| run.rows.len()).sum();
-    let bands = 1 + rows / (ROWS_PER_BAND.0 + ROWS_PER_BAND.1 * runs.len());
+    let bands = 1 + rows / (ROWS_PER_BAND + ROWS_PER_BAND_AND_RUN * runs.len());
     let slices = (bands / BANDS_PER_SLICE).clamp(1, 4 * rayon::current_num_threads());
     let band_of = |row: &Row| (((row.hash() >> 64) * bands as u128) >> 64) as usize;
 
@@ -76,7 +79,8 @@ pub fn for_each_group<'a, Row: Hashed, State: Default + Send>(
             rows: &rows[rows.partition_point(|row| band_of(row) < slice.start)..],
         };
         let mut runs = Vec::from_iter(runs.iter().map(from_start));
-        let (mut state, mut table) = (State::default(), Table::default());
+        let mut visitor = Visitor::default();
+        let mut table = Table::default();
         for band in slice {
             // Last run first, since each piece goes to the front of its chain.
             for Rows { first, rows } in runs.iter_mut().rev() {
@@ -86,9 +90,9 @@ pub fn for_each_group<'a, Row: Hashed, State: Default + Send>(
                     *rows = rest;
                 }
             }
-            table.drain(|group| visit(&mut state, group));
+            table.drain(|group| visit(&mut visitor, group));
         }
-        state
+        visitor
     };
     (0..slices).into_par_iter().map(|slice| walk(slice * bands / slices..(slice + 1) * bands / slices)).collect()
 }
@@ -110,7 +114,8 @@ impl<Row> Default for Table<'_, Row> {
 impl<'a, Row: Hashed> Table<'a, Row> {
     #[inline]
     fn add(&mut self, piece: Rows<'a, Row>) {
-        let (hash, at) = (piece.rows[0].hash(), self.pieces.len() as u32);
+        let hash = piece.rows[0].hash();
+        let at = self.pieces.len() as u32;
         let hash_at = |&at: &u32| self.pieces[at as usize].0.rows[0].hash();
         let next = match self.heads.entry(hash as u64, |head| hash_at(head) == hash, |head| hash_at(head) as u64) {
             Entry::Occupied(mut head) => Some(std::mem::replace(head.get_mut(), at)),
@@ -143,7 +148,8 @@ mod tests {
 
     #[test]
     fn across_many_bands_each_hash_is_one_group_in_offset_order() {
-        let (mut rng, mut expected) = (fastrand::Rng::with_seed(1), BTreeMap::<u128, Vec<usize>>::new());
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut expected = BTreeMap::<u128, Vec<usize>>::new();
         let mut hashes = Vec::from_iter((0..90_000).map(|_| rng.u128(..)));
         // The very first and last, one that is hot, and two that a table takes for the same.
         hashes.extend([0, u128::MAX, 7, 7 + (1 << 64)].into_iter().flat_map(|hash| [hash; 3000]));

@@ -1,17 +1,19 @@
 //! Operators' holds and erasures, found by searching each run for their subjects.
 
+use weir_log::Offset;
+
 use super::Plan;
-use super::marks::Mark;
+use super::states::PackedState;
 use crate::facts::Hashed;
 use crate::{Erasure, Reason, SubjectHash, Tally};
 
 pub fn mark(plan: &Plan<'_>) {
-    for &subject in &plan.given.orders.holds {
-        records_of(plan, subject).for_each(|number| plan.marks.add(number, Mark::HELD));
+    for &subject in plan.inputs.orders.holds.iter() {
+        records_of(plan, subject).for_each(|number| plan.states.add(number, PackedState::HELD));
     }
-    for erasure in &plan.given.orders.erasures {
-        let on_disk = |&number: &usize| number < plan.scope && !plan.marks.get(number).has(Mark::GONE);
-        victims(plan, erasure).filter(on_disk).for_each(|number| plan.marks.kill(number, Reason::Erased));
+    for erasure in &plan.inputs.orders.erasures {
+        let on_disk = |&number: &usize| number < plan.scope && !plan.states.get(number).has(PackedState::GONE);
+        records_to_erase(plan, erasure).filter(on_disk).for_each(|number| plan.states.kill(number, Reason::Erased));
     }
 }
 
@@ -22,28 +24,39 @@ impl Plan<'_> {
             unjudged: self.unjudged().take_while(|&at| at < erasure.before).count() as u64,
             ..Tally::default()
         };
-        for mark in victims(self, erasure).map(|number| self.marks.get(number)) {
-            if mark.has(Mark::GONE) {
+        for state in records_to_erase(self, erasure).map(|number| self.states.get(number)) {
+            if state.has(PackedState::GONE) {
                 tally.removed += 1;
             } else {
                 tally.remaining += 1;
-                tally.held += u64::from(mark.has(Mark::HELD));
+                tally.held += u64::from(state.has(PackedState::HELD));
             }
         }
+        tally.markers = self.markers_for(erasure).count() as u64;
         tally
+    }
+
+    /// The numbers of the markers that are left for the records that `erasure` covers.
+    fn markers_for(&self, erasure: &Erasure) -> impl Iterator<Item = usize> {
+        let numbers = self.runs.iter().flat_map(move |at| {
+            let rows = with_hash(at.run.markers, erasure.subject).filter(|row| Offset(row.stands_for) < erasure.before);
+            rows.map(|row| at.first + row.index() as usize)
+        });
+        numbers.filter(|&number| !self.states.get(number).has(PackedState::GONE))
     }
 }
 
-fn victims(plan: &Plan<'_>, erasure: &Erasure) -> impl Iterator<Item = usize> {
+fn records_to_erase(plan: &Plan<'_>, erasure: &Erasure) -> impl Iterator<Item = usize> {
     let end = plan.count_below(erasure.before);
     records_of(plan, erasure.subject).take_while(move |&number| number < end)
 }
 
 /// The numbers of a subject's records, in order.
 fn records_of(plan: &Plan<'_>, subject: SubjectHash) -> impl Iterator<Item = usize> {
+    plan.runs.iter().flat_map(move |at| with_hash(at.run.subjects, subject).map(|row| at.first + row.index() as usize))
+}
+
+fn with_hash<Row: Hashed>(rows: &[Row], subject: SubjectHash) -> impl Iterator<Item = &Row> {
     let hash = subject.as_number();
-    plan.runs.iter().flat_map(move |at| {
-        let rows = &at.run.subjects[at.run.subjects.partition_point(|row| row.hash() < hash)..];
-        rows.iter().take_while(move |row| row.hash() == hash).map(|row| at.first + row.index() as usize)
-    })
+    rows[rows.partition_point(|row| row.hash() < hash)..].iter().take_while(move |row| row.hash() == hash)
 }

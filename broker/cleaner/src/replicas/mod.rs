@@ -1,22 +1,36 @@
-//! Cleaning a log of which there are other copies.
+//! Cleaning a log of which there may be other copies.
 //!
 //! Replicas that judged alone would come to differ. So only the leader runs passes, and it turns each
-//! commit into a [`Decision`] that the others have stored before it is carried out anywhere.
+//! commit into a [`Decision`] that the others have stored before it is carried out anywhere. A single broker does
+//! likewise, with [`NoFollowers`].
 
 mod decision;
+mod limit;
 mod ranges;
 
 use weir_log::Offset;
 
 pub use decision::Decision;
+pub use limit::SizeLimit;
 pub use ranges::Ranges;
 
-use crate::{Job, Permit, Result};
+use crate::{Permit, Result};
 
-/// The other replicas of a log, as its leader's cleaner sees them. Each method blocks.
+/// The other replicas of a log, as its leader's cleaner sees them. Its waits block.
 pub trait Replicas: Sync {
+    /// Whether another replica could have taken over, and have records that this one lacks.
+    fn can_depose(&self) -> bool;
+
     /// Waits until the records below `end` are committed.
     fn await_records(&self, end: Offset, permit: &Permit) -> Result<()>;
+
+    /// Gives the transactions that are open below `end` a moment to end.
+    fn await_transactions(&self, _end: Offset, _: &Permit) {}
+
+    /// Whether every replica, in sync or not, has carried out all decisions so far.
+    fn have_all_decisions(&self) -> bool {
+        true
+    }
 
     /// Waits until the last decision has been carried out on all that keep up.
     fn await_turn(&self, permit: &Permit) -> Result<()>;
@@ -26,26 +40,37 @@ pub trait Replicas: Sync {
 
     /// Notes that the leader has carried it out.
     fn conclude(&self) -> Result<()>;
+
+    /// Has all in sync remember that a request has deleted the records below `offset`, in case one of them takes over.
+    fn remember_trim(&self, _offset: Offset, _: &Permit) -> Result<()> {
+        Ok(())
+    }
 }
 
-impl Job<'_> {
-    /// Makes a `change` to the log that takes records or segments away, and that `decision` describes.
-    pub(crate) fn commit_everywhere(
-        &self,
-        decision: impl FnOnce() -> Decision,
-        change: impl FnOnce() -> weir_log::Result<()>,
-    ) -> Result<()> {
-        let Some((replicas, decision)) = self.replicas.map(|replicas| (replicas, decision())) else {
-            return self.permit.commit(change);
-        };
-        if decision.changes_nothing(self.log) {
-            return self.permit.commit(change);
-        }
-        replicas.await_turn(self.permit)?;
-        self.permit.commit(|| {
-            replicas.propose(decision)?;
-            change()?;
-            replicas.conclude()
-        })
+/// The replicas of a log that has no other copy, and whose records are committed once they are synced.
+///
+/// It stores no decision. Each step of one is atomic in the log, and no other replica can have acted on the rest.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NoFollowers;
+
+impl Replicas for NoFollowers {
+    fn can_depose(&self) -> bool {
+        false
+    }
+
+    fn await_records(&self, _: Offset, _: &Permit) -> Result<()> {
+        Ok(())
+    }
+
+    fn await_turn(&self, _: &Permit) -> Result<()> {
+        Ok(())
+    }
+
+    fn propose(&self, _: Decision) -> Result<()> {
+        Ok(())
+    }
+
+    fn conclude(&self) -> Result<()> {
+        Ok(())
     }
 }

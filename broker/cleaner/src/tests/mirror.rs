@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use weir_log::{Folder, Log, LogConfig, Offset, OsDisk, Size, SystemClock};
+use weir_log::{Clock, Folder, Log, LogConfig, Offset, OsDisk, Size};
 
 use super::rig::read;
 use crate::{Decision, Permit, Ranges, Replicas, Result};
 
 pub struct Mirror {
-    log: Log,
+    pub log: Log,
     proposed: Mutex<Option<Decision>>,
     pub is_away: bool,
     has_missed: AtomicBool,
@@ -22,10 +22,10 @@ pub struct Link<'a>(pub &'a Mirror, pub &'a Log);
 
 impl Mirror {
     /// With segments of another size, it rolls where its leader does not.
-    pub fn new(segment_size: Size) -> Self {
-        let (folder, config) =
-            (tempfile::tempdir().unwrap(), LogConfig { segment_size, is_replica: true, ..LogConfig::default() });
-        let log = Log::open(Folder::new(Arc::new(OsDisk), folder.path()), Arc::new(SystemClock), config).unwrap();
+    pub fn new(segment_size: Size, clock: Arc<dyn Clock>) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let config = LogConfig { segment_size, is_committed_by_caller: true, ..LogConfig::default() };
+        let log = Log::open(Folder::new(Arc::new(OsDisk), folder.path()), clock, config).unwrap();
         Self { log, proposed: Mutex::default(), is_away: false, has_missed: AtomicBool::new(false), _folder: folder }
     }
 
@@ -43,7 +43,7 @@ impl Mirror {
             let mut from = Offset(0);
             for to in leader.segments().iter().map(|segment| segment.next_offset) {
                 let missing = Ranges::missing_from(leader, from..to).unwrap();
-                assert!(Decision::conform(&self.log, from..to, leader.start_offset(), &missing).unwrap());
+                assert!(Decision::conform(&self.log, from..to, leader.start_offset(), &missing, &[]).unwrap());
                 from = to;
             }
         }
@@ -56,6 +56,10 @@ impl Mirror {
 }
 
 impl Replicas for Link<'_> {
+    fn can_depose(&self) -> bool {
+        true
+    }
+
     fn await_records(&self, _: Offset, _: &Permit) -> Result<()> {
         (!self.0.is_away).then(|| self.0.catch_up(self.1));
         Ok(())

@@ -66,14 +66,15 @@ impl Model {
 
     /// Rule 1. `a` and `b` are rivals.
     fn outranks(&self, a: i64, b: i64) -> bool {
-        let (first, last) = (a.min(b), a.max(b));
+        let first = a.min(b);
+        let last = a.max(b);
         let mut between = self.rivals(a).into_iter().filter(|&at| first <= at && at <= last);
         let is_split = between.any(|at| self.facts(at).version.is_none())
             || self.restarts(a).into_iter().any(|at| first < at && at <= last);
         if is_split { a > b } else { (self.facts(a).version, a) > (self.facts(b).version, b) }
     }
 
-    fn above(&self, at: i64) -> Vec<i64> {
+    pub fn above(&self, at: i64) -> Vec<i64> {
         self.rivals(at).into_iter().filter(|&other| other < self.scope_end && self.outranks(other, at)).collect()
     }
 
@@ -117,7 +118,7 @@ impl Model {
     }
 
     /// Rule 3.
-    fn is_superseded(&self, at: i64) -> bool {
+    pub fn is_superseded(&self, at: i64) -> bool {
         let too_low = |at: i64| self.above(at).len() as i64 >= self.facts(at).keep;
         too_low(at)
             || self
@@ -150,8 +151,7 @@ impl Model {
         let previous = self.rivals(at).into_iter().rfind(|&other| other < at);
         let b =
             self.facts(at).version.is_none() && previous.is_some_and(|previous| self.facts(previous).version.is_some());
-        let c = self.disk.keys().any(|&other| self.erases(at, other))
-            && !self.disk.keys().any(|&later| self.erases(later, at));
+        let c = self.is_last_eraser_of_something(at);
         a || b || c || self.restarts(at).contains(&at) && !self.precedes_a_change_of_timeline(at)
     }
 
@@ -202,6 +202,49 @@ impl Model {
             count(&|at| is_dead(at) && !self.is_held(at) && self.is_pinned(at)),
             count(&|at| self.facts(at).unjudged),
         )
+    }
+
+    /// The key under which a record competes.
+    pub fn key_of(&self, at: i64) -> Option<u8> {
+        self.facts(at).key.filter(|_| self.compact)
+    }
+
+    pub fn top_of(&self, at: i64) -> i64 {
+        self.rivals(at).into_iter().reduce(|top, other| if self.outranks(other, top) { other } else { top }).unwrap()
+    }
+
+    /// Whether an earlier record outranks it.
+    pub fn is_late(&self, at: i64) -> bool {
+        self.rivals(at).into_iter().any(|other| other < at && self.outranks(other, at))
+    }
+
+    /// Whether it is erased or has expired.
+    pub fn has_ended(&self, at: i64) -> bool {
+        matches!(self.dead_by_itself(at), Some(Reason::Erased | Reason::Expired))
+    }
+
+    /// Whether it is held, young or pinned, and so is served as stored.
+    pub fn is_kept_for_readers(&self, at: i64, young_from: i64) -> bool {
+        let erases_a_held_record = |at: i64| {
+            self.is_last_eraser_of_something(at) && self.disk.keys().any(|&it| self.erases(at, it) && self.is_held(it))
+        };
+        let is_kept = |at: i64| self.is_held(at) || at >= young_from || erases_a_held_record(at);
+        is_kept(at) || self.top_of(at) == at && self.rivals(at).into_iter().any(is_kept)
+    }
+
+    fn is_last_eraser_of_something(&self, at: i64) -> bool {
+        self.disk.keys().any(|&other| self.erases(at, other)) && !self.disk.keys().any(|&later| self.erases(later, at))
+    }
+
+    /// The top records that have ended, and whose keys are due a marker.
+    pub fn unmarked(&self) -> Vec<i64> {
+        let whole = Self { scope_end: i64::MAX, ..self.clone() };
+        let is_last_word = |at: i64| {
+            let mut later = self.disk.range(at..).map(|(_, spec)| spec);
+            whole.top_of(at) == at && !later.any(|it| it.unjudged && it.written_with.or(it.key) == self.key_of(at))
+        };
+        let is_due = |&at: &i64| self.key_of(at).is_some() && whole.has_ended(at) && is_last_word(at);
+        self.disk.keys().copied().filter(is_due).collect()
     }
 
     /// What a reader who knows the rules makes of the whole log, tombstones aside.

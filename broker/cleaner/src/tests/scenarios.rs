@@ -116,7 +116,8 @@ fn a_pass_waits_until_enough_of_the_log_is_new() {
 #[test]
 fn a_removal_that_does_not_pay_is_made_within_the_maximum_lag() {
     let mut rig = Rig::new(None);
-    (rig.config.min_dirty_ratio, rig.config.max_lag) = (0.5, Some(Duration::from_secs(100)));
+    rig.config.min_dirty_ratio = 0.5;
+    rig.config.max_lag = Some(Duration::from_secs(100));
     rig.write_segment(&keys((0..10).chain([0])));
     rig.tend().unwrap();
     rig.wait(99);
@@ -158,7 +159,8 @@ fn a_held_record_stays_alone_below_the_retention_offset_and_counts_toward_no_lim
     rig.write_segment(&[Spec::key(2), Spec { keep_until: Some(START + 100_000), ..Spec::key(3) }, Spec::key(4)]);
     rig.write_segment(&keys([5]));
     let last = rig.log.segments()[2].size;
-    (rig.config.compact, rig.config.retention) = (false, Some(Retention { age: None, size: Some(last) }));
+    rig.config.compact = false;
+    rig.config.retention = Some(Retention { age: None, size: Some(last) });
     for _ in 0..2 {
         assert_eq!(rig.clean().unwrap().held, 1);
         assert_eq!((rig.offsets(), rig.log.start_offset()), (vec![2, 4], Offset(1)));
@@ -175,8 +177,8 @@ fn a_held_record_stays_alone_below_the_retention_offset_and_counts_toward_no_lim
 #[test]
 fn an_idle_log_under_delete_ends_as_one_empty_segment() {
     let mut rig = Rig::new(None);
-    (rig.config.compact, rig.config.retention) =
-        (false, Some(Retention { age: Some(Duration::from_secs(10)), size: None }));
+    rig.config.compact = false;
+    rig.config.retention = Some(Retention { age: Some(Duration::from_secs(10)), size: None });
     rig.write_segment(&keys([1]));
     rig.wait(5);
     rig.write(&keys([2, 3]));

@@ -23,7 +23,8 @@ use cel::Env;
 use regex::Regex;
 use weir_cleaner::{Fingerprint, Judge, OnError, PartitionName, Policy};
 
-use crate::{Groups, Limits, LoadedPolicy, NamedField, UpgradeCheck, hash, upgrade};
+use crate::fingerprint::{RANKING_FACTS, hash};
+use crate::{Groups, Limits, LoadedPolicy, NamedField, UpgradeCheck, upgrade};
 use compile::{Compiler, Expression, Reads};
 use judge::ScriptJudge;
 use plain::PlainScript;
@@ -67,6 +68,7 @@ struct Compiled {
     limits: Limits,
     on_error: OnError,
     identity: Fingerprint,
+    ranking: Fingerprint,
 }
 
 impl Script {
@@ -99,6 +101,7 @@ impl Script {
             limits,
             on_error,
             identity: hash(&parts),
+            ranking: hash(&RANKING_FACTS.map(|fact| sources.get(fact).map_or("", String::as_str).as_bytes())),
         })))
     }
 }
@@ -111,6 +114,10 @@ impl Policy for Script {
     /// Another release may evaluate differently, and with other memory other records may fail.
     fn fingerprint(&self) -> Fingerprint {
         hash(&[&self.meaning().0, env!("CARGO_PKG_VERSION").as_bytes(), &self.0.limits.memory.0.to_le_bytes()])
+    }
+
+    fn ranking(&self) -> Fingerprint {
+        self.0.ranking
     }
 
     fn on_error(&self) -> OnError {

@@ -12,23 +12,10 @@ use weir_cleaner::{Fingerprint, Judge, OnError, PartitionName, Policy};
 
 pub use sandbox::{CompileLimits, Sandbox};
 
-use crate::{Groups, Limits, LoadedPolicy, NamedField, UpgradeCheck, hash, stock, upgrade};
+use crate::fingerprint::{RANKING_FACTS, hash};
+use crate::{Code, Groups, Limits, LoadedPolicy, NamedField, UpgradeCheck, stock, upgrade};
 use guest_log::GuestLog;
 use instance::{Host, Instance};
-
-/// A plugin's module.
-#[derive(Clone, Copy, Debug)]
-pub enum Code<'a> {
-    /// One that comes with weir, and is known by its name.
-    Stock {
-        /// Its name.
-        name: &'a str,
-        /// This build's module.
-        wasm: &'a [u8],
-    },
-    /// The operator's, which is known by its bytes.
-    Custom(&'a [u8]),
-}
 
 /// A compiled module with its config.
 pub struct Plugin {
@@ -42,6 +29,7 @@ pub struct Plugin {
     log: Arc<GuestLog>,
     identity: Fingerprint,
     fingerprint: Fingerprint,
+    ranking: Fingerprint,
 }
 
 impl Plugin {
@@ -67,6 +55,9 @@ impl Plugin {
         let mut config = config.clone();
         config.sort_all_objects();
         let config_text = config.to_string();
+        // Of the operator's own plugin it is not known what bears on its keys.
+        let ranked_by =
+            stock_name.map_or(config_text.clone(), |_| RANKING_FACTS.map(|fact| config[fact].to_string()).join("\n"));
         let plugin = Self {
             module: sandbox.compile(code)?,
             identity: hash(&[
@@ -76,6 +67,7 @@ impl Plugin {
             ]),
             // With other memory, other records may trap.
             fingerprint: hash(&[wasm, config_text.as_bytes(), &limits.memory.0.to_le_bytes()]),
+            ranking: hash(&[stock_name.map_or(wasm, str::as_bytes), ranked_by.as_bytes()]),
             log: Arc::new(GuestLog::new(name)),
             stock_name: stock_name.map(String::from),
             config,
@@ -95,6 +87,10 @@ impl Policy for Plugin {
 
     fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
+    }
+
+    fn ranking(&self) -> Fingerprint {
+        self.ranking
     }
 
     fn on_error(&self) -> OnError {

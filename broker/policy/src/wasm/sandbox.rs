@@ -10,8 +10,8 @@ use weir_cleaner::Fingerprint;
 use weir_log::Size;
 
 use super::instance::Host;
-use super::{Code, abi, guest_log};
-use crate::printable;
+use super::{abi, guest_log};
+use crate::{Code, printable};
 
 /// How often running plugins are checked against their deadlines.
 pub const TICK: Duration = Duration::from_millis(20);
@@ -78,7 +78,7 @@ impl Sandbox {
             Some(started) => started,
             none => none.insert(start().map_err(|error| format!("cannot start the plugin sandbox: {error:#}"))?),
         };
-        let hash = crate::hash(&[wasm]);
+        let hash = crate::fingerprint::hash(&[wasm]);
         let cached = started.modules.extract_if(.., |(known, _)| *known == hash).next();
         let module = match cached {
             Some((_, module)) => module,

@@ -3,21 +3,22 @@
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use weir_log::disk::Scratch;
-use weir_log::{Folder, Result, Size};
+use weir_log::{Log, Result, Size};
 
 use crate::Reason;
-use crate::facts::SegmentFacts;
+use crate::facts::{Purpose, SegmentFacts};
 
 /// A [`Reason`] in the low bits, or none, under flags.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Mark(u8);
+pub struct PackedState(u8);
 
-impl Mark {
+impl PackedState {
     const REASON: u8 = 0b111;
     pub const HELD: Self = Self(1 << 3);
     pub const PINNED: Self = Self(1 << 4);
     /// A tombstone with nothing left to hide, whose clock therefore runs.
     pub const HIDES_NOTHING: Self = Self(1 << 5);
+    /// Of a tombstone. Of a transaction's marker, it says that none of its records is left.
     pub const CLOCK_RAN_OUT: Self = Self(1 << 6);
     /// Removed by an earlier round.
     pub const GONE: Self = Self(1 << 7);
@@ -72,32 +73,35 @@ impl Mark {
     }
 }
 
-/// Room for the marks of every record in `facts`: in memory if they fit, or else paged to `folder`.
-pub fn room_for_marks(facts: &[SegmentFacts], memory: Size, folder: &Folder) -> Result<Scratch> {
+/// Room for the states of every record in `facts`: in memory if they fit, or else paged to the log's folder.
+pub fn room_for_states(facts: &[SegmentFacts], memory: Size, log: &Log, purpose: Purpose) -> Result<Scratch> {
     let records: usize = facts.iter().flat_map(SegmentFacts::runs).map(|run| run.len()).sum();
     if records > memory.as_usize() / 4 {
-        return folder.scratch(records);
+        if purpose != Purpose::Cleaning {
+            log.check_room(Size(records as u64))?;
+        }
+        return log.folder().scratch(records);
     }
-    Ok(Box::new((0..records).map(|_| AtomicU8::new(0)).collect::<Vec<_>>()))
+    Ok(Box::new(vec![0; records]))
 }
 
-/// Every record's mark. Threads share them, but in each step a record belongs to one thread.
+/// Every record's state. Threads share them, but in each step a record belongs to one thread.
 #[derive(Clone, Copy)]
-pub struct Marks<'a>(pub &'a [AtomicU8]);
+pub struct PackedStates<'a>(pub &'a [AtomicU8]);
 
-impl Marks<'_> {
+impl PackedStates<'_> {
     #[inline]
-    pub fn get(self, number: usize) -> Mark {
-        Mark(self.0[number].load(Relaxed))
+    pub fn get(self, number: usize) -> PackedState {
+        PackedState(self.0[number].load(Relaxed))
     }
 
     #[inline]
-    pub fn set(self, number: usize, mark: Mark) {
-        self.0[number].store(mark.0, Relaxed);
+    pub fn set(self, number: usize, state: PackedState) {
+        self.0[number].store(state.0, Relaxed);
     }
 
     #[inline]
-    pub fn add(self, number: usize, flag: Mark) {
+    pub fn add(self, number: usize, flag: PackedState) {
         self.set(number, self.get(number).with(flag));
     }
 
