@@ -1,0 +1,45 @@
+//! Someone who has been let in.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use weir_base::Result;
+
+use crate::{AccessError, Need, User};
+
+/// The `tracing` target of the lines that say who did what.
+pub const AUDIT: &str = "audit";
+
+/// Someone who has been let in.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    /// `None` on a broker without users, where anyone may do anything.
+    pub(crate) user: Option<Arc<User>>,
+    pub(crate) peer: SocketAddr,
+}
+
+impl Caller {
+    /// Whether the caller has what it takes.
+    pub fn may(&self, need: Need<'_>) -> bool {
+        self.user.as_ref().is_none_or(|user| user.has(need))
+    }
+
+    /// Refuses a caller who has not.
+    pub fn check(&self, need: Need<'_>) -> Result<()> {
+        if self.may(need) {
+            return Ok(());
+        }
+        Err(AccessError::Forbidden { user: self.name().into(), need: need.to_string() }.into())
+    }
+
+    /// Logs what the caller is about to do. It comes first, so that neither a crash nor a hang-up can hide it.
+    pub fn audit(&self, act: impl fmt::Display) {
+        tracing::info!(target: AUDIT, user = self.name(), peer = %self.peer, "asks to {act}");
+    }
+
+    /// The user's name.
+    pub fn name(&self) -> &str {
+        self.user.as_ref().map_or("(anonymous)", |user| &user.name)
+    }
+}

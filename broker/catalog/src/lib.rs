@@ -1,0 +1,26 @@
+//! The broker's metadata: topics, their settings, policies, plugins, holds and erasures.
+//!
+//! A [`Catalog`] is a snapshot that shares what has not changed with the one that it was made from. So to copy it,
+//! edit it and find what changed costs the same however much it holds. A [`CatalogStore`] keeps it as a small
+//! entry for each thing that can grow in number.
+
+mod catalog;
+mod error;
+mod format;
+mod keys;
+mod local;
+mod orders;
+mod records;
+mod store;
+
+pub use catalog::{Catalog, changed_keys};
+pub use error::CatalogError;
+pub use format::{FORMAT, split_orders};
+pub use keys::{Change, TOPICS};
+pub use local::LocalStore;
+pub use orders::{ErasureRecord, Orders};
+pub use records::{PluginRecord, PolicyRecord, TopicRecord};
+pub use store::CatalogStore;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,93 @@
+//! One topic's holds and erasures.
+
+use imbl::ordmap::DiffItem;
+use imbl::{OrdMap, OrdSet};
+use serde::{Deserialize, Serialize};
+use weir_cleaner::{SubjectHash, Tally};
+use weir_log::{Offset, Timestamp};
+
+/// An erasure, which knows its subject only by hash.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ErasureRecord {
+    /// Counts up from 1 within the topic.
+    pub id: u64,
+    /// Whose records it removes.
+    pub subject: SubjectHash,
+    /// When it was ordered.
+    pub created_at: Timestamp,
+    /// When no file had any of those left.
+    pub completed_at: Option<Timestamp>,
+    /// For each partition, where it ended at the time, and how it stands over all passes since. Once it is complete,
+    /// one entry stands for all.
+    pub partitions: Vec<(Offset, Tally)>,
+}
+
+impl ErasureRecord {
+    /// Notes that it is complete. It is kept for good, so only its total is.
+    pub fn complete(&mut self, now: Timestamp) {
+        let removed = self.partitions.iter().map(|(_, tally)| tally.removed).sum();
+        self.partitions = vec![(Offset(0), Tally { removed, is_clear: true, ..Tally::default() })];
+        self.completed_at = Some(now);
+    }
+}
+
+/// One topic's holds and erasures.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Orders {
+    /// Each subject that is under a hold, and since when.
+    pub holds: OrdMap<String, Timestamp>,
+    erasures: OrdMap<u64, ErasureRecord>,
+    /// The erasures that are not complete, so that the others need never be looked at.
+    pending: OrdSet<u64>,
+}
+
+impl Orders {
+    /// Every erasure, by id.
+    pub fn erasures(&self) -> &OrdMap<u64, ErasureRecord> {
+        &self.erasures
+    }
+
+    /// The erasures that are not complete, oldest first.
+    pub fn pending(&self) -> impl ExactSizeIterator<Item = &ErasureRecord> {
+        self.pending.iter().map(|id| &self.erasures[id])
+    }
+
+    /// The id for another erasure.
+    pub fn next_erasure_id(&self) -> u64 {
+        self.erasures.get_max().map_or(1, |(last, _)| last + 1)
+    }
+
+    /// Adds or replaces an erasure.
+    pub fn put_erasure(&mut self, erasure: ErasureRecord) {
+        match erasure.completed_at {
+            None => self.pending.insert(erasure.id),
+            Some(_) => self.pending.remove(&erasure.id),
+        };
+        self.erasures.insert(erasure.id, erasure);
+    }
+
+    pub(crate) fn remove_erasure(&mut self, id: u64) {
+        self.pending.remove(&id);
+        self.erasures.remove(&id);
+    }
+
+    pub(crate) fn clear_erasures(&mut self) {
+        self.pending.clear();
+        self.erasures.clear();
+    }
+
+    /// Whether it has no hold, and has never had an erasure.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.holds.is_empty() && self.erasures.is_empty()
+    }
+
+    /// Whether the two tell a cleaner the same, whatever their receipts say.
+    pub fn binds_like(&self, other: &Self) -> bool {
+        self.holds == other.holds && self.pending == other.pending
+    }
+
+    /// Whether it has a hold that `earlier` has not.
+    pub fn adds_a_hold_to(&self, earlier: &Self) -> bool {
+        earlier.holds.diff(&self.holds).any(|item| matches!(item, DiffItem::Add(..)))
+    }
+}

@@ -1,0 +1,33 @@
+//! Settings: their names, which are Kafka's wherever it has one, their values, and the file.
+
+mod advertised;
+mod broker;
+mod broker_table;
+mod cluster;
+mod describe;
+mod durability;
+mod file;
+mod kafka;
+mod limits;
+mod policy;
+mod properties;
+mod tls;
+mod topic;
+mod topic_config;
+mod value;
+
+pub use advertised::Advertised;
+pub use broker::{BrokerSettings, replica_count};
+pub use cluster::{ClusterSettings, EtcdSettings, GROUPS_PARTITIONS, NamedFile};
+pub use describe::{Described, Source, Synonym};
+pub use file::{ConfigFile, FilePolicy, FileTopic};
+pub use limits::{Limits, partition_count};
+pub use policy::{Body, PolicySpec};
+pub use properties::from_properties;
+pub use tls::TlsFiles;
+pub use topic::{CleanerMode, TopicSettings, View};
+pub use topic_config::{TopicConfig, keeps_less};
+pub use value::{ConfigType, list_items};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,118 @@
+use std::path::Path;
+use std::time::Duration;
+
+use weir_log::{LogConfig, Size};
+
+use super::*;
+
+fn parse(text: &str) -> Result<ConfigFile, String> {
+    ConfigFile::parse(text, Path::new("conf/weir.toml")).map_err(|error| error.to_string())
+}
+
+fn topic(text: &str) -> TopicSettings {
+    let file = parse(text).unwrap();
+    TopicSettings::resolve(file.topics["t"].config.clone(), &file.broker).unwrap()
+}
+
+#[test]
+fn a_topic_that_sets_nothing_has_the_logs_defaults() {
+    assert_eq!(topic("[topics.t]").log, LogConfig { is_committed_by_caller: true, ..LogConfig::default() });
+}
+
+#[test]
+fn a_name_may_be_dotted_quoted_or_nested_in_a_file_as_people_save_it() {
+    for text in [
+        "log.segment.bytes = 2048\n[topics.t]",
+        "\"log.segment.bytes\" = \"2KiB\"\n[topics.t]",
+        "\u{feff}[log]\r\n\r\nsegment.bytes = \"2 KiB\"  # small\r\n[topics.t]\r\n",
+        "[topics.t.segment]\nbytes = 0x800",
+        "topics.t = { \"segment.bytes\" = 2_048 }",
+    ] {
+        assert_eq!(topic(text).log.segment_size, Size(2048), "{text}");
+    }
+}
+
+#[test]
+fn the_finest_retention_setting_wins() {
+    let age = |broker: &str, own: &str| {
+        topic(&format!("[log.retention]\n{broker}\n[topics.t]\n{own}")).cleaner.retention.unwrap().age
+    };
+    assert_eq!(age("hours = 2", ""), Some(Duration::from_hours(2)));
+    assert_eq!(age("hours = 2\nminutes = 3", ""), Some(Duration::from_mins(3)));
+    assert_eq!(age("hours = 2\nminutes = 3\nms = 4", ""), Some(Duration::from_millis(4)));
+    assert_eq!(age("hours = '30d'", ""), Some(Duration::from_hours(720)));
+    assert_eq!(age("hours = -1", ""), None);
+    assert_eq!(age("ms = 4", "retention.ms = -1"), None);
+}
+
+#[test]
+fn a_choice_may_be_in_any_case() {
+    assert!(!parse("auto.create.topics.enable = 'FALSE'").unwrap().broker.creates_topics);
+}
+
+#[test]
+fn paths_start_at_the_files_folder() {
+    let file = parse("log.dirs = 'a, /b'\npolicies.p.plugin = 'p.wasm'").unwrap();
+    assert_eq!(file.broker.dirs, [Path::new("conf/a"), Path::new("/b")]);
+    assert!(Path::new(file.policies["p"].spec.plugin().unwrap()).ends_with("conf/p.wasm"));
+}
+
+#[test]
+fn with_a_policy_the_maximum_lag_is_the_minimum_plus_a_day() {
+    let settings = topic(
+        "policies.p.plugin = 'debezium'\n[topics.t]\ncleanup.policy = 'compact'\nweir.policy = 'p'\nmin.compaction.lag.ms = '1h'",
+    );
+    assert_eq!(settings.effective.to_text()["max.compaction.lag.ms"], "90000000");
+    assert!(settings.log.cleaning_deadline.is_some_and(|deadline| deadline < Duration::from_hours(24)));
+}
+
+#[test]
+fn faults_and_traps_are_refused_with_their_line() {
+    let policy = "policies.rows.plugin = 'json-fields'\n[topics.t]\n";
+    for (text, expected) in [
+        ("\n[log\n", "weir.toml:2: this is not valid TOML"),
+        ("[log]\nsegment.ms = 5", ":2: unknown setting \"log.segment.ms\"; for the whole broker it is log.roll.ms"),
+        ("log.dirs = ['a', 'a']", "twice"),
+        ("log.roll.ms = 1\n'log.roll.ms' = 2", "is set twice"),
+        ("listen.http = 8082", "a host and port"),
+        ("log.retention.ms = '1.5ms'", "a whole number or a time"),
+        ("log.retention.ms = -2", "-1 for no limit"),
+        ("log.retention.bytes = 1.5", "a size"),
+        ("log.retention.bytes = 99999999999999999999", "out of range"),
+        (
+            "log.cleaner.min.compaction.lag.ms = 9\nlog.cleaner.max.compaction.lag.ms = 8",
+            "is less than min.compaction.lag.ms",
+        ),
+        ("[topic.t]\npartitions = 1", ":2: topics go in [topics.NAME]"),
+        ("[[topics]]", "as a [topics.NAME] section"),
+        ("[topics.'a/b']", "is not a topic name"),
+        ("[topics.t]\npartition = 2", "the nearest is partitions"),
+        ("[topics.t]\nlog.roll.ms = 2", "a topic's is segment.ms"),
+        ("[topics.t]\ncleanup.policy = 'delete,'", "\"compact,delete\""),
+        ("[policies.p]\nkey = 'key'\nversion = 'value.rev +'", ":3: policy p: version, at column 12: Syntax error"),
+        ("[policies.p]\nverison = '1'", "the nearest is version"),
+        ("[policies.p]\nkey = ['/id']", "must be an expression"),
+        ("[policies.p]\nplugin = 'json-fields'\nkey = '/id'", "not both"),
+        (
+            "policies.p.version = 'offset'\n[topics.t]\nweir.policy = 'p'\ncleanup.policy = 'delete'\nretention.ms = -1",
+            "sets version, which needs",
+        ),
+        (
+            "[policies.p]\nplugin = 'consumed'\non_error = 'drop'",
+            ":3: policy p: on_error is \"drop\", and must be one of hold, skip",
+        ),
+        ("[policies.p]", "needs a plugin"),
+        (&format!("{policy}weir.policy = 'row'"), ":3: topic t: unknown policy \"row\"; the nearest is rows"),
+        (
+            &format!("{policy}weir.policy = 'rows'"),
+            ":2: topic t: a topic with weir.policy must itself set cleanup.policy",
+        ),
+        (
+            &format!("{policy}weir.policy = 'rows'\ncleanup.policy = ['compact', 'delete']"),
+            "must itself set retention.ms",
+        ),
+    ] {
+        let error = parse(text).unwrap_err();
+        assert!(error.contains(expected), "{text}: {error}");
+    }
+}
