@@ -1,0 +1,104 @@
+//! The parts of cleaning, put together.
+
+use std::sync::Arc;
+
+use weir_base::Result;
+use weir_coordinator::Groups;
+use weir_topics::calls::Router;
+use weir_topics::{Leaders, Library, Topics};
+
+use crate::approvals::Approvals;
+use crate::markers::MarkerWriter;
+use crate::passes::Passes;
+use crate::scheduler::Scheduler;
+use crate::{Erasures, Explainer, FieldCheck, Holds, Monitor, Requests, receipts};
+
+/// The broker's cleaning.
+pub struct Cleaning {
+    /// Passes that are asked for.
+    pub requests: Arc<Requests>,
+    /// Why a record stays or went.
+    pub explainer: Explainer,
+    /// Whether the records have the fields that a policy names.
+    pub fields: Arc<FieldCheck>,
+    /// Holds on subjects.
+    pub holds: Holds,
+    /// Erasures of subjects.
+    pub erasures: Erasures,
+    /// How partitions and their cleaners stand.
+    pub monitor: Arc<Monitor>,
+    approvals: Arc<Approvals>,
+    markers: MarkerWriter,
+    scheduler: Scheduler,
+}
+
+impl Cleaning {
+    /// Starts the cleaner's threads, and adds what other brokers may ask of it to `router`.
+    pub fn new(
+        topics: &Arc<Topics>,
+        leaders: &Arc<Leaders>,
+        groups: &Arc<Groups>,
+        router: &mut Router,
+    ) -> Result<Self> {
+        let passes = Passes::new(topics, groups)?;
+        let library = Library::new(topics, leaders);
+        let monitor = Arc::new(Monitor { topics: topics.clone(), leaders: leaders.clone(), passes: passes.clone() });
+        let fields =
+            Arc::new(FieldCheck { leaders: leaders.clone(), library: library.clone(), passes: passes.clone() });
+        let requests = Arc::new(Requests {
+            topics: topics.clone(),
+            leaders: leaders.clone(),
+            library,
+            passes: passes.clone(),
+            monitor: monitor.clone(),
+            fields: fields.clone(),
+        });
+        let approvals = Arc::new(Approvals {
+            topics: topics.clone(),
+            leaders: leaders.clone(),
+            passes: passes.clone(),
+            monitor: monitor.clone(),
+            checking: tokio::sync::Mutex::default(),
+        });
+        let explainer = Explainer { topics: topics.clone(), passes: passes.clone() };
+
+        leaders.serve_with(router, &monitor);
+        leaders.serve_with(router, &fields);
+        leaders.serve_with(router, &requests);
+        leaders.serve_with(router, &approvals);
+        explainer.serve(router);
+        receipts::serve(router, topics);
+        Ok(Self {
+            requests,
+            explainer,
+            fields,
+            holds: Holds { topics: topics.clone(), leaders: leaders.clone() },
+            erasures: Erasures { topics: topics.clone(), leaders: leaders.clone(), monitor: monitor.clone() },
+            monitor,
+            approvals,
+            markers: MarkerWriter { topics: topics.clone(), passes: passes.clone() },
+            scheduler: Scheduler { topics: topics.clone(), passes },
+        })
+    }
+
+    /// Gives the approvals that an earlier release stored a moment to be checked.
+    pub async fn check_approvals(&self) {
+        self.approvals.renew_at_start().await;
+    }
+
+    /// Does the background work until dropped.
+    pub async fn run(&self) -> ! {
+        tokio::select! {
+            biased;
+            never = self.scheduler.run() => never,
+            never = self.approvals.run() => never,
+            never = self.markers.run() => never,
+        }
+    }
+
+    /// Runs the background passes that are due, one at a time, for those who move the clock by hand.
+    pub async fn tick(&self) {
+        self.markers.tick().await;
+        self.scheduler.tick().await;
+    }
+}

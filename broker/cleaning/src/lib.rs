@@ -1,0 +1,38 @@
+//! When the cleaner runs, on which threads, whether it may, and what it has to say for itself.
+//!
+//! Each partition has a queue of passes and a state machine, in `schedule`, that says which pass is next. `passes`
+//! runs them. The other modules ask for passes: the scheduler in the background, and the rest on request.
+
+mod approvals;
+mod cleaning;
+mod erasures;
+mod error;
+mod explain;
+mod explanation;
+mod fields;
+mod figures;
+mod holds;
+mod markers;
+mod passes;
+mod policy_choice;
+mod pool;
+mod receipts;
+mod report;
+mod requests;
+mod schedule;
+mod scheduler;
+mod status;
+mod subjects;
+
+pub use cleaning::Cleaning;
+pub use erasures::{ErasureState, Erasures, Receipt};
+pub use error::CleaningError;
+pub use explain::{Explainer, RunReport};
+pub use explanation::Explanation;
+pub use fields::FieldCheck;
+pub use figures::{Figures, Monitor};
+pub use holds::{Hold, Holds};
+pub use policy_choice::PolicyChoice;
+pub use report::CleanReport;
+pub use requests::Requests;
+pub use status::{CleanerState, CleanerStatus};
