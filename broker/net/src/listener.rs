@@ -10,10 +10,9 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
-use weir_core::cluster::Stream;
+use weir_broker::cluster::Stream;
 
-use crate::Gate;
-use crate::seats::Seat;
+use crate::gate::Gate;
 
 /// How long to wait after a failed `accept`, which mostly means that too many files are open.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -27,7 +26,7 @@ pub struct Connection {
     pub stream: Box<dyn Stream>,
     /// The address that it connected to.
     pub local: SocketAddr,
-    /// Its own.
+    /// The address that it connected from.
     pub peer: SocketAddr,
     /// Why it must not be served, if so.
     pub refusal: Option<String>,
@@ -40,7 +39,8 @@ pub async fn listen<Served: Future<Output = ()> + Send>(
     protocol: &'static str,
     serve: impl Fn(Connection) -> Served + Clone + Send + 'static,
 ) {
-    let (mut connections, apologies) = (JoinSet::new(), Arc::new(Semaphore::new(APOLOGIES.0)));
+    let mut connections = JoinSet::new();
+    let apologies = Arc::new(Semaphore::new(APOLOGIES.0));
     let mut stopped = std::pin::pin!(gate.stopped());
     loop {
         let (stream, peer) = tokio::select! {
@@ -48,8 +48,10 @@ pub async fn listen<Served: Future<Output = ()> + Send>(
             Some(_) = connections.join_next() => continue,
             accepted = accept(&gate, &socket) => accepted,
         };
-        let seat = Seat::take(&gate, protocol, peer.ip());
-        let (refusal, shared, serve) = (seat.as_ref().err().cloned(), gate.clone(), serve.clone());
+        let seat = gate.seats.take(protocol, peer.ip());
+        let refusal = seat.as_ref().err().cloned();
+        let shared = gate.clone();
+        let serve = serve.clone();
         let session = async move {
             match greet(&shared, stream).await {
                 Ok((stream, local)) => serve(Connection { stream, local, peer, refusal }).await,
@@ -87,7 +89,8 @@ pub async fn accept(gate: &Gate, socket: &TcpListener) -> (TcpStream, SocketAddr
 
 /// Wraps a new connection in TLS if the broker has that, and says which address it is to.
 pub async fn greet(gate: &Gate, stream: TcpStream) -> io::Result<(Box<dyn Stream>, SocketAddr)> {
-    let (settings, local) = (gate.broker.settings(), stream.set_nodelay(true).and(stream.local_addr())?);
+    let settings = gate.broker().settings();
+    let local = stream.set_nodelay(true).and(stream.local_addr())?;
     let Some(tls) = &settings.tls else { return Ok((Box::new(stream), local)) };
     let config = tls.loaded.clone().ok_or_else(|| io::Error::other("the certificate has not been read"))?;
     let stream = timeout(settings.limits.transfer, TlsAcceptor::from(config).accept(stream)).await??;

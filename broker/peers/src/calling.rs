@@ -9,87 +9,111 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
-use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsConnector;
-use weir_core::cluster::{Message, Peers, Stream};
-use weir_core::settings::{Advertised, ClusterSettings, NamedFile};
-use weir_core::{Error, Result};
+use weir_broker::cluster::{LinkError, Message, Peers, Stream};
+use weir_broker::settings::{Advertised, ClusterSettings};
 
-use crate::frames;
 use crate::handshake::{Purpose, Secret};
+use crate::{frames, transport};
 
-const CONNECTING: Duration = Duration::from_secs(2);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A failure to connect is the answer for this long, so that a thousand followers do not each try.
-const SULK: Duration = Duration::from_millis(100);
+const RECONNECT_BACKOFF: Duration = Duration::from_millis(100);
 
 pub struct Caller {
     secret: Secret,
     tls: Option<TlsConnector>,
-    lines: Mutex<BTreeMap<Advertised, Arc<tokio::sync::Mutex<Line>>>>,
-    calls: AtomicU64,
+    connections: Mutex<BTreeMap<Advertised, Arc<tokio::sync::Mutex<ConnectionState>>>>,
+    /// Starts at 1, since 0 is the number of a heartbeat.
+    next_call: AtomicU64,
 }
 
 #[derive(Default)]
-enum Line {
+enum ConnectionState {
     #[default]
     Unused,
     Open(Connection),
-    Failed(Instant, String),
+    Failed {
+        at: Instant,
+        cause: String,
+    },
 }
 
 #[derive(Clone)]
 struct Connection {
     outgoing: mpsc::UnboundedSender<(u64, Message)>,
-    waiting: Arc<Mutex<BTreeMap<u64, oneshot::Sender<Message>>>>,
+    waiting: Arc<Waiting>,
+}
+
+/// Where the answer to each call goes, by the call's number.
+type Waiting = Mutex<BTreeMap<u64, oneshot::Sender<Message>>>;
+
+/// A call's entry in [`Waiting`]. It is removed when the call ends or is given up, since an answer may never come.
+struct PendingCall<'a> {
+    waiting: &'a Waiting,
+    number: u64,
+    answer: oneshot::Receiver<Message>,
+}
+
+impl<'a> PendingCall<'a> {
+    fn new(waiting: &'a Waiting, number: u64) -> Self {
+        let (sender, answer) = oneshot::channel();
+        waiting.lock().insert(number, sender);
+        Self { waiting, number, answer }
+    }
+}
+
+impl Drop for PendingCall<'_> {
+    fn drop(&mut self) {
+        self.waiting.lock().remove(&self.number);
+    }
 }
 
 impl Caller {
-    pub fn new(settings: &ClusterSettings) -> Result<Self> {
-        let (secret, tls) = (Secret::new(&settings.secret.contents), settings.ca.as_ref().map(connector).transpose()?);
-        Ok(Self { secret, tls, lines: Mutex::default(), calls: AtomicU64::new(1) })
+    pub fn new(settings: &ClusterSettings) -> Result<Self, LinkError> {
+        let tls = settings.ca.as_ref().map(|ca| transport::config(Some(ca), None)).transpose()?;
+        Ok(Self {
+            secret: Secret::new(&settings.secret.contents),
+            tls: tls.map(|config| Arc::new(config).into()),
+            connections: Mutex::default(),
+            next_call: AtomicU64::new(1),
+        })
     }
 
-    async fn dial(&self, address: &Advertised, purpose: &Purpose) -> Result<Box<dyn Stream>, String> {
-        let dialled = async {
-            let plain = TcpStream::connect((address.host.as_str(), address.port)).await?;
-            plain.set_nodelay(true)?;
-            let mut stream: Box<dyn Stream> = match &self.tls {
-                Some(tls) => Box::new(
-                    tls.connect(ServerName::try_from(address.host.clone()).map_err(io::Error::other)?, plain).await?,
-                ),
-                None => Box::new(plain),
-            };
-            self.secret.call(&mut stream, purpose).await.map(|()| stream)
+    async fn connect(&self, address: &Advertised, purpose: &Purpose) -> Result<Box<dyn Stream>, String> {
+        let connecting = async {
+            let mut stream = transport::connect(address, self.tls.as_ref()).await?;
+            self.secret.call(&mut stream, purpose).await?;
+            io::Result::Ok(stream)
         };
-        let dialled = timeout(CONNECTING, dialled).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
-        dialled.map_err(|error| format!("cannot reach the broker at {address}: {error}"))
+        let connected = timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        connected.map_err(|error| format!("cannot reach the broker at {address}: {error}"))
     }
 
-    async fn connection(&self, address: &Advertised) -> Result<Connection> {
-        let line = self.lines.lock().entry(address.clone()).or_default().clone();
-        let mut line = line.lock().await;
-        match &*line {
-            Line::Open(connection) if !connection.outgoing.is_closed() => return Ok(connection.clone()),
-            Line::Failed(at, cause) if at.elapsed() < SULK => return Err(Error::Unreachable(cause.clone())),
+    async fn connection(&self, address: &Advertised) -> Result<Connection, LinkError> {
+        let state = self.connections.lock().entry(address.clone()).or_default().clone();
+        let mut state = state.lock().await;
+        match &*state {
+            ConnectionState::Open(connection) if !connection.outgoing.is_closed() => return Ok(connection.clone()),
+            ConnectionState::Failed { at, cause } if at.elapsed() < RECONNECT_BACKOFF => {
+                return Err(LinkError::Unreachable(cause.clone()));
+            }
             _ => {}
         }
-        match self.dial(address, &Purpose::Calls).await.map(Connection::over) {
+        match self.connect(address, &Purpose::Calls).await.map(Connection::over) {
             Ok(connection) => {
-                *line = Line::Open(connection.clone());
+                *state = ConnectionState::Open(connection.clone());
                 Ok(connection)
             }
             Err(cause) => {
-                if !matches!(&*line, Line::Failed(_, last) if *last == cause) {
+                if !matches!(&*state, ConnectionState::Failed { cause: last, .. } if *last == cause) {
                     tracing::warn!("{cause}");
                 }
-                *line = Line::Failed(Instant::now(), cause.clone());
-                Err(Error::Unreachable(cause))
+                *state = ConnectionState::Failed { at: Instant::now(), cause: cause.clone() };
+                Err(LinkError::Unreachable(cause))
             }
         }
     }
@@ -100,8 +124,12 @@ impl Connection {
         let (outgoing, queue) = mpsc::unbounded_channel();
         let connection = Self { outgoing, waiting: Arc::default() };
         let waiting = connection.waiting.clone();
-        let receive =
-            move |number: u64, answer: Message| drop(waiting.lock().remove(&number).map(|waiter| waiter.send(answer)));
+        let receive = move |number: u64, answer: Message| {
+            if let Some(caller) = waiting.lock().remove(&number) {
+                // The caller may be giving up just now.
+                let _ = caller.send(answer);
+            }
+        };
         tokio::spawn(frames::exchange(stream, queue, receive));
         connection
     }
@@ -109,32 +137,20 @@ impl Connection {
 
 #[async_trait]
 impl Peers for Caller {
-    async fn call(&self, address: &Advertised, request: Message) -> Result<Message> {
-        let (Connection { outgoing, waiting }, (waiter, answer)) =
-            (self.connection(address).await?, oneshot::channel());
-        let number = self.calls.fetch_add(1, Ordering::Relaxed);
-        waiting.lock().insert(number, waiter);
+    async fn call(&self, address: &Advertised, request: Message) -> Result<Message, LinkError> {
+        let Connection { outgoing, waiting } = self.connection(address).await?;
+        let mut call = PendingCall::new(&waiting, self.next_call.fetch_add(1, Ordering::Relaxed));
         let lost = || format!("the connection to the broker at {address} was lost");
-        outgoing.send((number, request)).map_err(|_| Error::Unreachable(lost()))?;
+        outgoing.send((call.number, request)).map_err(|_| LinkError::Unreachable(lost()))?;
         tokio::select! {
+            // An answer that arrived before the connection was lost still counts.
             biased;
-            answer = answer => answer.map_err(|_| Error::InDoubt(lost())),
-            () = outgoing.closed() => Err(Error::InDoubt(lost())),
+            answer = &mut call.answer => answer.map_err(|_| LinkError::InDoubt(lost())),
+            () = outgoing.closed() => Err(LinkError::InDoubt(lost())),
         }
     }
 
-    async fn tunnel(&self, address: &Advertised, client: SocketAddr) -> Result<Box<dyn Stream>> {
-        self.dial(address, &Purpose::Tunnel(client)).await.map_err(Error::Unreachable)
+    async fn tunnel(&self, address: &Advertised, client: SocketAddr) -> Result<Box<dyn Stream>, LinkError> {
+        self.connect(address, &Purpose::Tunnel(client)).await.map_err(LinkError::Unreachable)
     }
-}
-
-fn connector(ca: &NamedFile) -> Result<TlsConnector> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&ca.contents).flatten());
-    let config = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions()
-        .ok()
-        .filter(|_| !roots.is_empty())
-        .ok_or_else(|| Error::InvalidConfig(format!("{ca:?} has no certificate; give one as PEM, in UTF-8")))?;
-    Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
 }

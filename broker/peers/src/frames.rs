@@ -6,13 +6,13 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
-use weir_core::cluster::{Message, Stream};
+use weir_broker::cluster::{Message, Stream};
 
 /// A side that has nothing to say for this long sends an empty message, numbered 0.
-const HEARTBEAT: Duration = Duration::from_secs(1);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A connection on which nothing arrives for this long is given up.
-const SILENCE: Duration = Duration::from_secs(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Sends what is queued in `outgoing` and shows `receive` what arrives, until the connection fails.
 pub async fn exchange(
@@ -21,7 +21,8 @@ pub async fn exchange(
     mut receive: impl FnMut(u64, Message),
 ) -> Result<()> {
     let (input, output) = tokio::io::split(stream);
-    let (mut input, mut output) = (BufReader::new(input), BufWriter::new(output));
+    let mut input = BufReader::new(input);
+    let mut output = BufWriter::new(output);
     let reading = async {
         loop {
             if let (number @ 1.., message) = read(&mut input).await? {
@@ -31,7 +32,7 @@ pub async fn exchange(
     };
     let writing = async {
         while let Some((number, message)) =
-            timeout(HEARTBEAT, outgoing.recv()).await.unwrap_or(Some(Default::default()))
+            timeout(HEARTBEAT_INTERVAL, outgoing.recv()).await.unwrap_or(Some(Default::default()))
         {
             write(&mut output, number, &message).await?;
             if outgoing.is_empty() {
@@ -64,9 +65,10 @@ pub async fn read(input: &mut (impl AsyncRead + Unpin)) -> Result<(u64, Message)
 
 /// A large message may take any time, as long as it keeps coming. Memory is taken as it does.
 async fn read_bytes(input: &mut (impl AsyncRead + Unpin), len: u64) -> Result<Vec<u8>> {
-    let (mut bytes, mut rest) = (Vec::with_capacity(len.min(8 << 20) as usize), input.take(len));
+    let mut bytes = Vec::with_capacity(len.min(8 << 20) as usize);
+    let mut rest = input.take(len);
     while rest.limit() > 0 {
-        if timeout(SILENCE, rest.read_buf(&mut bytes)).await?? == 0 {
+        if timeout(IDLE_TIMEOUT, rest.read_buf(&mut bytes)).await?? == 0 {
             return Err(Error::from(ErrorKind::UnexpectedEof));
         }
     }

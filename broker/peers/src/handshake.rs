@@ -9,13 +9,15 @@ use std::net::SocketAddr;
 use aws_lc_rs::{hmac, rand};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use weir_core::cluster::{Message, Stream};
+use weir_broker::cluster::{Message, Stream};
 
 use crate::frames;
 
-/// Ends with the protocol's version.
-const GREETING: [u8; 8] = *b"weirpp01";
+/// The protocol's name, and then its version.
+const GREETING: Greeting = *b"weirpp02";
+const PROTOCOL: &[u8] = b"weirpp";
 
+type Greeting = [u8; 8];
 type Challenge = [u8; 16];
 type Proof = [u8; 32];
 
@@ -37,8 +39,9 @@ impl Secret {
     pub async fn call(&self, stream: &mut Box<dyn Stream>, purpose: &Purpose) -> Result<()> {
         // The caller speaks first, so that a listener of another kind says so, or hangs up.
         send(stream, &GREETING).await?;
-        check_greeting(stream).await?;
-        let (theirs, own) = (receive(stream).await?, challenge()?);
+        check_greeting(receive(stream).await.map_err(no_greeting)?)?;
+        let theirs = receive(stream).await?;
+        let own = challenge()?;
         send(stream, &[&own[..], hmac::sign(&self.0, &transcript("caller", theirs, own)).as_ref()].concat()).await?;
         let proof = receive(stream).await.map_err(|_| wrong_secret())?;
         self.verify(&transcript("listener", theirs, own), proof)?;
@@ -47,7 +50,12 @@ impl Secret {
     }
 
     pub async fn accept(&self, stream: &mut Box<dyn Stream>) -> Result<Purpose> {
-        check_greeting(stream).await?;
+        let greeting = receive(stream).await?;
+        if is_broker(greeting) && greeting != GREETING {
+            // The caller can then name both versions in its own log.
+            send(stream, &GREETING).await?;
+        }
+        check_greeting(greeting)?;
         let own = challenge()?;
         send(stream, &[&GREETING[..], &own].concat()).await?;
         let theirs = receive(stream).await?;
@@ -74,13 +82,32 @@ fn wrong_secret() -> Error {
     Error::other("it has another secret; give every broker the same cluster.secret.file")
 }
 
-async fn check_greeting(stream: &mut Box<dyn Stream>) -> Result<()> {
-    let stranger = || {
-        Error::other(
+fn is_broker(greeting: Greeting) -> bool {
+    greeting.starts_with(PROTOCOL)
+}
+
+fn check_greeting(greeting: Greeting) -> Result<()> {
+    if !is_broker(greeting) {
+        return Err(Error::other(
             "it does not speak as a weir broker does; check cluster.advertise, and that all or none have [tls]",
-        )
-    };
-    (receive(stream).await? == GREETING).then_some(()).ok_or_else(stranger)
+        ));
+    }
+    if greeting != GREETING {
+        return Err(Error::other(format!(
+            "it speaks {} and this broker speaks {}; run the same version of weir on all brokers",
+            greeting.escape_ascii(),
+            GREETING.escape_ascii()
+        )));
+    }
+    Ok(())
+}
+
+/// A listener of version 01 hangs up on a greeting of any other version.
+fn no_greeting(error: Error) -> Error {
+    Error::other(format!(
+        "it hung up without a greeting ({error}); if it is up, run the same version of weir on all brokers, and \
+         check cluster.advertise and that all or none have [tls]"
+    ))
 }
 
 async fn send(stream: &mut Box<dyn Stream>, bytes: &[u8]) -> Result<()> {

@@ -5,16 +5,16 @@ mod etcd;
 mod frames;
 mod handshake;
 mod serving;
+mod transport;
 
 use std::sync::Arc;
 
-use weir_core::Result;
-use weir_core::cluster::Links;
-use weir_core::settings::ClusterSettings;
+use weir_broker::cluster::{LinkError, Links};
+use weir_broker::settings::ClusterSettings;
 
 pub use serving::serve;
 
 /// The links that `settings` describe. Nothing is connected until it is needed.
-pub fn links(settings: &ClusterSettings) -> Result<Links> {
+pub fn links(settings: &ClusterSettings) -> Result<Links, LinkError> {
     Ok(Links { etcd: Arc::new(etcd::Client::new(&settings.etcd)?), peers: Arc::new(calling::Caller::new(settings)?) })
 }

@@ -8,15 +8,15 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
-use weir_core::cluster::{Message, Stream};
-use weir_core::settings::ClusterSettings;
+use weir_broker::cluster::{Message, Stream};
+use weir_broker::settings::ClusterSettings;
 use weir_net::{Connection, Gate};
 
 use crate::frames;
 use crate::handshake::{Purpose, Secret};
 
 /// How long a caller has to show that it is a broker.
-const HANDSHAKE: Duration = Duration::from_secs(5);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Answers the other brokers until dropped. `serve_http` sees to the clients that they send through.
 pub async fn serve<Served: Future<Output = ()> + Send>(
@@ -28,10 +28,12 @@ pub async fn serve<Served: Future<Output = ()> + Send>(
     let secret = Arc::new(Secret::new(&settings.secret.contents));
     loop {
         let (stream, from) = weir_net::accept(&gate, &socket).await;
-        let (gate, secret, serve_http) = (gate.clone(), secret.clone(), serve_http.clone());
+        let gate = gate.clone();
+        let secret = secret.clone();
+        let serve_http = serve_http.clone();
         tokio::spawn(async move {
-            match timeout(HANDSHAKE, admit(&gate, &secret, stream)).await.unwrap_or_else(|elapsed| Err(elapsed.into()))
-            {
+            let admitted = timeout(HANDSHAKE_TIMEOUT, admit(&gate, &secret, stream)).await;
+            match admitted.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                 Ok((stream, _, Purpose::Calls)) => answer(&gate, stream).await,
                 Ok((stream, local, Purpose::Tunnel(peer))) => {
                     serve_http(Connection { stream, local, peer, refusal: None }).await
@@ -53,9 +55,14 @@ async fn admit(gate: &Gate, secret: &Secret, stream: TcpStream) -> io::Result<(B
 async fn answer(gate: &Gate, stream: Box<dyn Stream>) {
     let (answers, queue) = mpsc::unbounded_channel();
     let start = |number: u64, request: Message| {
-        let (broker, answers) = (gate.broker().clone(), answers.clone());
-        tokio::spawn(async move { drop(answers.send((number, broker.answer(request).await))) });
+        let broker = gate.broker().clone();
+        let answers = answers.clone();
+        tokio::spawn(async move {
+            let answer = broker.answer(request).await;
+            // If the connection is lost, the caller takes its call to be in doubt.
+            let _ = answers.send((number, answer));
+        });
     };
-    // The caller notices, and says so.
+    // A lost connection is reported by the broker that made it.
     let _ = frames::exchange(stream, queue, start).await;
 }

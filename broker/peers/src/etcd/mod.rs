@@ -1,124 +1,137 @@
-//! etcd's version 3 API by way of its JSON gateway, which takes no `protoc` to build.
+//! A client for etcd's version 3 API over gRPC. Its messages are declared in Rust, so the build needs no `protoc`.
+//!
+//! Each module uses only those above it.
+//!
+//! | Module                 | Its job                                              |
+//! |------------------------|------------------------------------------------------|
+//! | `protobuf`, `messages` | What is sent and received                            |
+//! | `failure`              | Whether a member that failed may have acted          |
+//! | `grpc`                 | Calls on one connection                              |
+//! | `member`               | The connections to one member                        |
+//! | `methods`              | Each method's path, timeout and connection           |
+//! | `failover`             | Finds a member that answers, and logs in             |
+//! | `keys`, `watch`        | The core's keys, transactions and events             |
 
-mod gateway;
+mod failover;
+mod failure;
+mod grpc;
+mod keys;
+mod member;
+mod messages;
+mod methods;
+mod protobuf;
+mod watch;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use serde_json::{Value, json};
-use weir_core::cluster::{Condition, Etcd, Lease, Step, Stored};
-use weir_core::metadata::Revision;
-use weir_core::settings::EtcdSettings;
-use weir_core::{Result, blocking};
+use weir_broker::Revision;
+use weir_broker::cluster::{Condition, Etcd, Lease, LinkError, Step, Stored, Watch};
+use weir_broker::settings::EtcdSettings;
 
-use gateway::{Call, Gateway};
+use failover::{CallError, Members};
+use failure::Kind;
+use keys::Prefix;
+use messages::{LeaseGrantRequest, LeaseKeepAliveRequest, LeaseRevokeRequest, RangeRequest, revision_of};
+use watch::PrefixWatch;
 
-/// etcd takes 128 steps in a transaction, or half as many transactions of half as many steps.
-const NESTED: usize = 64;
+/// The fewest keys that a page is asked to have.
+const PAGE_KEYS: u64 = 10_000;
+
+/// For each page etcd counts all the keys that are left, so pages of a fixed size would take quadratic time.
+/// Instead they grow with the range, and at most this many follow the first.
+const MAX_PAGES: u64 = 32;
+
+/// How often a read starts, if etcd compacts its revision away before its last page.
+const READ_ATTEMPTS: usize = 3;
 
 pub struct Client {
-    gateway: Arc<Gateway>,
-    prefix: String,
+    members: Members,
+    prefix: Prefix,
 }
 
 impl Client {
-    pub fn new(settings: &EtcdSettings) -> Result<Self> {
-        Ok(Self { gateway: Arc::new(Gateway::new(settings)?), prefix: settings.prefix.clone() })
+    pub fn new(settings: &EtcdSettings) -> Result<Self, LinkError> {
+        Ok(Self { members: Members::new(settings)?, prefix: Prefix(settings.prefix.clone()) })
     }
 
-    async fn call(&self, call: Call, request: Value) -> Result<Value> {
-        let gateway = self.gateway.clone();
-        blocking(move || gateway.call(call, &request)).await
-    }
-
-    fn key(&self, key: &str) -> String {
-        BASE64_STANDARD.encode(format!("{}{key}", self.prefix))
-    }
-
-    /// The keys that start with `prefix`, which end before it with its last byte raised.
-    fn range(&self, prefix: &str) -> Value {
-        let mut end = format!("{}{prefix}", self.prefix).into_bytes();
-        end.last_mut().into_iter().for_each(|last| *last += 1);
-        json!({"key": self.key(prefix), "range_end": BASE64_STANDARD.encode(end)})
-    }
-
-    async fn read_range(&self, request: Value) -> Result<(Revision, Vec<Stored>)> {
-        let answer = self.call(Call::Range, request).await?;
-        let stored = |pair: &Value| Stored {
-            key: String::from_utf8_lossy(bytes(&pair["key"]).get(self.prefix.len()..).unwrap_or_default()).into(),
-            revision: revision(&pair["mod_revision"]),
-            lease: Some(number(&pair["lease"])).filter(|&id| id != 0).map(Lease),
-            value: bytes(&pair["value"]),
-        };
-        Ok((
-            revision(&answer["header"]["revision"]),
-            answer["kvs"].as_array().into_iter().flatten().map(stored).collect(),
+    async fn read_range(&self, start: &str, keys_only: bool) -> Result<(Revision, Vec<Stored>), LinkError> {
+        for _ in 0..READ_ATTEMPTS {
+            match self.read_pages(start, keys_only).await {
+                Err(error) if error.kind == Kind::Compacted => {}
+                outcome => return Ok(outcome?),
+            }
+        }
+        Err(LinkError::Unreachable(
+            "etcd compacts its history faster than its keys can be read; raise its --auto-compaction-retention".into(),
         ))
+    }
+
+    async fn read_pages(&self, start: &str, keys_only: bool) -> Result<(Revision, Vec<Stored>), CallError> {
+        let mut request = RangeRequest {
+            key: self.prefix.key(start),
+            range_end: self.prefix.range_end(start),
+            limit: PAGE_KEYS,
+            revision: 0,
+            keys_only,
+        };
+        let mut found = Vec::new();
+        loop {
+            let page = self.members.call(&request).await?;
+            if request.revision == 0 {
+                request.revision = revision_of(&page.header).0;
+                request.limit = PAGE_KEYS.max(page.count.div_ceil(MAX_PAGES));
+            }
+            // No key sorts between a key and itself with a zero byte added.
+            let next_key = page.kvs.last().filter(|_| page.more).map(|last| [&last.key[..], &[0]].concat());
+            found.extend(page.kvs.into_iter().map(|pair| self.prefix.stored(pair)));
+            match next_key {
+                Some(key) => request.key = key,
+                None => return Ok((Revision(request.revision), found)),
+            }
+        }
     }
 }
 
 #[async_trait]
 impl Etcd for Client {
-    async fn read(&self, prefix: &str) -> Result<(Revision, Vec<Stored>)> {
-        self.read_range(self.range(prefix)).await
+    async fn get(&self, key: &str) -> Result<(Revision, Option<Stored>), LinkError> {
+        let request = RangeRequest { key: self.prefix.key(key), ..RangeRequest::default() };
+        let mut response = self.members.call(&request).await?;
+        Ok((revision_of(&response.header), response.kvs.pop().map(|pair| self.prefix.stored(pair))))
     }
 
-    async fn list(&self, prefix: &str) -> Result<Vec<String>> {
-        let mut request = self.range(prefix);
-        request["keys_only"] = true.into();
-        Ok(self.read_range(request).await?.1.into_iter().map(|stored| stored.key).collect())
+    async fn read(&self, prefix: &str) -> Result<(Revision, Vec<Stored>), LinkError> {
+        self.read_range(prefix, false).await
     }
 
-    async fn transact(&self, conditions: Vec<Condition>, steps: Vec<Step>) -> Result<Option<Revision>> {
-        let compare = |(key, revision): Condition| json!({"key": self.key(&key), "target": "MOD", "result": "EQUAL", "mod_revision": revision.0.to_string()});
-        let operation = |step: Step| match step {
-            Step::Put(key, value, lease) => {
-                let lease = lease.map_or(0, |lease| lease.0).to_string();
-                json!({"request_put": {"key": self.key(&key), "value": BASE64_STANDARD.encode(value), "lease": lease}})
-            }
-            Step::Delete(key) => json!({"request_delete_range": {"key": self.key(&key)}}),
-            Step::DeleteAll(prefix) => json!({"request_delete_range": self.range(&prefix)}),
-        };
-        let mut operations = Vec::from_iter(steps.into_iter().map(operation));
-        if operations.len() > NESTED {
-            operations = operations.chunks(NESTED).map(|some| json!({"request_txn": {"success": some}})).collect();
+    async fn list(&self, prefix: &str) -> Result<Vec<String>, LinkError> {
+        let (_, found) = self.read_range(prefix, true).await?;
+        Ok(found.into_iter().map(|stored| stored.key).collect())
+    }
+
+    async fn transact(&self, conditions: Vec<Condition>, steps: Vec<Step>) -> Result<Option<Revision>, LinkError> {
+        let response = self.members.call(&self.prefix.transaction(conditions, steps)).await?;
+        Ok(response.succeeded.then(|| revision_of(&response.header)))
+    }
+
+    async fn watch(&self, after: Revision) -> Result<Box<dyn Watch>, LinkError> {
+        Ok(Box::new(PrefixWatch::open(&self.members, &self.prefix, after).await?))
+    }
+
+    async fn grant(&self, life: Duration) -> Result<Lease, LinkError> {
+        let request = LeaseGrantRequest { ttl: life.as_secs_f64().ceil() as u64 };
+        Ok(Lease(self.members.call(&request).await?.id))
+    }
+
+    async fn renew(&self, lease: Lease) -> Result<bool, LinkError> {
+        Ok(self.members.call(&LeaseKeepAliveRequest { id: lease.0 }).await?.ttl > 0)
+    }
+
+    async fn revoke(&self, lease: Lease) -> Result<(), LinkError> {
+        match self.members.call(&LeaseRevokeRequest { id: lease.0 }).await {
+            Err(error) if error.kind != Kind::NotFound => Err(error.into()),
+            _ => Ok(()),
         }
-        let request = json!({"compare": Vec::from_iter(conditions.into_iter().map(compare)), "success": operations});
-        let answer = self.call(Call::Transact, request).await?;
-        Ok((answer["succeeded"] == true).then(|| revision(&answer["header"]["revision"])))
     }
-
-    async fn watch(&self, prefix: &str, after: Revision) -> Result<()> {
-        let mut request = self.range(prefix);
-        request["start_revision"] = (after.0 + 1).to_string().into();
-        self.call(Call::Watch, json!({"create_request": request})).await.map(drop)
-    }
-
-    async fn grant(&self, life: Duration) -> Result<Lease> {
-        Ok(Lease(number(&self.call(Call::Grant, json!({"TTL": life.as_secs_f64().ceil() as u64})).await?["ID"])))
-    }
-
-    async fn renew(&self, lease: Lease) -> Result<bool> {
-        Ok(number(&self.call(Call::Renew, json!({"ID": lease.0.to_string()})).await?["TTL"]) > 0)
-    }
-
-    async fn revoke(&self, lease: Lease) -> Result<()> {
-        self.call(Call::Revoke, json!({"ID": lease.0.to_string()})).await.map(drop)
-    }
-}
-
-/// The gateway writes a number as text, and leaves out one that is 0.
-fn number(value: &Value) -> i64 {
-    value.as_str().and_then(|text| text.parse().ok()).unwrap_or(0)
-}
-
-fn revision(value: &Value) -> Revision {
-    Revision(number(value).unsigned_abs())
-}
-
-fn bytes(value: &Value) -> Vec<u8> {
-    value.as_str().and_then(|text| BASE64_STANDARD.decode(text).ok()).unwrap_or_default()
 }
