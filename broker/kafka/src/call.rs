@@ -7,12 +7,11 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use uuid::Uuid;
-use weir_core::access::{Caller, Need, Right};
-use weir_core::settings::Advertised;
-use weir_core::{Broker, NodeId, Partition, Topic, TopicId};
-use weir_net::Share;
+use weir_broker::access::{Caller, Need, Right};
+use weir_broker::settings::Advertised;
+use weir_broker::{Broker, NodeId, Partition, Topic, TopicId};
+use weir_net::{Gate, Share};
 
-use crate::Server;
 use crate::fault::{Fault, Result};
 use crate::wire::Header;
 
@@ -20,12 +19,12 @@ use crate::wire::Header;
 pub const NONE: i8 = -1;
 
 pub struct Call {
-    pub server: Arc<Server>,
+    pub gate: Arc<Gate>,
     pub caller: Caller,
     pub local: SocketAddr,
     pub peer: SocketAddr,
     pub header: Header,
-    /// Stands for the request, and then for its answer.
+    /// The room that the request takes, and then its answer.
     pub share: Arc<Share>,
 }
 
@@ -38,7 +37,7 @@ pub struct Place {
 
 impl Call {
     pub fn broker(&self) -> &Arc<Broker> {
-        self.server.gate.broker()
+        self.gate.broker()
     }
 
     pub fn version(&self) -> i16 {
@@ -53,7 +52,12 @@ impl Call {
 
     /// Every broker that is up, and where the client is to connect to it.
     pub fn brokers(&self) -> BTreeMap<NodeId, Advertised> {
-        self.broker().other_brokers().into_iter().chain([(self.broker().node(), self.advertised())]).collect()
+        self.broker()
+            .cluster()
+            .other_brokers()
+            .into_iter()
+            .chain([(self.broker().cluster().node(), self.advertised())])
+            .collect()
     }
 
     /// Refuses a caller who lacks what the request takes, with Kafka's code for that kind of thing.
@@ -61,10 +65,11 @@ impl Call {
         let code = match need {
             Need::Describe(_) | Need::Topic(..) => ResponseError::TopicAuthorizationFailed,
             Need::Group(_) | Need::DecidingGroup { .. } => ResponseError::GroupAuthorizationFailed,
+            Need::TransactionalId(_) => ResponseError::TransactionalIdAuthorizationFailed,
             _ => ResponseError::ClusterAuthorizationFailed,
         };
         self.caller.check(need).map_err(|refusal| {
-            self.server.gate.note_refusal("rights", self.peer, &refusal);
+            self.gate.note_refusal("rights", self.peer, &refusal);
             Fault::new(code, refusal)
         })
     }
@@ -72,7 +77,11 @@ impl Call {
     /// Lets a request about a group go ahead.
     pub fn check_group(&self, name: &str) -> Result<()> {
         self.check(Need::Group(name))?;
-        self.broker().check_groups_are_served().map_err(|error| Fault::of_group(error, ResponseError::NonEmptyGroup))
+        self.broker()
+            .groups()
+            .of(name)
+            .check_is_served()
+            .map_err(|error| Fault::of_group(error, ResponseError::NonEmptyGroup))
     }
 
     /// A topic by its id, or by its name in a version that has no ids, if the caller has `right` on
@@ -82,11 +91,11 @@ impl Call {
         let check = |name: &str| self.check(right.map_or(Need::Describe(name), |right| Need::Topic(right, name)));
         if id.is_nil() {
             check(name)?;
-            return Ok(self.broker().topic(name)?);
+            return Ok(self.broker().topics().get(name)?);
         }
         let id = TopicId::from_bytes(id.into_bytes());
         let unknown = || Fault::new(ResponseError::UnknownTopicId, format!("no topic has the id {id}"));
-        self.broker().topic_with_id(&id).ok_or_else(unknown).and_then(|topic| check(topic.name()).map(|()| topic))
+        self.broker().topics().with_id(&id).ok_or_else(unknown).and_then(|topic| check(topic.name()).map(|()| topic))
     }
 
     pub fn place(&self, topic: &str, index: i32, right: Right) -> Result<Place> {

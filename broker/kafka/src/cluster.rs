@@ -14,15 +14,14 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{
-    BrokerId, DescribeAclsRequest, DescribeAclsResponse, DescribeClusterRequest, DescribeClusterResponse,
-    DescribeLogDirsRequest, DescribeLogDirsResponse, FindCoordinatorRequest, FindCoordinatorResponse, MetadataRequest,
-    MetadataResponse, TopicName,
+    BrokerId, DescribeClusterRequest, DescribeClusterResponse, DescribeLogDirsRequest, DescribeLogDirsResponse,
+    FindCoordinatorRequest, FindCoordinatorResponse, MetadataRequest, MetadataResponse, TopicName,
 };
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
-use weir_core::access::{Need, Right};
-use weir_core::settings::Advertised;
-use weir_core::{Error, NodeId, Topic, TopicChange, quoted};
+use weir_broker::access::{Need, Right};
+use weir_broker::settings::Advertised;
+use weir_broker::{ErrorKind, NodeId, Topic, TopicChange, quoted};
 use weir_log::Size;
 
 use crate::call::{Call, NONE, id_of};
@@ -36,7 +35,8 @@ pub async fn metadata(call: &Call, request: MetadataRequest) -> MetadataResponse
     let may_create = request.allow_auto_topic_creation && call.broker().settings().creates_topics;
     let topics = match request.topics.filter(|topics| call.version() > 0 || !topics.is_empty()) {
         None => {
-            let seen = call.broker().topics().into_iter().filter(|topic| call.caller.may(Need::Describe(topic.name())));
+            let seen =
+                call.broker().topics().list().into_iter().filter(|topic| call.caller.may(Need::Describe(topic.name())));
             seen.map(|topic| describe_topic(call, &topic)).collect()
         }
         Some(asked) => {
@@ -51,7 +51,7 @@ pub async fn metadata(call: &Call, request: MetadataRequest) -> MetadataResponse
     MetadataResponse::default()
         .with_brokers(call.brokers().into_iter().map(broker).collect())
         .with_cluster_id(Some(text(call.broker().cluster_id())))
-        .with_controller_id(id(call.broker().node()))
+        .with_controller_id(id(call.broker().cluster().node()))
         .with_topics(topics)
 }
 
@@ -60,7 +60,9 @@ async fn describe_topics(
     asked: BTreeSet<(TopicName, Uuid)>,
     may_create: bool,
 ) -> Vec<MetadataResponseTopic> {
-    let (mut described, mut seen, mut created) = (Vec::new(), BTreeSet::new(), 0);
+    let mut described = Vec::new();
+    let mut seen = BTreeSet::new();
+    let mut created = 0;
     for (name, id) in asked {
         let mut topic = call.topic(&name, id, None);
         if topic.is_err()
@@ -85,9 +87,9 @@ async fn describe_topics(
 
 async fn create(call: &Call, name: &str) -> Result<Arc<Topic>> {
     call.caller.audit(format_args!("create topic {} by naming it", quoted(name)));
-    match call.broker().create_topic(name, TopicChange::default()).await {
-        Err(Error::TopicExists(_)) => call.topic(name, Uuid::nil(), None),
-        Err(error @ (Error::Log(_) | Error::Unreachable(_) | Error::InDoubt(_))) => {
+    match call.broker().admin().create(name, TopicChange::default()).await {
+        Err(error) if error.kind() == ErrorKind::TopicExists => call.topic(name, Uuid::nil(), None),
+        Err(error) if matches!(error.kind(), ErrorKind::Log | ErrorKind::Unreachable | ErrorKind::InDoubt) => {
             tracing::error!("cannot create topic {name}: {error}");
             Err(Fault::new(ResponseError::LeaderNotAvailable, error))
         }
@@ -103,7 +105,8 @@ fn describe_topic(call: &Call, topic: &Topic) -> MetadataResponseTopic {
     let brokers = call.brokers();
     let describe = |index: u32| {
         let placement = topic.placement(index);
-        let (leader, replicas) = (placement.leading().filter(|node| brokers.contains_key(node)), placement.holders());
+        let leader = placement.leading().filter(|node| brokers.contains_key(node));
+        let replicas = placement.holders();
         let is_offline =
             |node: &&NodeId| !brokers.contains_key(node) || leader.is_none() && placement.in_sync.is_empty();
         MetadataResponsePartition::default()
@@ -138,7 +141,7 @@ pub async fn describe(call: &Call, request: DescribeClusterRequest) -> DescribeC
     };
     DescribeClusterResponse::default()
         .with_cluster_id(text(call.broker().cluster_id()))
-        .with_controller_id(id(call.broker().node()))
+        .with_controller_id(id(call.broker().cluster().node()))
         .with_brokers(call.brokers().into_iter().map(broker).collect())
 }
 
@@ -147,13 +150,9 @@ pub async fn find_coordinator(call: &Call, request: FindCoordinatorRequest) -> F
     const TRANSACTION: i8 = 1;
     let find = |key: StrBytes| {
         let found = match request.key_type {
-            GROUP => call.check(Need::Group(&key)).and_then(|()| coordinator(call)),
-            TRANSACTION => {
-                // The Java client shows its own words for the code, which are about authorisation.
-                call.server.gate.note_refusal("transactions", call.peer, Fault::no_transactions().message);
-                Err(Fault::no_transactions())
-            }
-            _ => Err(Fault::invalid_request("weir coordinates only groups on the classic protocol")),
+            GROUP => call.check(Need::Group(&key)).and_then(|()| coordinator(call, &key)),
+            TRANSACTION => call.check(Need::TransactionalId(&key)).and_then(|()| coordinator(call, &key)),
+            _ => Err(Fault::invalid_request("weir has no share groups; use a consumer group")),
         };
         let coordinator = Coordinator::default().with_error_code(found.code()).with_error_message(found.message());
         let nowhere = (BrokerId(NONE.into()), StrBytes::new(), NONE.into());
@@ -168,11 +167,13 @@ pub async fn find_coordinator(call: &Call, request: FindCoordinatorRequest) -> F
     FindCoordinatorResponse::default().with_coordinators(request.coordinator_keys.into_iter().map(find).collect())
 }
 
-fn coordinator(call: &Call) -> Result<(NodeId, Advertised)> {
-    let (broker, code) = (call.broker(), ResponseError::CoordinatorNotAvailable);
-    let node = broker.coordinator().unwrap_or(broker.node());
-    if node == broker.node() {
-        broker.check_groups_are_served().map_err(|error| Fault::new(code, error))?;
+fn coordinator(call: &Call, name: &str) -> Result<(NodeId, Advertised)> {
+    let broker = call.broker();
+    let code = ResponseError::CoordinatorNotAvailable;
+    let coordinator = broker.groups().of(name);
+    let node = coordinator.node().unwrap_or(broker.cluster().node());
+    if node == broker.cluster().node() {
+        coordinator.check_is_served().map_err(|error| Fault::new(code, error))?;
     }
     call.brokers().remove_entry(&node).ok_or_else(|| Fault::new(code, format!("broker {node} has no listen.kafka")))
 }
@@ -186,13 +187,14 @@ pub async fn log_dirs(call: &Call, request: DescribeLogDirsRequest) -> DescribeL
     });
     let mut dirs: BTreeMap<PathBuf, BTreeMap<String, Vec<DescribeLogDirsPartition>>> =
         call.broker().settings().dirs.iter().map(|dir| (dir.clone(), BTreeMap::new())).collect();
-    for topic in call.broker().topics() {
+    for topic in call.broker().topics().list() {
         for partition in topic.open_partitions() {
             let index = partition.index() as i32;
             if asked.as_ref().is_some_and(|asked| !asked.contains(&(topic.name(), index))) {
                 continue;
             }
-            let size: Size = partition.segments(&topic.settings()).await.iter().map(|it| it.segment.size).sum();
+            let size: Size =
+                partition.segments(topic.settings().cleaner.retention).await.iter().map(|it| it.segment.size).sum();
             let entry =
                 DescribeLogDirsPartition::default().with_partition_index(index).with_partition_size(size.0 as i64);
             let dir = dirs.entry(partition.path().parent().map(PathBuf::from).unwrap_or_default()).or_default();
@@ -208,11 +210,4 @@ pub async fn log_dirs(call: &Call, request: DescribeLogDirsRequest) -> DescribeL
             .with_topics(topics.into_iter().map(topic).collect())
     };
     DescribeLogDirsResponse::default().with_results(dirs.into_iter().map(result).collect())
-}
-
-/// Answers as a Kafka without an authorizer does, which tells MirrorMaker that there is nothing to copy.
-pub async fn acls(call: &Call, _: DescribeAclsRequest) -> DescribeAclsResponse {
-    let none = Fault::new(ResponseError::SecurityDisabled, "weir has no ACLs; rights are in its configuration file");
-    let answer: Result<()> = call.check(Need::Broker).and(Err(none));
-    DescribeAclsResponse::default().with_error_code(answer.code()).with_error_message(answer.message())
 }

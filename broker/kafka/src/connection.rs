@@ -4,6 +4,7 @@
 //! share the next. Any other request has the connection to itself.
 
 use std::net::SocketAddr;
+use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,17 +13,20 @@ use futures_util::FutureExt;
 use futures_util::future::ready;
 use kafka_protocol::messages::ApiKey;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
 use weir_log::Size;
-use weir_net::{Connection, Share};
+use weir_net::{Connection, Gate, Share};
 
-use crate::Server;
-use crate::api::{self, Reply};
+use crate::api;
 use crate::call::Call;
 use crate::login::Login;
 use crate::records::lane::Lane;
-use crate::wire::{self, Frame, Hangup, Header};
+use crate::records::session::SessionSlot;
+use crate::wire::{self, Frame, Hangup, Header, Reply};
+
+/// This front end's label in the metrics of connections and requests.
+pub const PROTOCOL: &str = "kafka";
 
 /// How many Produce requests may wait for their answers before the client is made to wait too.
 const IN_FLIGHT: usize = 64;
@@ -35,28 +39,50 @@ struct Turn {
     key: ApiKey,
     started: Instant,
     share: Arc<Share>,
-    /// Tells the reader so, by being dropped.
+    /// Dropped once the answer is sent, which lets the reader go on.
     _sent: oneshot::Sender<()>,
 }
 
 struct Reader {
-    server: Arc<Server>,
+    gate: Arc<Gate>,
     local: SocketAddr,
     peer: SocketAddr,
     login: Login,
     lane: Arc<Lane>,
+    session: SessionSlot,
+}
+
+/// What all connections share.
+pub struct Server {
+    gate: Arc<Gate>,
+    /// Bounds the memory of batches that are being expanded to check them.
+    appending: Arc<Semaphore>,
 }
 
 impl Server {
+    /// A server of the gate's broker.
+    pub fn new(gate: Arc<Gate>) -> Arc<Self> {
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        Arc::new(Self { gate, appending: Arc::new(Semaphore::new(2 * cores)) })
+    }
+
     /// Serves one client until it hangs up.
     pub async fn serve(self: Arc<Self>, Connection { stream, local, peer, refusal }: Connection) {
-        // The protocol has no way to say so.
+        // The protocol has no way to tell a client why it is refused, so the connection is just closed.
         if refusal.is_some() {
             return;
         }
-        let ((input, output), (turns, queue)) = (tokio::io::split(stream), mpsc::channel(IN_FLIGHT));
+        let (input, output) = tokio::io::split(stream);
+        let (turns, queue) = mpsc::channel(IN_FLIGHT);
         let login = Login::new(self.gate.broker(), peer);
-        let reader = Reader { server: self.clone(), local, peer, login, lane: Lane::new() };
+        let reader = Reader {
+            gate: self.gate.clone(),
+            local,
+            peer,
+            login,
+            lane: Lane::new(self.appending.clone()),
+            session: SessionSlot::default(),
+        };
         let (read, written) = tokio::join!(reader.run(input, turns), self.write(output, queue));
         match written.and(read) {
             Ok(()) | Err(Hangup::Closed(_)) => {}
@@ -68,7 +94,8 @@ impl Server {
     }
 
     async fn write(&self, mut output: impl AsyncWrite + Unpin, mut queue: mpsc::Receiver<Turn>) -> Result<(), Hangup> {
-        let (mut result, mut unready) = (Ok(()), None);
+        let mut result = Ok(());
+        let mut unready = None;
         // What was appended has to be committed even if nobody is left to hear of it.
         while let Some(mut first) = if unready.is_some() { unready.take() } else { queue.recv().await } {
             let mut answered = vec![((&mut first.reply).await, first)];
@@ -91,7 +118,7 @@ impl Server {
     }
 
     fn note(&self, (frame, turn): &(Result<Frame, Hangup>, Turn)) {
-        self.gate.broker().metrics().count_request(crate::PROTOCOL, api::name(turn.key), turn.started.elapsed());
+        self.gate.broker().metrics().count_request(PROTOCOL, api::name(turn.key), turn.started.elapsed());
         turn.share.settle(frame.iter().flatten().map(|piece| Size::of(piece)).sum());
     }
 
@@ -101,7 +128,8 @@ impl Server {
         output: &mut (impl AsyncWrite + Unpin),
         frames: Vec<Result<Frame, Hangup>>,
     ) -> Result<(), Hangup> {
-        let (mut pieces, limit) = (Frame::new(), self.gate.limits().transfer);
+        let mut pieces = Frame::new();
+        let limit = self.gate.limits().transfer;
         let result = frames.into_iter().try_for_each(|frame| frame.map(|frame| pieces.extend(frame)));
         timeout(limit, wire::send(output, &pieces)).await.map_err(|_| Hangup::too_slow(limit))??;
         result
@@ -110,7 +138,8 @@ impl Server {
 
 impl Reader {
     async fn run(mut self, input: impl AsyncRead + Unpin, turns: mpsc::Sender<Turn>) -> Result<(), Hangup> {
-        let (gate, mut input) = (self.server.gate.clone(), BufReader::with_capacity(READ_BUFFER, input));
+        let gate = self.gate.clone();
+        let mut input = BufReader::with_capacity(READ_BUFFER, input);
         let mut stopped = std::pin::pin!(gate.stopped());
         while !self.login.has_failed() {
             let share = Arc::new(gate.share());
@@ -120,7 +149,8 @@ impl Reader {
                 () = turns.closed() => break,
                 frame = wire::read_frame(&mut input, gate.limits(), self.login.is_done(), &share) => frame?,
             };
-            let (started, (_sent, is_sent)) = (Instant::now(), oneshot::channel());
+            let started = Instant::now();
+            let (_sent, is_sent) = oneshot::channel();
             let (key, reply) = self.start(frame, &share).await?;
             let is_pipelined = key == ApiKey::Produce;
             if let Err(mpsc::error::SendError(turn)) = turns.send(Turn { reply, key, started, share, _sent }).await {
@@ -134,7 +164,8 @@ impl Reader {
     }
 
     async fn start(&mut self, mut frame: Bytes, share: &Arc<Share>) -> Result<(ApiKey, Reply), Hangup> {
-        let (login, broker) = (&mut self.login, self.server.gate.broker());
+        let login = &mut self.login;
+        let broker = self.gate.broker();
         if login.expects_bare_token() {
             let token =
                 login.exchange(broker, &frame).await.map_err(|fault| Hangup::Refused("login", fault.message))?;
@@ -142,15 +173,16 @@ impl Reader {
             return Ok((ApiKey::SaslAuthenticate, ready(Ok(vec![framed.into()])).boxed()));
         }
         let header = Header::decode(&mut frame)?;
-        let (key, share) = (header.key, share.clone());
+        let key = header.key;
+        let share = share.clone();
         let answer = match key {
             ApiKey::ApiVersions => api::versions(header, frame),
             ApiKey::SaslHandshake => header.answer(&login.handshake(header.version, &api::decode(&header, frame)?)),
             ApiKey::SaslAuthenticate => header.answer(&login.authenticate(broker, &api::decode(&header, frame)?).await),
             _ => {
-                let (caller, server) = (login.caller(broker, &header)?, self.server.clone());
-                let call = Call { server, caller, local: self.local, peer: self.peer, header, share };
-                return Ok((key, api::start(call, frame, &self.lane).await?));
+                let caller = login.caller(broker, &header)?;
+                let call = Call { gate: self.gate.clone(), caller, local: self.local, peer: self.peer, header, share };
+                return Ok((key, api::start(call, frame, &self.lane, &self.session).await?));
             }
         };
         Ok((key, ready(answer).boxed()))

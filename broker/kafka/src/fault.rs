@@ -2,7 +2,7 @@
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
-use weir_core::{Error, MemberError};
+use weir_broker::{Error, ErrorKind, MemberError, TransactionError};
 use weir_log::Misorder;
 use weir_log::batch::Flaw;
 
@@ -28,26 +28,43 @@ impl Fault {
         Self::new(Code::InvalidRequest, message)
     }
 
-    /// Of all codes, only this one makes both the Java client and librdkafka stop at once.
-    pub fn no_transactions() -> Self {
-        Self::new(Code::TransactionalIdAuthorizationFailed, "weir has no transactions; unset transactional.id")
+    /// For a list of groups or transactions. Clients ask every broker, and add up the answers.
+    pub fn of_listing(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::NotLeader => Self::new(Code::CoordinatorLoadInProgress, error),
+            _ => Self::of_group(error, Code::NonEmptyGroup),
+        }
+    }
+
+    /// For a request to a transaction's coordinator. A client that is too old for `PRODUCER_FENCED` gets its forerunner.
+    pub fn of_transaction(error: Error, knows_fencing: bool) -> Self {
+        match Self::of_group(error, Code::InvalidTxnState) {
+            fault if fault.code == Code::ProducerFenced && !knows_fencing => {
+                Self { code: Code::InvalidProducerEpoch, ..fault }
+            }
+            fault => fault,
+        }
     }
 
     /// For a request about a group, where `in_use` is the code for one that has members.
     pub fn of_group(error: Error, in_use: Code) -> Self {
-        match error {
-            Error::InvalidName(_) => Self::new(Code::InvalidGroupId, error),
-            Error::InUse(_) => Self::new(in_use, error),
-            Error::Log(weir_log::Error::TooLarge { .. }) => Self::new(Code::InvalidCommitOffsetSize, error),
-            Error::Forbidden(_) => Self::new(Code::GroupAuthorizationFailed, error),
-            Error::NotLeader(_) => Self::new(Code::NotCoordinator, error),
-            Error::Log(_)
-            | Error::Offline(_)
-            | Error::Interrupted(_)
-            | Error::TooFewReplicas { .. }
-            | Error::Unreachable(_)
-            | Error::InDoubt(_) => Self::new(Code::CoordinatorNotAvailable, error),
-            other => other.into(),
+        match error.kind() {
+            ErrorKind::InvalidName => Self::new(Code::InvalidGroupId, error),
+            ErrorKind::InUse => Self::new(in_use, error),
+            ErrorKind::Log if matches!(error.log(), Some(weir_log::Error::TooLarge { .. })) => {
+                Self::new(Code::InvalidCommitOffsetSize, error)
+            }
+            ErrorKind::Forbidden => Self::new(Code::GroupAuthorizationFailed, error),
+            ErrorKind::NotLeader => Self::new(Code::NotCoordinator, error),
+            ErrorKind::Log
+            | ErrorKind::Offline
+            | ErrorKind::DiskFull
+            | ErrorKind::Interrupted
+            | ErrorKind::TooFewReplicas
+            | ErrorKind::TooFewReplicasAfterAppend
+            | ErrorKind::Unreachable
+            | ErrorKind::InDoubt => Self::new(Code::CoordinatorNotAvailable, error),
+            _ => error.into(),
         }
     }
 }
@@ -70,29 +87,37 @@ impl<T> Outcome for Result<T> {
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
-        let code = match &error {
-            Error::UnknownTopic(_) | Error::UnknownPartition { .. } => Code::UnknownTopicOrPartition,
-            Error::UnknownGroup(_) => Code::GroupIdNotFound,
-            Error::Member(error) => member_code(error),
-            Error::UnknownPolicy(_) | Error::UnknownPlugin(_) | Error::InvalidPolicy(_) | Error::InvalidConfig(_) => {
-                Code::InvalidConfig
+        let code = match error.kind() {
+            ErrorKind::UnknownTopic | ErrorKind::UnknownPartition => Code::UnknownTopicOrPartition,
+            ErrorKind::UnknownGroup => Code::GroupIdNotFound,
+            ErrorKind::Member => error.cause().map_or(Code::UnknownMemberId, member_code),
+            ErrorKind::Transaction => error.cause().map_or(Code::InvalidTxnState, transaction_code),
+            ErrorKind::UnknownPolicy
+            | ErrorKind::UnknownPlugin
+            | ErrorKind::InvalidPolicy
+            | ErrorKind::InvalidConfig => Code::InvalidConfig,
+            ErrorKind::UnknownHold
+            | ErrorKind::UnknownErasure
+            | ErrorKind::UnknownKey
+            | ErrorKind::NotCompacted
+            | ErrorKind::TooLarge => Code::InvalidRequest,
+            ErrorKind::Unwritten | ErrorKind::InvalidOffset => Code::OffsetOutOfRange,
+            ErrorKind::InUse | ErrorKind::Held | ErrorKind::SetByFile | ErrorKind::Blocked => Code::PolicyViolation,
+            ErrorKind::TopicExists => Code::TopicAlreadyExists,
+            ErrorKind::InvalidName => Code::InvalidTopicException,
+            ErrorKind::InvalidRecord => Code::InvalidRecord,
+            ErrorKind::InvalidTimestamp => Code::InvalidTimestamp,
+            ErrorKind::Interrupted | ErrorKind::Unreachable | ErrorKind::InDoubt | ErrorKind::CatchingUp => {
+                Code::RequestTimedOut
             }
-            Error::UnknownHold(_) | Error::UnknownErasure(_) => Code::InvalidRequest,
-            Error::Unwritten { .. } | Error::InvalidOffset(_) => Code::OffsetOutOfRange,
-            Error::InUse(_) | Error::Held(_) | Error::SetByFile(_) | Error::Blocked(_) => Code::PolicyViolation,
-            Error::TopicExists(_) => Code::TopicAlreadyExists,
-            Error::InvalidName(_) => Code::InvalidTopicException,
-            Error::InvalidRecord(_) => Code::InvalidRecord,
-            Error::InvalidTimestamp(_) => Code::InvalidTimestamp,
-            Error::Interrupted(_) | Error::Unreachable(_) | Error::InDoubt(_) => Code::RequestTimedOut,
-            Error::NotLeader(_) => Code::NotLeaderOrFollower,
-            Error::TooFewReplicas { is_written: false, .. } => Code::NotEnoughReplicas,
-            Error::TooFewReplicas { is_written: true, .. } => Code::NotEnoughReplicasAfterAppend,
-            Error::Inconsistent(_) => Code::UnknownServerError,
-            Error::Offline(_) => Code::KafkaStorageError,
-            Error::Unauthenticated(_) => Code::SaslAuthenticationFailed,
-            Error::Forbidden(_) => Code::TopicAuthorizationFailed,
-            Error::Log(error) => log_code(error),
+            ErrorKind::NotLeader => Code::NotLeaderOrFollower,
+            ErrorKind::TooFewReplicas => Code::NotEnoughReplicas,
+            ErrorKind::TooFewReplicasAfterAppend => Code::NotEnoughReplicasAfterAppend,
+            ErrorKind::Inconsistent => Code::UnknownServerError,
+            ErrorKind::Offline | ErrorKind::DiskFull => Code::KafkaStorageError,
+            ErrorKind::Unauthenticated => Code::SaslAuthenticationFailed,
+            ErrorKind::Forbidden => Code::TopicAuthorizationFailed,
+            ErrorKind::Log => error.log().map_or(Code::KafkaStorageError, log_code),
         };
         Self::new(code, error)
     }
@@ -107,6 +132,24 @@ fn member_code(error: &MemberError) -> Code {
         MemberError::NeedsId(_) => Code::MemberIdRequired,
         MemberError::NoCommonProtocol => Code::InconsistentGroupProtocol,
         MemberError::SessionTimeout => Code::InvalidSessionTimeout,
+        MemberError::WrongEpoch => Code::FencedMemberEpoch,
+        MemberError::StaleEpoch => Code::StaleMemberEpoch,
+        MemberError::InstanceInUse => Code::UnreleasedInstanceId,
+        MemberError::IsClassic => Code::GroupIdNotFound,
+        MemberError::InvalidPattern(_) => Code::InvalidRegularExpression,
+    }
+}
+
+fn transaction_code(error: &TransactionError) -> Code {
+    match error {
+        TransactionError::InvalidId { .. } | TransactionError::KeyReused | TransactionError::PlacesUnknown => {
+            Code::InvalidRequest
+        }
+        TransactionError::InvalidTimeout { .. } => Code::InvalidTransactionTimeout,
+        TransactionError::UnknownProducer => Code::InvalidProducerIdMapping,
+        TransactionError::Fenced => Code::ProducerFenced,
+        TransactionError::NotEnrolled | TransactionError::NothingToEnd => Code::InvalidTxnState,
+        TransactionError::Busy => Code::ConcurrentTransactions,
     }
 }
 
@@ -118,6 +161,9 @@ fn log_code(error: &weir_log::Error) -> Code {
         Log::InvalidBatch(_) => Code::InvalidRecord,
         Log::Misorder(Misorder::Epoch { .. }) => Code::InvalidProducerEpoch,
         Log::Misorder(Misorder::Sequence { .. }) => Code::OutOfOrderSequenceNumber,
+        // Every client sends the batch again on this code.
+        Log::Misorder(Misorder::Unconfirmed { .. }) => Code::NotEnoughReplicas,
+        Log::Misorder(Misorder::Ended { .. } | Misorder::InTransaction { .. }) => Code::InvalidTxnState,
         Log::TooLarge { setting: "segment.bytes", .. } => Code::RecordListTooLarge,
         Log::TooLarge { .. } => Code::MessageTooLarge,
         Log::Io { .. }
@@ -126,6 +172,7 @@ fn log_code(error: &weir_log::Error) -> Code {
         | Log::NewerFormat { .. }
         | Log::Locked { .. }
         | Log::Foreign { .. }
+        | Log::ReadFailed { .. }
         | Log::Stopped { .. } => Code::KafkaStorageError,
     }
 }

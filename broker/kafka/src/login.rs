@@ -7,8 +7,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
-use weir_core::access::{Caller, Challenge, Mechanism};
-use weir_core::{Broker, Error};
+use weir_broker::access::{Caller, Challenge, Mechanism};
+use weir_broker::{Broker, Error, ErrorKind};
 
 use crate::fault::{Fault, Outcome};
 use crate::wire::{Hangup, Header, text};
@@ -35,7 +35,7 @@ enum Step {
 
 impl Login {
     pub fn new(broker: &Broker, peer: SocketAddr) -> Self {
-        Self { step: broker.admit_anonymous(peer).map_or(Step::Handshake, Step::Done), peer, is_bare: false }
+        Self { step: broker.access().admit_anonymous(peer).map_or(Step::Handshake, Step::Done), peer, is_bare: false }
     }
 
     pub fn is_done(&self) -> bool {
@@ -58,7 +58,7 @@ impl Login {
                 format!("it sent {:?} without logging in; set it to use SASL", header.key),
             ));
         };
-        broker.renew(caller).map_err(|error| Hangup::Refused("login", error.to_string()))
+        broker.access().renew(caller).map_err(|error| Hangup::Refused("login", error.to_string()))
     }
 
     pub fn handshake(&mut self, version: i16, request: &SaslHandshakeRequest) -> SaslHandshakeResponse {
@@ -89,16 +89,17 @@ impl Login {
         (self.step, answer) = match std::mem::replace(&mut self.step, Step::Failed) {
             Step::FirstToken(None) => {
                 let (name, secret) = plain(token)?;
-                (Step::Done(broker.log_in(name, secret, self.peer).await?), String::new())
+                (Step::Done(broker.access().log_in(name, secret, self.peer).await?), String::new())
             }
             Step::FirstToken(Some(mechanism)) => {
-                let challenge = broker.challenge(mechanism, token)?;
+                let challenge = broker.access().challenge(mechanism, token)?;
                 let message = challenge.message.clone();
                 (Step::Proof(challenge), message)
             }
-            Step::Proof(challenge) => {
-                broker.accept_proof(challenge, token, self.peer).map(|(caller, proof)| (Step::Done(caller), proof))?
-            }
+            Step::Proof(challenge) => broker
+                .access()
+                .accept_proof(challenge, token, self.peer)
+                .map(|(caller, proof)| (Step::Done(caller), proof))?,
             _ => return Err(Fault::new(ResponseError::IllegalSaslState, "no SaslHandshake is under way")),
         };
         Ok(answer.into())
@@ -111,6 +112,6 @@ fn plain(token: &[u8]) -> Result<(&str, &[u8]), Error> {
         [acting_as, name, secret] if acting_as.is_empty() || acting_as == name => {
             Ok((str::from_utf8(name).unwrap_or_default(), secret))
         }
-        _ => Err(Error::Unauthenticated("the PLAIN message is malformed, or asks for another's name".into())),
+        _ => Err(Error::new(ErrorKind::Unauthenticated, "the PLAIN message is malformed, or asks for another's name")),
     }
 }

@@ -11,20 +11,23 @@ use kafka_protocol::messages::{
     ListGroupsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use weir_core::access::{Need, Right};
-use weir_core::{Error, GroupInfo, GroupState, MemberInfo, quoted};
+use weir_broker::access::{Need, Right};
+use weir_broker::{GroupInfo, GroupState, MemberInfo, quoted};
 
 use crate::call::Call;
-use crate::fault::{Fault, Outcome};
+use crate::fault::{Fault, Outcome, Result};
 use crate::wire::text;
 
-const CLASSIC: &str = "classic";
+fn type_name(group: &GroupInfo) -> &'static str {
+    if group.epoch.is_some() { "consumer" } else { "classic" }
+}
 
-fn state_name(state: GroupState) -> &'static str {
+pub fn state_name(state: GroupState) -> &'static str {
     match state {
         GroupState::Empty => "Empty",
         GroupState::Joining => "PreparingRebalance",
         GroupState::Syncing => "CompletingRebalance",
+        GroupState::Reconciling => "Reconciling",
         GroupState::Stable => "Stable",
     }
 }
@@ -32,35 +35,26 @@ fn state_name(state: GroupState) -> &'static str {
 pub async fn list(call: &Call, request: ListGroupsRequest) -> ListGroupsResponse {
     let passes =
         |filter: &[StrBytes], name: &str| filter.is_empty() || filter.iter().any(|it| it.eq_ignore_ascii_case(name));
-    let is_of_type = passes(&request.types_filter, CLASSIC);
+
     let listed = |(name, group): (String, GroupInfo)| {
         let state = Some(state_name(group.state)).filter(|state| passes(&request.states_filter, state))?;
+        let kind = Some(type_name(&group)).filter(|kind| passes(&request.types_filter, kind))?;
         let listed = ListedGroup::default().with_group_id(text(name)).with_protocol_type(text(group.protocol_type));
-        Some(listed.with_group_state(text(state)).with_group_type(text(CLASSIC)))
+        Some(listed.with_group_state(text(state)).with_group_type(text(kind)))
     };
-    let groups = call.check(Need::Somewhere(Right::Read)).and_then(|()| {
-        match call.broker().groups_of(&call.caller, |_| is_of_type) {
-            // Clients ask every broker, and add up the answers.
-            Err(Error::NotLeader(_)) if call.broker().coordinator().is_some_and(|it| it != call.broker().node()) => {
-                Ok(Default::default())
-            }
-            Err(error @ Error::NotLeader(_)) => Err(Fault::new(ResponseError::CoordinatorLoadInProgress, error)),
-            groups => groups.map_err(|error| Fault::of_group(error, ResponseError::NonEmptyGroup)),
-        }
-    });
+    let groups = call
+        .check(Need::Somewhere(Right::Read))
+        .and_then(|()| call.broker().groups().list_here(&call.caller).map_err(Fault::of_listing));
     let response = ListGroupsResponse::default().with_error_code(groups.code());
     response.with_groups(groups.into_iter().flatten().filter_map(listed).collect())
 }
 
 pub async fn describe(call: &Call, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let names: BTreeSet<&str> = request.groups.iter().map(|name| name.as_str()).collect();
-    let mut groups = call.broker().groups_of(&call.caller, |name| names.contains(name)).unwrap_or_default();
-    let describe = |&name: &&str| {
+    let describe = |(name, found): (&str, Result<Option<GroupInfo>>)| {
         let described = DescribedGroup::default().with_group_id(text(name));
-        if let refused @ Err(_) = call.check_group(name) {
-            return described.with_error_code(refused.code());
-        }
-        match groups.remove(name) {
+        let Ok(found) = found else { return described.with_error_code(found.code()) };
+        match found.filter(|group| group.epoch.is_none()) {
             Some(group) => described
                 .with_group_state(text(state_name(group.state)))
                 .with_protocol_type(text(group.protocol_type))
@@ -73,7 +67,15 @@ pub async fn describe(call: &Call, request: DescribeGroupsRequest) -> DescribeGr
                 .with_error_message(Some(text(format!("Group {name} not found.")))),
         }
     };
-    DescribeGroupsResponse::default().with_groups(names.iter().map(describe).collect())
+    DescribeGroupsResponse::default().with_groups(find(call, &names).map(describe).collect())
+}
+
+/// Each of these groups if it exists, or why the caller is not told.
+pub fn find<'a>(call: &Call, names: &BTreeSet<&'a str>) -> impl Iterator<Item = (&'a str, Result<Option<GroupInfo>>)> {
+    call.broker().groups().describe(&call.caller, names).into_iter().map(|(name, found)| {
+        let found = found.map_err(|error| Fault::of_group(error, ResponseError::NonEmptyGroup));
+        (name, call.check(Need::Group(name)).and(found))
+    })
 }
 
 fn describe_member(member: MemberInfo) -> DescribedGroupMember {
@@ -97,9 +99,9 @@ pub async fn delete(call: &Call, request: DeleteGroupsRequest) -> DeleteGroupsRe
     response
 }
 
-async fn delete_one(call: &Call, name: &str) -> weir_core::Result<()> {
-    let allowed = call.broker().check_may_delete_group(&call.caller, name);
-    allowed.inspect_err(|refusal| call.server.gate.note_refusal("rights", call.peer, refusal))?;
+async fn delete_one(call: &Call, name: &str) -> weir_broker::Result<()> {
+    let allowed = call.broker().groups().of(name).check_may_delete(&call.caller, name);
+    allowed.inspect_err(|refusal| call.gate.note_refusal("rights", call.peer, refusal))?;
     call.caller.audit(format_args!("delete group {}", quoted(name)));
-    call.broker().delete_group(name).await
+    call.broker().groups().of(name).delete(name).await
 }

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
     JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
 };
 use kafka_protocol::protocol::Decodable;
-use weir_core::{Assignment, Claim, Error, Join, Joined, MemberError, Opaque, Protocol};
+use weir_broker::{Assignment, Claim, Error, ErrorKind, Join, Joined, MemberError, Opaque, Protocol};
 
 use crate::call::Call;
 use crate::fault::{Fault, Outcome, Result};
@@ -22,13 +22,21 @@ pub async fn join(call: &Call, request: JoinGroupRequest) -> JoinGroupResponse {
     if let refused @ Err(_) = call.check_group(&request.group_id) {
         return JoinGroupResponse::default().with_error_code(refused.code());
     }
-    let (member, can_retry) = (joining(call, &request), call.version() >= 4);
-    let joined =
-        unless_stopped(call, call.broker().join_group(&request.group_id, &request.member_id, member, can_retry));
+    let member = joining(call, &request);
+    let can_retry = call.version() >= 4;
+    let joined = unless_stopped(
+        call,
+        call.broker().groups().of(&request.group_id).members.join(
+            &request.group_id,
+            &request.member_id,
+            member,
+            can_retry,
+        ),
+    );
     let Joined { member_id, generation, protocol, mut leader, mut members, is_assigned } = match joined.await {
         Ok(joined) => joined,
         Err(error) => {
-            let id = if let Error::Member(MemberError::NeedsId(id)) = &error { text(id) } else { request.member_id };
+            let id = if let Some(MemberError::NeedsId(id)) = error.cause() { text(id) } else { request.member_id };
             return JoinGroupResponse::default().with_member_id(id).with_error_code(fault(error).code.code());
         }
     };
@@ -79,7 +87,12 @@ pub async fn sync(call: &Call, request: SyncGroupRequest) -> SyncGroupResponse {
     let instance_id = request.group_instance_id.as_deref();
     let claim = Claim { member_id: &request.member_id, instance_id, generation: request.generation_id };
     let shares = request.assignments.iter().map(|share| (share.member_id.to_string(), assignment(&share.assignment)));
-    match unless_stopped(call, call.broker().sync_group(&request.group_id, claim, shares.collect())).await {
+    match unless_stopped(
+        call,
+        call.broker().groups().of(&request.group_id).members.sync(&request.group_id, claim, shares.collect()),
+    )
+    .await
+    {
         Ok(synced) => SyncGroupResponse::default()
             .with_protocol_type(Some(text(synced.protocol_type)))
             .with_protocol_name(Some(text(synced.protocol)))
@@ -106,21 +119,24 @@ pub async fn heartbeat(call: &Call, request: HeartbeatRequest) -> HeartbeatRespo
     }
     let instance_id = request.group_instance_id.as_deref();
     let claim = Claim { member_id: &request.member_id, instance_id, generation: request.generation_id };
-    HeartbeatResponse::default()
-        .with_error_code(call.broker().heartbeat(&request.group_id, claim).map_err(fault).code())
+    HeartbeatResponse::default().with_error_code(
+        call.broker().groups().of(&request.group_id).members.heartbeat(&request.group_id, claim).map_err(fault).code(),
+    )
 }
 
 pub async fn leave(call: &Call, request: LeaveGroupRequest) -> LeaveGroupResponse {
     if let refused @ Err(_) = call.check_group(&request.group_id) {
         return LeaveGroupResponse::default().with_error_code(refused.code());
     }
-    let (mut response, group) = (LeaveGroupResponse::default(), &request.group_id);
+    let mut response = LeaveGroupResponse::default();
+    let group = &request.group_id;
+    let members = &call.broker().groups().of(group).members;
     if call.version() < 3 {
-        let left = call.broker().leave_group(group, &request.member_id, None).await;
+        let left = members.leave(group, &request.member_id, None).await;
         return response.with_error_code(left.map_err(fault).code());
     }
     for member in request.members {
-        let left = call.broker().leave_group(group, &member.member_id, member.group_instance_id.as_deref()).await;
+        let left = members.leave(group, &member.member_id, member.group_instance_id.as_deref()).await;
         let answer = MemberResponse::default().with_error_code(left.map_err(fault).code());
         response.members.push(answer.with_member_id(member.member_id).with_group_instance_id(member.group_instance_id));
     }
@@ -131,7 +147,7 @@ pub async fn leave(call: &Call, request: LeaveGroupRequest) -> LeaveGroupRespons
 async fn unless_stopped<T>(call: &Call, wait: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     tokio::select! {
         answer = wait => answer,
-        () = call.server.gate.stopped() => Err(Error::Interrupted("the broker is stopping".into())),
+        () = call.gate.stopped() => Err(Error::new(ErrorKind::Interrupted, "the broker is stopping; try again")),
     }
 }
 

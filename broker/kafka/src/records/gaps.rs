@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use weir_core::Partition;
+use weir_broker::Partition;
 use weir_log::{Batch, Offset, batch};
 
 /// The version of Fetch that kafka-go's readers send.

@@ -12,42 +12,54 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use weir_log::Size;
 
+use super::admission::{Admission, TurnedBack};
 use super::produce::Written;
-use crate::api::Reply;
 use crate::call::Call;
-use crate::wire::Hangup;
+use crate::wire::{Hangup, Reply};
 
 /// How many bytes of requests may wait for the thread. One that is larger waits alone.
 const ROOM: u32 = 256 << 10;
 
 pub struct Lane {
+    pub turned_back: TurnedBack,
     /// `None` while no thread is at work.
     waiting: Mutex<Option<Vec<Waiting>>>,
     room: Arc<Semaphore>,
+    /// Shared by all lanes. Each append takes a permit.
+    appending: Arc<Semaphore>,
 }
 
 struct Waiting {
     call: Call,
     request: ProduceRequest,
+    admission: Admission,
     room: OwnedSemaphorePermit,
     done: oneshot::Sender<Written>,
 }
 
 impl Lane {
-    pub fn new() -> Arc<Self> {
-        Arc::new(Self { waiting: Mutex::default(), room: Arc::new(Semaphore::new(ROOM as usize)) })
+    pub fn new(appending: Arc<Semaphore>) -> Arc<Self> {
+        let room = Arc::new(Semaphore::new(ROOM as usize));
+        Arc::new(Self { turned_back: TurnedBack::default(), waiting: Mutex::default(), room, appending })
     }
 
     /// Queues a request of `size` bytes, and returns the reply, which waits until it is committed.
-    pub async fn send(self: &Arc<Self>, call: Call, request: ProduceRequest, size: Size) -> Reply {
+    pub async fn send(
+        self: &Arc<Self>,
+        call: Call,
+        request: ProduceRequest,
+        admission: Admission,
+        size: Size,
+    ) -> Reply {
         let room = self.room.clone().acquire_many_owned(size.0.min(ROOM.into()) as u32).await;
-        let (room, (done, written)) = (room.expect("the semaphore is never closed"), oneshot::channel());
+        let room = room.expect("the semaphore is never closed");
+        let (done, written) = oneshot::channel();
         let start_thread = || {
             let lane = self.clone();
             tokio::task::spawn_blocking(move || lane.work());
             Vec::new()
         };
-        self.waiting.lock().get_or_insert_with(start_thread).push(Waiting { call, request, room, done });
+        self.waiting.lock().get_or_insert_with(start_thread).push(Waiting { call, request, admission, room, done });
         async { written.await.map_err(|_| Hangup::Closed(std::io::ErrorKind::Interrupted.into()))?.answer().await }
             .boxed()
     }
@@ -55,15 +67,14 @@ impl Lane {
     fn work(&self) {
         while let Some(burst) = self.take_burst() {
             let is_crowded = burst.iter().map(|it| it.room.num_permits()).sum::<usize>() > ROOM as usize / 2;
-            let append = |Waiting { call, request, room: _room, done }: Waiting| {
-                let server = call.server.clone();
-                let _turn = Handle::current().block_on(server.appending.acquire());
-                (Written::append(call, request), done)
+            let append = |Waiting { call, request, admission, room: _room, done }: Waiting| {
+                let _turn = Handle::current().block_on(self.appending.acquire());
+                (Written::append(call, request, &admission), done)
             };
             let written = Vec::from_iter(burst.into_iter().map(append));
-            // Otherwise the replies have it done on other threads, while this one goes on appending.
+            // A crowded lane leaves the sync to the replies, on other threads, so that this thread goes on appending.
             if !is_crowded {
-                Written::commit_if_one_partition(written.iter().map(|(written, _)| written));
+                Written::flush_if_one_partition(written.iter().map(|(written, _)| written));
             }
             written.into_iter().for_each(|(written, done)| drop(done.send(written)));
         }

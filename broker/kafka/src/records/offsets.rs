@@ -9,9 +9,11 @@ use kafka_protocol::messages::{
     DeleteRecordsRequest, DeleteRecordsResponse, ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
     OffsetForLeaderEpochResponse,
 };
-use weir_core::access::Right;
+use weir_broker::Isolation;
+use weir_broker::access::Right;
 use weir_log::{LeaderEpoch, Offset, Stamp, Timestamp};
 
+use super::isolation_of;
 use crate::call::{Call, NONE, Place};
 use crate::fault::{Fault, Outcome, Result};
 
@@ -26,7 +28,7 @@ pub async fn list(call: &Call, request: ListOffsetsRequest) -> ListOffsetsRespon
     for topic in request.topics {
         let mut partitions = Vec::new();
         for asked in &topic.partitions {
-            let found = find(call, &topic.name, asked).await;
+            let found = find(call, &topic.name, asked, isolation_of(request.isolation_level)).await;
             let answer = ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);
             partitions.push(match found {
                 Ok(Some((Stamp { offset, timestamp }, epoch))) => {
@@ -41,19 +43,29 @@ pub async fn list(call: &Call, request: ListOffsetsRequest) -> ListOffsetsRespon
     response
 }
 
-async fn find(call: &Call, topic: &str, asked: &ListOffsetsPartition) -> Result<Option<(Stamp, LeaderEpoch)>> {
+async fn find(
+    call: &Call,
+    topic: &str,
+    asked: &ListOffsetsPartition,
+    isolation: Isolation,
+) -> Result<Option<(Stamp, LeaderEpoch)>> {
     let Place { topic, partition } =
         call.place(topic, asked.partition_index, Right::Read)?.in_epoch(asked.current_leader_epoch)?;
     let timeless = |offset: Offset| Some(Stamp { offset, timestamp: Timestamp::NONE });
+    let end = partition.end_for(isolation);
     let found = match asked.timestamp {
-        LATEST => timeless(partition.high_watermark()),
+        LATEST => timeless(end),
         EARLIEST | EARLIEST_LOCAL => timeless(partition.start_offset()),
         LARGEST_TIMESTAMP => topic.newest(partition.clone()).await?,
         LATEST_TIERED => None,
         time @ 0.. => topic.first_since(partition.clone(), Timestamp(time)).await?,
         other => return Err(Fault::new(ResponseError::UnsupportedVersion, format!("{other} is not a time"))),
     };
-    Ok(found.map(|found| (found, partition.epoch_at(found.offset))))
+    // As in Kafka, a record that the client could not read yet is not found.
+    let is_readable = |found: &Stamp| {
+        isolation == Isolation::ReadUncommitted || found.offset < end || found.timestamp == Timestamp::NONE
+    };
+    Ok(found.filter(is_readable).map(|found| (found, partition.epoch_at(found.offset))))
 }
 
 pub async fn for_leader_epoch(call: &Call, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
@@ -96,7 +108,7 @@ async fn trim(call: &Call, topic: &str, index: i32, offset: i64) -> Result<Offse
     let Place { topic, partition } = call.place(topic, index, Right::Admin)?;
     let offset = if offset == LATEST { partition.high_watermark() } else { Offset(offset) };
     call.caller.audit(format_args!("delete the records of {}-{index} below offset {offset}", topic.name()));
-    let start = call.broker().trim(&topic, &partition, offset).await;
+    let start = call.broker().cleaning().requests.trim(&topic, &partition, offset).await;
     // The response has no room for a reason.
     let name = partition.path().file_name().unwrap_or_default().display();
     match &start {

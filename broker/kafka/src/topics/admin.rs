@@ -14,9 +14,9 @@ use kafka_protocol::messages::{
     DeleteTopicsRequest, DeleteTopicsResponse,
 };
 use uuid::Uuid;
-use weir_core::access::{Need, Right};
-use weir_core::settings::{self, Described};
-use weir_core::{Topic, TopicChange, quoted};
+use weir_broker::access::{Need, Right};
+use weir_broker::settings::{self, Described};
+use weir_broker::{NodeId, Topic, TopicChange, quoted};
 
 use super::alter_configs::apply;
 use super::mirror;
@@ -39,11 +39,11 @@ pub async fn create(call: &Call, request: CreateTopicsRequest) -> CreateTopicsRe
 async fn create_one(call: &Call, asked: &CreatableTopic, is_trial: bool) -> Result<CreatableTopicResult> {
     call.check(Need::Topic(Right::Admin, &asked.name))?;
     let (broker, change) = (call.broker(), creation(call, asked)?);
-    let (partitions, factor, settings) = broker.check_creation(&asked.name, change.clone()).await?;
+    let (partitions, factor, settings) = broker.admin().check_creation(&asked.name, change.clone()).await?;
     if !is_trial {
         call.caller.audit(format_args!("create topic {} with {change}", quoted(&asked.name)));
     }
-    let id = if is_trial { Uuid::nil() } else { id_of(&*broker.create_topic(&asked.name, change).await?) };
+    let id = if is_trial { Uuid::nil() } else { id_of(&*broker.admin().create(&asked.name, change).await?) };
     let config = |setting: Described| {
         CreatableTopicConfigs::default()
             .with_name(text(setting.name))
@@ -73,7 +73,7 @@ fn creation(call: &Call, asked: &CreatableTopic) -> Result<TopicChange> {
         partitions = Some(asked.assignments.len() as i64);
     }
     partitions.map(check_count).transpose()?;
-    let checked = factor.map(|factor| call.broker().check_replication_factor(factor)).transpose();
+    let checked = factor.map(|factor| call.broker().admin().check_replication_factor(factor)).transpose();
     checked.map_err(|cause| Fault::new(ResponseError::InvalidReplicationFactor, cause))?;
     let config = asked.configs.iter().map(|it| (it.name.to_string(), it.value.as_deref().map(String::from))).collect();
     Ok(TopicChange { partitions, replication_factor: factor, config, ..TopicChange::default() })
@@ -84,13 +84,9 @@ fn check_count(count: i64) -> Result<u32> {
 }
 
 fn check_replicas(call: &Call, brokers: &[BrokerId]) -> Result<()> {
-    let (node, is_alone) = (call.broker().node(), call.broker().settings().cluster.is_none());
-    let cause = match is_alone {
-        true if brokers == [BrokerId(node.0)] => return Ok(()),
-        true => format!("the only broker is {node}"),
-        false => "weir places replicas itself; give a replication factor instead".into(),
-    };
-    Err(Fault::new(ResponseError::InvalidReplicaAssignment, cause))
+    let replicas = Vec::from_iter(brokers.iter().map(|broker| NodeId(broker.0)));
+    let checked = call.broker().cluster().check_assignment(&replicas);
+    checked.map_err(|cause| Fault::new(ResponseError::InvalidReplicaAssignment, cause))
 }
 
 pub async fn add_partitions(call: &Call, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
@@ -133,6 +129,6 @@ async fn delete_one(call: &Call, name: Option<&str>, id: Uuid) -> Result<Arc<Top
     }
     let topic = call.topic(name.unwrap_or_default(), id, Right::Admin)?;
     call.caller.audit(format_args!("delete topic {}", quoted(topic.name())));
-    call.broker().delete_topic(topic.clone()).await?;
+    call.broker().admin().delete(topic.clone()).await?;
     Ok(topic)
 }

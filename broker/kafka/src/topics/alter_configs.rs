@@ -8,13 +8,18 @@ use kafka_protocol::messages::{
     AlterConfigsRequest, AlterConfigsResponse, IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse,
     alter_configs_response, incremental_alter_configs_response,
 };
-use weir_core::access::{Need, Right};
-use weir_core::settings::{ConfigType, Described, list_items};
-use weir_core::{TopicChange, quoted};
+use weir_broker::access::{Need, Right};
+use weir_broker::settings::{ConfigType, Described, list_items};
+use weir_broker::{TopicChange, quoted};
 
-use super::describe_configs::TOPIC;
+use super::describe_configs::{BROKER, TOPIC};
 use crate::call::Call;
 use crate::fault::{Fault, Outcome, Result};
+
+const SET: i8 = 0;
+const DELETE: i8 = 1;
+const APPEND: i8 = 2;
+const SUBTRACT: i8 = 3;
 
 /// The older request, which resets whatever it leaves out.
 pub async fn replace(call: &Call, request: AlterConfigsRequest) -> AlterConfigsResponse {
@@ -38,6 +43,7 @@ pub async fn alter(call: &Call, request: IncrementalAlterConfigsRequest) -> Incr
     let mut response = IncrementalAlterConfigsResponse::default();
     for asked in request.resources {
         let result = match alteration(call, &asked) {
+            _ if only_clears_throttles(&asked) => call.check(Need::Broker),
             Ok(change) => apply(call, &asked.resource_name, change, request.validate_only).await,
             Err(fault) => Err(fault),
         };
@@ -48,10 +54,21 @@ pub async fn alter(call: &Call, request: IncrementalAlterConfigsRequest) -> Incr
     response
 }
 
+/// `kafka-reassign-partitions.sh --verify` ends with this. No throttle can have been set that way, so there is nothing to do.
+fn only_clears_throttles(asked: &AlterConfigsResource) -> bool {
+    const THROTTLES: [&str; 3] = [
+        "leader.replication.throttled.rate",
+        "follower.replication.throttled.rate",
+        "replica.alter.log.dirs.io.max.bytes.per.second",
+    ];
+    let clears = |it: &AlterableConfig| it.config_operation == DELETE && THROTTLES.contains(&it.name.as_str());
+    asked.resource_type == BROKER && !asked.configs.is_empty() && asked.configs.iter().all(clears)
+}
+
 fn alteration(call: &Call, asked: &AlterConfigsResource) -> Result<TopicChange> {
     check_is_topic(asked.resource_type)?;
     call.check(Need::Topic(Right::Admin, &asked.resource_name))?;
-    let current = call.broker().topic(&asked.resource_name)?.settings().describe(&call.broker().settings());
+    let current = call.broker().topics().get(&asked.resource_name)?.settings().describe(&call.broker().settings());
     let mut config = BTreeMap::new();
     for operation in &asked.configs {
         if config.insert(operation.name.to_string(), new_value(operation, &current)?).is_some() {
@@ -65,10 +82,6 @@ fn alteration(call: &Call, asked: &AlterConfigsResource) -> Result<TopicChange> 
 }
 
 fn new_value(operation: &AlterableConfig, current: &[Described]) -> Result<Option<String>> {
-    const SET: i8 = 0;
-    const DELETE: i8 = 1;
-    const APPEND: i8 = 2;
-    const SUBTRACT: i8 = 3;
     let name = &operation.name;
     let setting = current.iter().find(|setting| name == setting.name && setting.config_type == ConfigType::List);
     let list = setting.and_then(|setting| setting.value.as_deref()).map(list_items);
@@ -101,8 +114,8 @@ fn check_is_topic(kind: i8) -> Result<()> {
 pub async fn apply(call: &Call, topic: &str, change: TopicChange, is_trial: bool) -> Result<()> {
     call.check(Need::Topic(Right::Admin, topic))?;
     if is_trial {
-        return Ok(call.broker().check_alteration(topic, change).await?);
+        return Ok(call.broker().admin().check_alteration(topic, change).await?);
     }
     call.caller.audit(format_args!("alter topic {} with {change}", quoted(topic)));
-    Ok(call.broker().alter_topic(topic, change).await.map(drop)?)
+    Ok(call.broker().admin().alter(topic, change).await.map(drop)?)
 }

@@ -7,8 +7,8 @@ use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
-use weir_core::access::Need;
-use weir_core::settings::{ConfigType, Described, Synonym};
+use weir_broker::access::Need;
+use weir_broker::settings::{ConfigType, Described, Synonym};
 
 use super::mirror;
 use crate::call::Call;
@@ -16,7 +16,7 @@ use crate::fault::{Fault, Outcome, Result};
 use crate::wire::text;
 
 pub const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub const BROKER: i8 = 4;
 
 pub async fn describe(call: &Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     let describe = |asked: &DescribeConfigsResource| {
@@ -45,7 +45,7 @@ fn settings_of(call: &Call, kind: i8, name: &str) -> Result<Vec<Described>> {
     let broker = call.broker().settings();
     match kind {
         TOPIC => {
-            let topic = call.broker().topic(name)?.settings();
+            let topic = call.broker().topics().get(name)?.settings();
             let mut settings = topic.describe(&broker);
             if mirror::is_copying_settings(&call.header.client_id) {
                 mirror::adapt(&mut settings, topic.own.policy().is_some());
@@ -54,8 +54,8 @@ fn settings_of(call: &Call, kind: i8, name: &str) -> Result<Vec<Described>> {
         }
         // What has been set for all brokers while they ran.
         BROKER if name.is_empty() => Ok(Vec::new()),
-        BROKER if name == call.broker().node().to_string() => Ok(broker.describe(&call.advertised())),
-        BROKER => Err(Fault::invalid_request(format!("this broker is {}", call.broker().node()))),
+        BROKER if name == call.broker().cluster().node().to_string() => Ok(broker.describe(&call.advertised())),
+        BROKER => Err(Fault::invalid_request(format!("this broker is {}", call.broker().cluster().node()))),
         _ => Err(Fault::invalid_request("only topics and the broker have settings")),
     }
 }

@@ -3,7 +3,7 @@
 //! It gives the mirror every setting that is not read-only. If Kafka refuses one of them, the mirror
 //! gets none, and so Kafka's default of deleting records after seven days.
 
-use weir_core::settings::{Described, Source};
+use weir_broker::settings::{Described, Source};
 
 /// The smallest `segment.bytes` that Kafka takes.
 const MIN_SEGMENT_BYTES: i64 = 1 << 20;

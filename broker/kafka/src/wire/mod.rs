@@ -10,12 +10,12 @@ use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::StrBytes;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::timeout;
-use weir_core::settings::Limits;
+use weir_broker::settings::Limits;
 use weir_log::Size;
 use weir_net::Share;
 
 pub use guard::decode;
-pub use reply::{Frame, send};
+pub use reply::{Frame, Reply, send};
 
 /// The largest frame that a client may send before it has logged in.
 const MAX_LOGIN_FRAME: Size = Size::kib(64);
@@ -79,7 +79,8 @@ pub async fn read_frame(
 }
 
 async fn read_body(input: &mut (impl AsyncRead + Unpin), len: u32) -> Result<Bytes, Hangup> {
-    let (mut frame, mut rest) = (Vec::with_capacity(FIRST_READ.min(len as usize)), input.take(len.into()));
+    let mut frame = Vec::with_capacity(FIRST_READ.min(len as usize));
+    let mut rest = input.take(len.into());
     while rest.limit() > 0 {
         if rest.read_buf(&mut frame).await? == 0 {
             return Err(Hangup::Closed(std::io::ErrorKind::UnexpectedEof.into()));

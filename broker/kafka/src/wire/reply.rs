@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice};
 
 use bytes::{BufMut, Bytes};
+use futures_util::future::BoxFuture;
 use kafka_protocol::messages::{FetchResponse, ResponseHeader};
 use kafka_protocol::protocol::Encodable;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -18,13 +19,17 @@ const FIRST_FLEXIBLE_FETCH: i16 = 12;
 /// The pieces of one or more replies, in order.
 pub type Frame = Vec<Bytes>;
 
+/// The frame that answers a request, which is empty if it gets no answer.
+pub type Reply = BoxFuture<'static, Result<Frame, Hangup>>;
+
 impl Header {
     /// The frame that answers this request.
     pub fn answer(&self, response: &impl Encodable) -> Result<Frame, Hangup> {
         framed(vec![self.encode(response)?])
     }
 
-    /// The same for a Fetch. The codec can only copy, so it is given nulls, which are then replaced.
+    /// The frame that answers a Fetch. The codec can only copy batches, so it is given nulls in place of large
+    /// ones, which are spliced in afterwards.
     pub fn answer_fetch(&self, mut response: FetchResponse) -> Result<Frame, Hangup> {
         let partitions = response.responses.iter_mut().flat_map(|topic| &mut topic.partitions);
         let mut lent = Vec::from_iter(partitions.map(|it| it.records.take_if(|bytes| bytes.len() >= WORTH_LENDING)));
@@ -32,7 +37,8 @@ impl Header {
         let (null_len, tags_len) = if is_flexible { (1, 1) } else { (size_of::<i32>(), 0) };
 
         // Topics end the response, partitions each topic, and batches each partition.
-        let (mut rest, mut pieces) = (self.encode(&response)?, Vec::new());
+        let mut rest = self.encode(&response)?;
+        let mut pieces = Vec::new();
         let mut topic_end = rest.len() - tags_len;
         for topic in response.responses.iter().rev() {
             let mut end = topic_end - tags_len;
@@ -50,7 +56,8 @@ impl Header {
     }
 
     fn encode(&self, response: &impl Encodable) -> Result<Bytes, Hangup> {
-        let (header, mut bytes) = (ResponseHeader::default().with_correlation_id(self.correlation_id), Vec::new());
+        let header = ResponseHeader::default().with_correlation_id(self.correlation_id);
+        let mut bytes = Vec::new();
         header.encode(&mut bytes, self.key.response_header_version(self.version)).map_err(unanswerable)?;
         bytes.reserve_exact(response.compute_size(self.version).map_err(unanswerable)?);
         response.encode(&mut bytes, self.version).map_err(unanswerable).map(|()| bytes.into())
@@ -67,7 +74,8 @@ fn length_of(batches: &[u8], is_flexible: bool) -> Bytes {
     if !is_flexible {
         return Bytes::copy_from_slice(&(batches.len() as u32).to_be_bytes());
     }
-    let (mut varint, mut rest) = (Vec::new(), batches.len() + 1);
+    let mut varint = Vec::new();
+    let mut rest = batches.len() + 1;
     while rest >= 0x80 {
         varint.put_u8(rest as u8 | 0x80);
         rest >>= 7;
