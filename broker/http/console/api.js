@@ -6,7 +6,7 @@
  *   records: number | null, bytes: number | null, cleaner: Cleaner}} PartitionState
  * @typedef {{name: string, partitions: number, config: Record<string, string>,
  *   effective_config: Record<string, string | null>, partition_states: PartitionState[], warnings: string[]}} Topic
- * @typedef {"superseded" | "spent" | "expired" | "erased" | "retention"} Reason
+ * @typedef {"superseded" | "spent" | "expired" | "erased" | "retention" | "aborted"} Reason
  * @typedef {{records_before: number, records_after: number, bytes_before: number, bytes_after: number,
  *   removed: Record<Reason, number>, held: number, pinned: number, unjudged: number,
  *   samples: {partition: number, offset: number, reason: Reason}[],

@@ -7,9 +7,10 @@ import { count, some, topicLink } from "./parts/format.js";
 import { live } from "./parts/work.js";
 
 /**
- * @typedef {{topic: string, partition: number, offset: number | null, high_watermark: number, lag: number | null,
- *   member: string | null}} Progress
- * @typedef {{name: string, state: string, members: unknown[], lag: number, partitions: Progress[]}} Group
+ * @typedef {{topic: string, partition: number, offset: number | null, high_watermark: number | null,
+ *   lag: number | null, member: string | null}} Progress
+ * @typedef {{name: string, state: string, members: unknown[], lag: number, lag_is_partial: boolean,
+ *   partitions: Progress[]}} Group
  */
 
 /** @param {AbortSignal} signal @returns {Child} */
@@ -21,18 +22,22 @@ export function groupsPage(signal) {
 }
 
 /** @param {Group} group @returns {Child} */
-function describe({ name, state, members, lag, partitions }) {
+function describe({ name, state, members, lag, lag_is_partial: isPartial, partitions }) {
   const rows = partitions.map(({ topic, partition, offset, high_watermark: end, lag, member }) => ({
     cells: [
-      h("a", { href: topicLink(topic, "records", { partition, offset: Math.min(offset ?? 0, end) }) }, text(topic)),
+      h(
+        "a",
+        { href: topicLink(topic, "records", { partition, offset: Math.min(offset ?? 0, end ?? 0) }) },
+        text(topic),
+      ),
       String(partition),
       offset === null ? "none" : JSON.stringify(offset),
-      String(end),
-      lag === null ? "" : count(lag),
+      end === null ? "unknown" : String(end),
+      end === null ? "unknown" : lag === null ? "" : count(lag),
       member && text(member),
     ],
   }));
-  const summary = hint(`${some(members.length, "member")}, lag ${count(lag)}`);
+  const summary = hint(`${some(members.length, "member")}, lag ${count(lag)}${isPartial ? " or more" : ""}`);
   const title = h("div", { className: "row title" }, h("h2", {}, text(name)), badge(state), summary);
   return h("section", {}, title, table(["Topic", "#Partition", "#Offset", "#End", "#Lag", "Member"], rows));
 }

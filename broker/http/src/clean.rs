@@ -7,8 +7,8 @@ use axum::extract::State;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use weir_core::settings::PolicySpec;
-use weir_core::{Broker, CleanReport, Error, Explanation, PolicyChoice, Reason, Removed, RunHeader, RunReport, quoted};
+use weir_broker::settings::PolicySpec;
+use weir_broker::{Broker, CleanReport, Explanation, PolicyChoice, Reason, Removed, RunHeader, RunReport, quoted};
 use weir_log::{Offset, Size};
 
 use crate::error::{Failure, Result};
@@ -98,19 +98,24 @@ pub async fn clean(
     if dry_run && basis.is_some() {
         return Err(Failure::invalid_request("basis is for the pass that follows a dry run; leave it out of this one"));
     }
-    let invalid = |cause: &str| Error::InvalidPolicy(cause.into());
+    let invalid = |cause: &str| Failure::invalid_policy(cause);
     let choice = match policy {
         Value::Null => PolicyChoice::Current,
         _ if !dry_run => {
-            return Err(invalid("policy is only for a dry run; to clean by it, set the topic's weir.policy").into());
+            return Err(invalid("policy is only for a dry run; to clean by it, set the topic's weir.policy"));
         }
         Value::String(name) => PolicyChoice::Named(name),
-        Value::Object(table) => PolicyChoice::Given(PolicySpec::from_json(&table, None).map_err(Error::InvalidPolicy)?),
-        _ => return Err(invalid("policy must be a name or a table").into()),
+        Value::Object(table) => {
+            PolicyChoice::Given(PolicySpec::from_json(&table, None).map_err(Failure::invalid_policy)?)
+        }
+        _ => return Err(invalid("policy must be a name or a table")),
     };
     caller.audit(format_args!("{} topic {}", if dry_run { "preview cleaning" } else { "clean" }, quoted(&topic)));
-    let report =
-        if dry_run { broker.preview(&topic, choice).await? } else { broker.clean_on(&topic, basis.as_deref()).await? };
+    let report = if dry_run {
+        broker.cleaning().requests.preview(&topic, choice).await?
+    } else {
+        broker.cleaning().requests.clean(&topic, basis.as_deref()).await?
+    };
     let figures = figures(&report);
     let CleanReport { totals, split_keys, topic_warnings, warnings, basis, .. } = report;
     let of_partitions =
@@ -137,7 +142,7 @@ fn figures(CleanReport { totals, samples, .. }: &CleanReport) -> Figures {
 
 pub async fn runs(State(broker): State<Arc<Broker>>, Path(topic): Path<String>) -> Result<Json<Runs>> {
     let describe = |RunReport { header, partitions, report }| Run { header, partitions, figures: figures(&report) };
-    Ok(Json(Runs { runs: broker.runs(&topic).await?.into_iter().map(describe).collect() }))
+    Ok(Json(Runs { runs: broker.cleaning().explainer.runs(&topic).await?.into_iter().map(describe).collect() }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -151,5 +156,5 @@ pub async fn explain(
     at: TopicPartition,
     Query(query): Query<ExplainQuery>,
 ) -> Result<Json<Explanation>> {
-    Ok(Json(broker.explain(&at.topic, &at.partition, query.offset).await?))
+    Ok(Json(broker.cleaning().explainer.explain(&at.topic, &at.partition, query.offset).await?))
 }

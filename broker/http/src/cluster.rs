@@ -7,8 +7,8 @@ use axum::Json;
 use axum::extract::State;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_core::cluster::{ClusterStatus, Move};
-use weir_core::{Broker, NodeId};
+use weir_broker::cluster::{ClusterStatus, Move};
+use weir_broker::{Broker, NodeId};
 
 use crate::error::{Failure, Result};
 use crate::request::{Body, By, Empty, Query};
@@ -29,8 +29,15 @@ pub struct Moves {
     moves: Vec<Move>,
 }
 
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WriteOff {
+    /// A broker that is down, and whose disks are wiped or gone.
+    broker: NodeId,
+}
+
 pub async fn status(State(broker): State<Arc<Broker>>) -> Json<ClusterStatus> {
-    Json(broker.cluster_status())
+    Json(broker.cluster().status())
 }
 
 pub async fn reassign(
@@ -46,5 +53,17 @@ pub async fn reassign(
             Vec::from_iter(drain.iter().map(|it| it.0))
         ));
     }
-    Ok(Json(Moves { moves: broker.reassign(drain, dry_run).await? }))
+    Ok(Json(Moves { moves: broker.cluster().reassign(drain, dry_run).await? }))
+}
+
+pub async fn write_off(
+    State(broker): State<Arc<Broker>>,
+    caller: By,
+    _: Query<Empty>,
+    body: Body<WriteOff>,
+) -> Result<Json<WriteOff>> {
+    let request = body.json().map_err(Failure::invalid_request)?;
+    caller.audit(format_args!("write off broker {}", request.broker));
+    broker.cluster().write_off(request.broker).await?;
+    Ok(Json(request))
 }

@@ -5,7 +5,7 @@ use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
-use weir_core::Error;
+use weir_broker::{Error, ErrorKind};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -30,7 +30,13 @@ impl Failure {
     }
 
     pub fn unknown_route(uri: &Uri) -> Self {
-        let message = format!("there is nothing at {}; /openapi.json lists the routes", uri.path());
+        let is_for_a_key = uri.path().starts_with("/v1/topics/") && uri.path().split('/').nth(4) == Some("keys");
+        let remedy = if is_for_a_key {
+            "percent-encode the key, or use keys?key_base64="
+        } else {
+            "/openapi.json lists the routes"
+        };
+        let message = format!("there is nothing at {}; {remedy}", uri.path());
         Self::new(StatusCode::NOT_FOUND, "unknown_route", message)
     }
 
@@ -39,7 +45,11 @@ impl Failure {
     }
 
     pub fn invalid_record(message: impl ToString) -> Self {
-        Error::InvalidRecord(message.to_string()).into()
+        Error::new(ErrorKind::InvalidRecord, message.to_string()).into()
+    }
+
+    pub fn invalid_policy(message: impl ToString) -> Self {
+        Error::new(ErrorKind::InvalidPolicy, message.to_string()).into()
     }
 
     /// Says which part of the request was at fault.
@@ -50,48 +60,63 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        use weir_log::Error as Log;
-        let (status, name) = match &error {
-            Error::InvalidName(_) => (StatusCode::BAD_REQUEST, "invalid_name"),
-            Error::InvalidConfig(_) => (StatusCode::BAD_REQUEST, "invalid_config"),
-            Error::InvalidPolicy(_) => (StatusCode::BAD_REQUEST, "invalid_policy"),
-            Error::InvalidOffset(_) | Error::Member(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
-            Error::InvalidRecord(_)
-            | Error::InvalidTimestamp(_)
-            | Error::Log(Log::InvalidBatch(_) | Log::Misorder(_)) => (StatusCode::BAD_REQUEST, "invalid_record"),
-            Error::Unwritten { .. } | Error::Log(Log::OutOfRange { .. }) => {
-                (StatusCode::BAD_REQUEST, "offset_out_of_range")
+        let (status, name) = match error.kind() {
+            ErrorKind::InvalidName => (StatusCode::BAD_REQUEST, "invalid_name"),
+            ErrorKind::InvalidConfig => (StatusCode::BAD_REQUEST, "invalid_config"),
+            ErrorKind::InvalidPolicy => (StatusCode::BAD_REQUEST, "invalid_policy"),
+            ErrorKind::InvalidOffset | ErrorKind::Member | ErrorKind::Transaction => {
+                (StatusCode::BAD_REQUEST, "invalid_request")
             }
-            Error::Unauthenticated(_) => (StatusCode::UNAUTHORIZED, "unauthenticated"),
-            Error::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
-            Error::UnknownTopic(_) => (StatusCode::NOT_FOUND, "unknown_topic"),
-            Error::UnknownPartition { .. } => (StatusCode::NOT_FOUND, "unknown_partition"),
-            Error::UnknownGroup(_) => (StatusCode::NOT_FOUND, "unknown_group"),
-            Error::UnknownPolicy(_) => (StatusCode::NOT_FOUND, "unknown_policy"),
-            Error::UnknownPlugin(_) => (StatusCode::NOT_FOUND, "unknown_plugin"),
-            Error::UnknownHold(_) => (StatusCode::NOT_FOUND, "unknown_hold"),
-            Error::UnknownErasure(_) => (StatusCode::NOT_FOUND, "unknown_erasure"),
-            Error::InUse(_) => (StatusCode::CONFLICT, "in_use"),
-            Error::Held(_) => (StatusCode::CONFLICT, "held"),
-            Error::TopicExists(_) => (StatusCode::CONFLICT, "topic_exists"),
-            Error::SetByFile(_) => (StatusCode::CONFLICT, "set_by_file"),
-            Error::Blocked(_) => (StatusCode::CONFLICT, "blocked"),
-            Error::Interrupted(_) => (StatusCode::CONFLICT, "interrupted"),
-            Error::Log(Log::TooLarge { .. }) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
-            Error::Inconsistent(_) | Error::Log(Log::Damaged(_) | Log::BadFile { .. } | Log::NewerFormat { .. }) => {
-                (StatusCode::INTERNAL_SERVER_ERROR, "damaged")
-            }
-            Error::Offline(_) => (StatusCode::SERVICE_UNAVAILABLE, "offline"),
-            Error::NotLeader(_) => (StatusCode::SERVICE_UNAVAILABLE, "no_leader"),
-            Error::TooFewReplicas { is_written: false, .. } => (StatusCode::SERVICE_UNAVAILABLE, "not_enough_replicas"),
-            Error::Unreachable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unreachable"),
-            Error::InDoubt(_) | Error::TooFewReplicas { .. } => (StatusCode::SERVICE_UNAVAILABLE, "in_doubt"),
-            Error::Log(error) if error.is_full() => (StatusCode::SERVICE_UNAVAILABLE, "disk_full"),
-            Error::Log(
-                Log::Io { .. } | Log::Full { .. } | Log::Locked { .. } | Log::Foreign { .. } | Log::Stopped { .. },
-            ) => (StatusCode::SERVICE_UNAVAILABLE, "storage_failed"),
+            ErrorKind::InvalidRecord | ErrorKind::InvalidTimestamp => (StatusCode::BAD_REQUEST, "invalid_record"),
+            ErrorKind::Unwritten => (StatusCode::BAD_REQUEST, "offset_out_of_range"),
+            ErrorKind::Unauthenticated => (StatusCode::UNAUTHORIZED, "unauthenticated"),
+            ErrorKind::Forbidden => (StatusCode::FORBIDDEN, "forbidden"),
+            ErrorKind::UnknownTopic => (StatusCode::NOT_FOUND, "unknown_topic"),
+            ErrorKind::UnknownPartition => (StatusCode::NOT_FOUND, "unknown_partition"),
+            ErrorKind::UnknownGroup => (StatusCode::NOT_FOUND, "unknown_group"),
+            ErrorKind::UnknownPolicy => (StatusCode::NOT_FOUND, "unknown_policy"),
+            ErrorKind::UnknownPlugin => (StatusCode::NOT_FOUND, "unknown_plugin"),
+            ErrorKind::UnknownHold => (StatusCode::NOT_FOUND, "unknown_hold"),
+            ErrorKind::UnknownErasure => (StatusCode::NOT_FOUND, "unknown_erasure"),
+            ErrorKind::UnknownKey => (StatusCode::NOT_FOUND, "unknown_key"),
+            ErrorKind::NotCompacted => (StatusCode::BAD_REQUEST, "not_compacted"),
+            ErrorKind::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            ErrorKind::CatchingUp => (StatusCode::SERVICE_UNAVAILABLE, "catching_up"),
+            ErrorKind::InUse => (StatusCode::CONFLICT, "in_use"),
+            ErrorKind::Held => (StatusCode::CONFLICT, "held"),
+            ErrorKind::TopicExists => (StatusCode::CONFLICT, "topic_exists"),
+            ErrorKind::SetByFile => (StatusCode::CONFLICT, "set_by_file"),
+            ErrorKind::Blocked => (StatusCode::CONFLICT, "blocked"),
+            ErrorKind::Interrupted => (StatusCode::CONFLICT, "interrupted"),
+            ErrorKind::Inconsistent => (StatusCode::INTERNAL_SERVER_ERROR, "damaged"),
+            ErrorKind::Offline => (StatusCode::SERVICE_UNAVAILABLE, "offline"),
+            ErrorKind::DiskFull => (StatusCode::SERVICE_UNAVAILABLE, "disk_full"),
+            ErrorKind::NotLeader => (StatusCode::SERVICE_UNAVAILABLE, "no_leader"),
+            ErrorKind::TooFewReplicas => (StatusCode::SERVICE_UNAVAILABLE, "not_enough_replicas"),
+            ErrorKind::Unreachable => (StatusCode::SERVICE_UNAVAILABLE, "unreachable"),
+            ErrorKind::InDoubt | ErrorKind::TooFewReplicasAfterAppend => (StatusCode::SERVICE_UNAVAILABLE, "in_doubt"),
+            ErrorKind::Log => error.log().map_or(STORAGE_FAILED, of_log),
         };
         Self::new(status, name, error)
+    }
+}
+
+const STORAGE_FAILED: (StatusCode, &str) = (StatusCode::SERVICE_UNAVAILABLE, "storage_failed");
+
+fn of_log(error: &weir_log::Error) -> (StatusCode, &'static str) {
+    use weir_log::Error as Log;
+    match error {
+        Log::InvalidBatch(_) | Log::Misorder(_) => (StatusCode::BAD_REQUEST, "invalid_record"),
+        Log::OutOfRange { .. } => (StatusCode::BAD_REQUEST, "offset_out_of_range"),
+        Log::TooLarge { .. } => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+        Log::Damaged(_) | Log::BadFile { .. } | Log::NewerFormat { .. } => {
+            (StatusCode::INTERNAL_SERVER_ERROR, "damaged")
+        }
+        Log::ReadFailed { .. } => (StatusCode::SERVICE_UNAVAILABLE, "offline"),
+        _ if error.is_full() => (StatusCode::SERVICE_UNAVAILABLE, "disk_full"),
+        Log::Io { .. } | Log::Full { .. } | Log::Locked { .. } | Log::Foreign { .. } | Log::Stopped { .. } => {
+            STORAGE_FAILED
+        }
     }
 }
 

@@ -7,8 +7,10 @@ use axum::Json;
 use axum::extract::State;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_core::access::{Need, Right};
-use weir_core::{Broker, Error, GroupInfo, GroupOffset, GroupState, Lags, MemberInfo, quoted};
+use weir_broker::access::{Need, Right};
+use weir_broker::{
+    Broker, Error, GroupError, GroupInfo, GroupOffset, GroupState, Lags, MemberInfo, need_to_commit, quoted,
+};
 use weir_log::Offset;
 
 use crate::error::{Failure, Result};
@@ -30,11 +32,14 @@ pub struct Groups {
 pub struct Group {
     name: String,
     state: GroupState,
+    /// Its assignor.
     protocol: Option<String>,
     members: Vec<Member>,
     offsets: Vec<GroupOffset>,
     /// The records that it has yet to read. Removed records do not count.
     lag: u64,
+    /// Whether a partition's leader did not answer, so that `lag` leaves that one out.
+    lag_is_partial: bool,
     partitions: Vec<GroupPartition>,
 }
 
@@ -52,7 +57,8 @@ struct GroupPartition {
     topic: String,
     partition: i64,
     offset: Option<Offset>,
-    high_watermark: Offset,
+    /// Unknown if its leader did not answer, and then so is the lag.
+    high_watermark: Option<Offset>,
     lag: Option<u64>,
     member: Option<String>,
 }
@@ -68,16 +74,16 @@ fn progress(lags: &Lags, group: &GroupInfo) -> Vec<GroupPartition> {
     }
     let progress = |((topic, partition), member): ((&str, i64), Option<&str>)| {
         let committed = offsets.get(&(topic, partition));
-        Some(GroupPartition {
+        GroupPartition {
             topic: topic.into(),
             partition,
             offset: committed.map(|committed| committed.offset),
-            high_watermark: lags.high_watermark(topic, partition)?,
+            high_watermark: lags.high_watermark(topic, partition),
             lag: committed.and_then(|committed| lags.of(committed)),
             member: member.map(String::from),
-        })
+        }
     };
-    readers.into_iter().filter_map(progress).collect()
+    readers.into_iter().filter(|&((topic, partition), _)| lags.has_partition(topic, partition)).map(progress).collect()
 }
 
 fn description(lags: &Lags, name: String, group: GroupInfo) -> Group {
@@ -91,20 +97,21 @@ fn description(lags: &Lags, name: String, group: GroupInfo) -> Group {
         members: group.members.into_iter().map(member).collect(),
         offsets: group.offsets,
         lag: partitions.iter().filter_map(|partition| partition.lag).fold(0, u64::saturating_add),
+        lag_is_partial: partitions.iter().any(|partition| partition.high_watermark.is_none()),
         partitions,
     }
 }
 
 pub async fn list(State(broker): State<Arc<Broker>>, caller: By) -> Result<Json<Groups>> {
-    let groups = broker.groups_of(&caller, |_| true)?;
-    let lags = broker.lags(groups.values()).await;
+    let groups = broker.groups().list(&caller).await?;
+    let lags = broker.groups().lags(groups.values().collect()).await;
     Ok(Json(Groups { groups: groups.into_iter().map(|(name, group)| description(&lags, name, group)).collect() }))
 }
 
 pub async fn describe(State(broker): State<Arc<Broker>>, caller: By, Path(name): Path<String>) -> Result<Json<Group>> {
-    let group = broker.groups_of(&caller, |other| other == name)?.remove(&name);
-    let group = group.ok_or_else(|| Error::UnknownGroup(quoted(&name)))?;
-    Ok(Json(description(&broker.lags([&group]).await, name, group)))
+    let group = broker.groups().of(&name).list_for(&caller, |other| other == name)?.remove(&name);
+    let group = group.ok_or_else(|| Error::from(GroupError::Unknown { group: name.clone() }))?;
+    Ok(Json(description(&broker.groups().lags(vec![&group]).await, name, group)))
 }
 
 pub async fn delete(
@@ -113,9 +120,9 @@ pub async fn delete(
     Path(name): Path<String>,
     _: Query<Empty>,
 ) -> Result<Json<Deleted>> {
-    broker.check_may_delete_group(&caller, &name)?;
+    broker.groups().of(&name).check_may_delete(&caller, &name)?;
     caller.audit(format_args!("delete group {}", quoted(&name)));
-    broker.delete_group(&name).await?;
+    broker.groups().of(&name).delete(&name).await?;
     Ok(deleted(name))
 }
 
@@ -124,7 +131,7 @@ pub async fn offsets(
     caller: By,
     Path(group): Path<String>,
 ) -> Result<Json<Offsets>> {
-    let group = broker.groups_of(&caller, |name| name == group)?.remove(&group).unwrap_or_default();
+    let group = broker.groups().of(&group).list_for(&caller, |name| name == group)?.remove(&group).unwrap_or_default();
     Ok(Json(Offsets { offsets: group.offsets }))
 }
 
@@ -138,9 +145,9 @@ pub async fn commit(
     let committed = body.json().map_err(Failure::invalid_request)?;
     for offset in &committed.offsets {
         caller.check(Need::Topic(Right::Read, &offset.topic))?;
-        let topic = broker.topic(&offset.topic)?;
-        caller.check(Need::to_commit(&group, &topic))?;
+        let topic = broker.topics().get(&offset.topic)?;
+        caller.check(need_to_commit(&group, &topic))?;
     }
-    broker.commit_offsets(&group, &committed.offsets).await?;
+    broker.groups().of(&group).offsets.set(&group, &committed.offsets).await?;
     Ok(Json(committed))
 }

@@ -1,4 +1,4 @@
-//! The HTTP front end: a thin layer of JSON over [`weir_core`]. `docs/http.md` is its manual.
+//! The HTTP front end: a thin layer of JSON over [`weir_broker`]. `docs/http.md` is its manual.
 
 mod clean;
 mod cluster;
@@ -18,6 +18,8 @@ mod request;
 mod routes;
 mod status;
 mod topics;
+mod tunnels;
+mod visit;
 
 use std::sync::Arc;
 
@@ -27,12 +29,12 @@ use weir_net::{Connection, Gate};
 
 pub use records::read_record;
 pub use routes::routes;
-
-const PROTOCOL: &str = "http";
+use visit::PROTOCOL;
 
 /// Serves the gate's broker until it is stopped and the requests in flight are answered.
 pub async fn serve(socket: TcpListener, gate: Arc<Gate>) {
-    let (router, shared) = (routes::router(gate.broker()), gate.clone());
+    let router = routes::router(gate.broker());
+    let shared = gate.clone();
     let serve =
         move |client: Connection| connection::serve(shared.clone(), router.clone(), client, Some(Arc::default()));
     weir_net::listen(gate, socket, PROTOCOL, serve).await;

@@ -7,7 +7,7 @@ use axum::extract::State;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use weir_core::{Broker, Hold, Receipt, quoted};
+use weir_broker::{Broker, Hold, Receipt, quoted};
 
 use crate::error::{Failure, Result};
 use crate::request::{Body, By, Empty, Path, Query};
@@ -25,7 +25,7 @@ pub struct Erasures {
 }
 
 pub async fn holds(State(broker): Shared, Path(topic): Path<String>) -> Result<Json<Holds>> {
-    Ok(Json(Holds { holds: broker.holds(&topic).await? }))
+    Ok(Json(Holds { holds: broker.cleaning().holds.list(&topic).await? }))
 }
 
 pub async fn hold(
@@ -35,7 +35,7 @@ pub async fn hold(
     _: Query<Empty>,
 ) -> Result<Json<Hold>> {
     caller.audit(format_args!("hold {} in topic {}", quoted(&subject), quoted(&topic)));
-    Ok(Json(broker.hold(&topic, &subject).await?))
+    Ok(Json(broker.cleaning().holds.place(&topic, &subject).await?))
 }
 
 pub async fn release(
@@ -45,15 +45,15 @@ pub async fn release(
     _: Query<Empty>,
 ) -> Result<Json<Hold>> {
     caller.audit(format_args!("release {} in topic {}", quoted(&subject), quoted(&topic)));
-    Ok(Json(broker.release(&topic, &subject).await?))
+    Ok(Json(broker.cleaning().holds.release(&topic, &subject).await?))
 }
 
 pub async fn erasures(State(broker): Shared, Path(topic): Path<String>) -> Result<Json<Erasures>> {
-    Ok(Json(Erasures { erasures: broker.erasures(&topic).await? }))
+    Ok(Json(Erasures { erasures: broker.cleaning().erasures.list(&topic).await? }))
 }
 
 pub async fn erasure(State(broker): Shared, Path((topic, id)): Path<(String, String)>) -> Result<Json<Receipt>> {
-    Ok(Json(broker.erasure(&topic, &id).await?))
+    Ok(Json(broker.cleaning().erasures.get(&topic, &id).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -77,5 +77,5 @@ pub async fn erase(
     };
     // A subject who is to be forgotten must not live on in the log.
     caller.audit(format_args!("erase a subject in topic {}", quoted(&topic)));
-    Ok(Json(broker.erase(&topic, &subject).await?))
+    Ok(Json(broker.cleaning().erasures.order(&topic, &subject).await?))
 }

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_core::{Broker, Fates, SegmentState};
+use weir_broker::{Broker, Fates, SegmentState};
 use weir_log::{Offset, Size, Timestamp};
 
 use crate::error::Result;
@@ -63,9 +63,9 @@ pub async fn segments(
     Query(query): Query<SegmentsQuery>,
 ) -> Result<Json<Segments>> {
     let states = if query.fates {
-        broker.census(&topic, &partition).await?
+        broker.cleaning().explainer.census(&topic, &partition).await?
     } else {
-        partition.segments(&topic.settings()).await
+        partition.segments(topic.settings().cleaner.retention).await
     };
     let describe = |SegmentState { segment, past_retention, fates }| Segment {
         base_offset: segment.base_offset,

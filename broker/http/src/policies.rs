@@ -8,10 +8,10 @@ use axum::http::header;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use weir_core::settings::PolicySpec;
-use weir_core::{Broker, Error, PluginInfo, PolicyInfo, blocking, quoted};
+use weir_broker::settings::PolicySpec;
+use weir_broker::{Broker, PluginInfo, PolicyInfo, blocking, quoted};
 
-use crate::error::Result;
+use crate::error::{Failure, Result};
 use crate::openapi::{Form, Schemas};
 use crate::reply::{Deleted, Encoded, deleted};
 use crate::request::{Body, By, Empty, Path, Query};
@@ -71,11 +71,11 @@ pub async fn list(State(broker): Shared) -> Result<Json<Policies>> {
         set_by_file,
         topics,
     };
-    Ok(Json(Policies { policies: broker.policies().await?.into_iter().map(describe).collect() }))
+    Ok(Json(Policies { policies: broker.library().policies().await?.into_iter().map(describe).collect() }))
 }
 
 pub async fn get(State(broker): Shared, Path(name): Path<String>) -> Result<Json<Table>> {
-    Ok(Json(Table::of(&broker.policy(&name).await?.spec)))
+    Ok(Json(Table::of(&broker.library().policy(&name).await?.spec)))
 }
 
 pub async fn put(
@@ -85,9 +85,9 @@ pub async fn put(
     _: Query<Empty>,
     body: Body<Table>,
 ) -> Result<Json<Table>> {
-    let spec = blocking(move || PolicySpec::from_json(&body.json()?.0, None)).await.map_err(Error::InvalidPolicy)?;
+    let spec = blocking(move || PolicySpec::from_json(&body.json()?.0, None)).await.map_err(Failure::invalid_policy)?;
     caller.audit(format_args!("put policy {}", quoted(&name)));
-    broker.put_policy(&name, spec.clone()).await?;
+    broker.library().put_policy(&name, spec.clone()).await?;
     Ok(Json(Table::of(&spec)))
 }
 
@@ -98,16 +98,16 @@ pub async fn delete(
     _: Query<Empty>,
 ) -> Result<Json<Deleted>> {
     caller.audit(format_args!("delete policy {}", quoted(&name)));
-    broker.delete_policy(&name).await?;
+    broker.library().delete_policy(&name).await?;
     Ok(deleted(name))
 }
 
 pub async fn list_plugins(State(broker): Shared) -> Json<Plugins> {
-    Json(Plugins { plugins: blocking(move || broker.plugins()).await })
+    Json(Plugins { plugins: blocking(move || broker.library().plugins()).await })
 }
 
 pub async fn get_plugin(State(broker): Shared, Path(name): Path<String>) -> Result<Encoded<Wasm>> {
-    Ok(Encoded::new(([(header::CONTENT_TYPE, "application/wasm")], broker.plugin(&name)?.to_vec())))
+    Ok(Encoded::new(([(header::CONTENT_TYPE, "application/wasm")], broker.library().plugin(&name)?.to_vec())))
 }
 
 pub async fn put_plugin(
@@ -118,7 +118,7 @@ pub async fn put_plugin(
     wasm: Body<Wasm>,
 ) -> Result<Json<PluginInfo>> {
     caller.audit(format_args!("put plugin {}", quoted(&name)));
-    Ok(Json(broker.put_plugin(&name, wasm.bytes[..].into()).await?))
+    Ok(Json(broker.library().put_plugin(&name, wasm.bytes[..].into()).await?))
 }
 
 pub async fn delete_plugin(
@@ -128,7 +128,7 @@ pub async fn delete_plugin(
     _: Query<Empty>,
 ) -> Result<Json<Deleted>> {
     caller.audit(format_args!("delete plugin {}", quoted(&name)));
-    broker.delete_plugin(&name).await?;
+    broker.library().delete_plugin(&name).await?;
     Ok(deleted(name))
 }
 

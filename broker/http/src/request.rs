@@ -6,20 +6,20 @@ use std::sync::Arc;
 use axum::body::Bytes;
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderName, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
-use weir_core::{Broker, Partition, Topic};
+use weir_broker::{Broker, Partition, Topic};
 use weir_log::Size;
 
-use crate::connection::{Visit, too_slow};
 use crate::error::{Failure, Result};
+use crate::visit::{Visit, too_slow};
 
 pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Who is asking, as the guard found.
-pub type By = axum::Extension<weir_core::access::Caller>;
+pub type By = axum::Extension<weir_broker::access::Caller>;
 
 /// The path's parameters.
 pub struct Path<T>(pub T);
@@ -45,6 +45,29 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
     }
 }
 
+/// A client's name for a request, by which its retries are known.
+pub struct IdempotencyHeader(pub Option<HeaderValue>);
+
+impl IdempotencyHeader {
+    pub const NAME: &str = "Idempotency-Key";
+    pub const LONGEST: usize = 255;
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for IdempotencyHeader {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        match *Vec::from_iter(parts.headers.get_all(Self::NAME)) {
+            [] => Ok(Self(None)),
+            [key] if (1..=Self::LONGEST).contains(&key.len()) => Ok(Self(Some(key.clone()))),
+            _ => {
+                let (name, longest) = (Self::NAME, Self::LONGEST);
+                Err(Failure::invalid_request(format!("send one {name} of 1 to {longest} bytes, such as a UUID")))
+            }
+        }
+    }
+}
+
 /// Refuses any query. Were `?dry_run=true` ignored, the request would do the real thing.
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -65,7 +88,7 @@ impl FromRequestParts<Arc<Broker>> for TopicPartition {
         let index = index
             .parse()
             .map_err(|_| Failure::invalid_request(format!("the partition is {index:?}; give its number")))?;
-        let topic = broker.topic(&topic)?;
+        let topic = broker.topics().get(&topic)?;
         Ok(Self { partition: topic.partition(index)?, topic })
     }
 }
@@ -83,13 +106,15 @@ impl<T, S: Send + Sync> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         let visit = request.extensions().get::<Visit>().cloned().expect("the connection adds it to every request");
-        let (headers, limits) = (request.headers(), visit.gate.limits());
+        let headers = request.headers();
+        let limits = visit.gate.limits();
         if !["", "identity"].contains(&text(headers, header::CONTENT_ENCODING)) {
             return Err(Failure::invalid_request("the body has a Content-Encoding; send it uncompressed"));
         }
         visit.make_room(Size(text(headers, header::CONTENT_LENGTH).parse().unwrap_or(0))).await?;
 
-        let (mut chunks, mut body) = (request.into_body().into_data_stream(), Vec::new());
+        let mut chunks = request.into_body().into_data_stream();
+        let mut body = Vec::new();
         let deadline = Instant::now() + limits.transfer;
         let too_slow = |_| visit.refuse(StatusCode::REQUEST_TIMEOUT, "too_slow", "slow", too_slow(&visit.gate));
         while let Some(chunk) = timeout_at(deadline, chunks.next()).await.map_err(too_slow)? {
@@ -99,23 +124,6 @@ impl<T, S: Send + Sync> FromRequest<S> for Body<T> {
         }
         let start = if body.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         Ok(Self { bytes: Bytes::from(body).slice(start..), max_depth: limits.json_depth, form: PhantomData })
-    }
-}
-
-impl Visit {
-    async fn make_room(&self, size: Size) -> Result<()> {
-        let most = self.gate.limits().http_request;
-        if size > most {
-            let cause = format!("the request is larger than {most} bytes (http.request.max.bytes); send it in parts");
-            return Err(self.refuse(StatusCode::PAYLOAD_TOO_LARGE, "too_large", "size", cause));
-        }
-        let reserved = self.share.reserve(size).await;
-        reserved.map_err(|busy| self.refuse(StatusCode::SERVICE_UNAVAILABLE, "busy", "busy", busy.to_string()))
-    }
-
-    fn refuse(&self, status: StatusCode, error: &'static str, reason: &'static str, cause: String) -> Failure {
-        self.gate.note_refusal(reason, self.peer, &cause);
-        Failure::new(status, error, cause)
     }
 }
 
@@ -136,7 +144,9 @@ pub fn check_depth(json: &[u8], most: u64) -> Result<(), String> {
     if json.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() as u64 <= most {
         return Ok(());
     }
-    let (mut bytes, mut depth, mut in_string) = (json.iter(), 0u64, false);
+    let mut bytes = json.iter();
+    let mut depth = 0u64;
+    let mut in_string = false;
     while let Some(byte) = bytes.next() {
         match (byte, in_string) {
             (b'"', _) => in_string = !in_string,

@@ -8,8 +8,8 @@ use axum::middleware::from_fn_with_state;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use axum::{Json, Router};
 use serde_json::Value;
-use weir_core::Broker;
-use weir_core::access::Right::{Admin, Read, Write};
+use weir_broker::Broker;
+use weir_broker::access::Right::{Admin, Read, Write};
 
 use crate::error::Failure;
 use crate::guard::{self, Rule};
@@ -53,6 +53,9 @@ fn table() -> Vec<Route> {
         api("DELETE /v1/topics/{topic}", "Delete topic", Rule::Topic(Admin), topics::delete),
         api("POST /v1/topics/{topic}/records", "Produce", Rule::Topic(Write), records::produce),
         api("GET /v1/topics/{topic}/partitions/{partition}/records", "Fetch", Rule::Topic(Read), records::fetch),
+        api("GET /v1/topics/{topic}/keys/{key}", "Get key", Rule::Topic(Read), records::get_by_text),
+        api("GET /v1/topics/{topic}/keys", "Get binary key", Rule::Topic(Read), records::get_by_bytes),
+        api("GET /v1/topics/{topic}/table", "Read table", Rule::Topic(Read), records::table),
         api("GET /v1/topics/{topic}/partitions/{partition}/offsets", "Find offset for time", Rule::Topic(Read), partitions::offset_for_time),
         api("GET /v1/topics/{topic}/partitions/{partition}/segments", "List segments", Rule::Topic(Read), partitions::segments),
         api("GET /v1/topics/{topic}/partitions/{partition}/explain", "Explain offset", Rule::Topic(Read), clean::explain),
@@ -75,6 +78,7 @@ fn table() -> Vec<Route> {
         api("POST /v1/config/reload", "Reload configuration", Rule::Broker, policies::reload),
         api("GET /v1/cluster", "Describe cluster", Rule::Metrics, cluster::status),
         api("POST /v1/cluster/reassign", "Reassign replicas", Rule::Broker, cluster::reassign),
+        api("POST /v1/cluster/write-off", "Write off broker", Rule::Broker, cluster::write_off),
         api("GET /v1/groups", "List groups", Rule::Somewhere(Read), groups::list),
         api("GET /v1/groups/{group}", "Describe group", Rule::Group, groups::describe),
         api("DELETE /v1/groups/{group}", "Delete group", Rule::Group, groups::delete),

@@ -8,7 +8,7 @@ use axum::http::header;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
-use weir_core::Broker;
+use weir_broker::Broker;
 
 use crate::error::Result;
 use crate::openapi::{Form, Schemas};
@@ -25,7 +25,7 @@ pub async fn health() -> Json<Health> {
 
 /// A single broker listens only once every log is recovered, so for that to answer is to be ready.
 pub async fn readiness(State(broker): State<Arc<Broker>>) -> Result<Json<Health>> {
-    broker.check_is_ready()?;
+    broker.cluster().check_is_ready()?;
     Ok(health().await)
 }
 

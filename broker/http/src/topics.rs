@@ -8,9 +8,11 @@ use axum::extract::State;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use weir_core::access::Need;
-use weir_core::cluster::Placement;
-use weir_core::{Broker, CleanerState, CleanerStatus, Error, Figures, NodeId, Progress, Topic, TopicChange, quoted};
+use weir_broker::access::Need;
+use weir_broker::{
+    Broker, CleanerState, CleanerStatus, Error, ErrorKind, Figures, NodeId, Placement, Progress, Topic, TopicChange,
+    quoted,
+};
 use weir_log::{Offset, Size};
 
 use crate::error::Result;
@@ -53,6 +55,8 @@ struct PartitionState {
     isr: Vec<NodeId>,
     log_start_offset: Option<Offset>,
     high_watermark: Option<Offset>,
+    /// Where the first open transaction starts, or else the high watermark.
+    last_stable_offset: Option<Offset>,
     /// An exact count, whatever the gaps.
     records: Option<u64>,
     bytes: Option<Size>,
@@ -63,7 +67,8 @@ struct PartitionState {
 }
 
 fn change(body: &Body<TopicBody>) -> Result<TopicChange> {
-    let TopicBody { partitions, replication_factor, config } = body.json().map_err(Error::InvalidConfig)?;
+    let TopicBody { partitions, replication_factor, config } =
+        body.json().map_err(|cause| Error::new(ErrorKind::InvalidConfig, cause))?;
     let as_text = |(name, value): (String, Value)| match value {
         Value::Null => (name, None),
         Value::String(text) => (name, Some(text)),
@@ -74,7 +79,7 @@ fn change(body: &Body<TopicBody>) -> Result<TopicChange> {
 }
 
 impl PartitionState {
-    fn of(partition: u32, placement: Placement, figures: weir_core::Result<Figures>) -> Self {
+    fn of(partition: u32, placement: Placement, figures: weir_broker::Result<Figures>) -> Self {
         let (offline, figures) = (figures.as_ref().err().map(Error::to_string), figures.ok());
         let blocked = || CleanerStatus { state: CleanerState::Blocked, cause: offline.clone() };
         Self {
@@ -84,6 +89,7 @@ impl PartitionState {
             isr: placement.in_sync.into_iter().collect(),
             log_start_offset: figures.as_ref().map(|it| it.start_offset),
             high_watermark: figures.as_ref().map(|it| it.high_watermark),
+            last_stable_offset: figures.as_ref().map(|it| it.stable_offset),
             records: figures.as_ref().map(|it| it.records),
             bytes: figures.as_ref().map(|it| it.size),
             progress: figures.as_ref().and_then(|it| it.progress),
@@ -94,7 +100,7 @@ impl PartitionState {
 }
 
 impl Description {
-    fn of(topic: &Topic, figures: Vec<weir_core::Result<Figures>>) -> Self {
+    fn of(topic: &Topic, figures: Vec<weir_broker::Result<Figures>>) -> Self {
         let (settings, state) =
             (topic.settings(), |(index, figures)| PartitionState::of(index, topic.placement(index), figures));
         Self {
@@ -110,18 +116,21 @@ impl Description {
 }
 
 async fn description(broker: &Arc<Broker>, topic: &Arc<Topic>) -> Description {
-    Description::of(topic, broker.figures(std::slice::from_ref(topic)).await.pop().unwrap_or_default())
+    Description::of(topic, broker.cleaning().monitor.figures_of(topic).await)
 }
 
 pub async fn list(State(broker): State<Arc<Broker>>, caller: By) -> Json<Topics> {
-    let topics = Vec::from_iter(broker.topics().into_iter().filter(|topic| caller.may(Need::Describe(topic.name()))));
-    let described =
-        topics.iter().zip(broker.figures(&topics).await).map(|(topic, figures)| Description::of(topic, figures));
+    let topics =
+        Vec::from_iter(broker.topics().list().into_iter().filter(|topic| caller.may(Need::Describe(topic.name()))));
+    let described = topics
+        .iter()
+        .zip(broker.cleaning().monitor.figures(&topics).await)
+        .map(|(topic, figures)| Description::of(topic, figures));
     Json(Topics { topics: described.collect() })
 }
 
 pub async fn describe(State(broker): State<Arc<Broker>>, Path(name): Path<String>) -> Result<Json<Description>> {
-    Ok(Json(description(&broker, &broker.topic(&name)?).await))
+    Ok(Json(description(&broker, &broker.topics().get(&name)?).await))
 }
 
 pub async fn create(
@@ -133,7 +142,7 @@ pub async fn create(
 ) -> Result<Json<Description>> {
     let change = change(&body)?;
     caller.audit(format_args!("create topic {} with {change}", quoted(&name)));
-    let topic = broker.create_topic(&name, change).await?;
+    let topic = broker.admin().create(&name, change).await?;
     Ok(Json(description(&broker, &topic).await))
 }
 
@@ -146,7 +155,7 @@ pub async fn alter(
 ) -> Result<Json<Description>> {
     let change = change(&body)?;
     caller.audit(format_args!("alter topic {} with {change}", quoted(&name)));
-    let topic = broker.alter_topic(&name, change).await?;
+    let topic = broker.admin().alter(&name, change).await?;
     Ok(Json(description(&broker, &topic).await))
 }
 
@@ -157,6 +166,6 @@ pub async fn delete(
     _: Query<Empty>,
 ) -> Result<Json<Deleted>> {
     caller.audit(format_args!("delete topic {}", quoted(&name)));
-    broker.delete_topic(broker.topic(&name)?).await?;
+    broker.admin().delete(broker.topics().get(&name)?).await?;
     Ok(deleted(name))
 }

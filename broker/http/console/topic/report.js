@@ -6,7 +6,7 @@ import { h, hint, problem, table, text } from "../parts/dom.js";
 import { bytes, count, sum, topicLink } from "../parts/format.js";
 
 /** @type {Reason[]} */
-export const REASONS = ["superseded", "spent", "expired", "erased", "retention"];
+export const REASONS = ["superseded", "spent", "expired", "erased", "retention", "aborted"];
 
 /** @type {[string, (report: Report) => string][]} */
 const FIGURES = [

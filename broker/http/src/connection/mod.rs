@@ -3,7 +3,6 @@
 mod pace;
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
@@ -17,36 +16,25 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use weir_log::Size;
-use weir_net::{Connection, Gate, Share};
+use weir_net::{Connection, Gate};
 
 use crate::error::Failure;
-use crate::forward::Tunnels;
 use crate::guard::origin;
-pub use pace::too_slow;
+use crate::tunnels::Tunnels;
+use crate::visit::Visit;
 use pace::{Pace, Paced};
 
 /// The most that a request's line and headers may take.
 const MAX_HEAD: Size = Size::kib(128);
 
-/// A request's surroundings.
-#[derive(Clone)]
-pub struct Visit {
-    pub gate: Arc<Gate>,
-    pub peer: SocketAddr,
-    /// Stands for its body, until it is answered.
-    pub share: Arc<Share>,
-    /// `None` if it came through one, and so goes no further.
-    pub tunnels: Option<Arc<Tunnels>>,
-}
-
+/// Serves one client until it hangs up. A client that another broker forwarded has no `tunnels`.
 pub async fn serve(gate: Arc<Gate>, router: Router, client: Connection, tunnels: Option<Arc<Tunnels>>) {
     let Connection { stream, local, peer, refusal } = client;
-    let (pace, router) = (Arc::new(Pace::new()), TowerToHyperService::new(router));
+    let pace = Arc::new(Pace::new());
+    let router = TowerToHyperService::new(router);
     let answer = |mut request: Request<Incoming>| {
-        let (busy, visit) = (
-            pace.begin_request(),
-            Visit { gate: gate.clone(), peer, share: Arc::new(gate.share()), tunnels: tunnels.clone() },
-        );
+        let busy = pace.begin_request();
+        let visit = Visit { gate: gate.clone(), peer, share: Arc::new(gate.share()), tunnels: tunnels.clone() };
         request.extensions_mut().insert(visit.clone());
         let admitted = match &refusal {
             Some(cause) => Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "too_many_connections", cause)),

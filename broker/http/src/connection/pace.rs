@@ -8,8 +8,10 @@ use std::task::{Context, Poll};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, sleep_until};
-use weir_core::cluster::Stream;
+use weir_broker::cluster::Stream;
 use weir_net::Gate;
+
+use crate::visit::too_slow;
 
 pub struct Pace(Mutex<State>);
 
@@ -31,14 +33,16 @@ impl Pace {
 
     pub fn begin_request(self: &Arc<Self>) -> Busy {
         let mut state = self.0.lock();
-        (state.busy, state.receiving_since) = (state.busy + 1, None);
+        state.busy += 1;
+        state.receiving_since = None;
         Busy(self.clone())
     }
 
     /// Waits until the client has run out of time, and says why unless it was only idle.
     pub async fn lapse(&self, gate: &Gate) -> Option<String> {
         loop {
-            let (limits, now) = (gate.limits(), Instant::now());
+            let limits = gate.limits();
+            let now = Instant::now();
             let State { busy, idle_since, receiving_since, sending_since } = *self.0.lock();
             let transfer_ends = receiving_since.into_iter().chain(sending_since).min().map(|at| at + limits.transfer);
             let deadline = transfer_ends.or((busy == 0).then(|| idle_since + limits.idle));
@@ -52,14 +56,11 @@ impl Pace {
     }
 }
 
-pub fn too_slow(gate: &Gate) -> String {
-    format!("a request or reply took longer to send than connections.max.transfer.ms ({:?})", gate.limits().transfer)
-}
-
 impl Drop for Busy {
     fn drop(&mut self) {
         let mut state = self.0.0.lock();
-        (state.busy, state.idle_since) = (state.busy - 1, Instant::now());
+        state.busy -= 1;
+        state.idle_since = Instant::now();
     }
 }
 

@@ -12,13 +12,13 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, RequestExt};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use weir_core::access::{Caller, Need, Right};
-use weir_core::{Broker, Error};
+use weir_broker::access::{Caller, Need, Right};
+use weir_broker::{Broker, Error, ErrorKind};
 
-use crate::connection::Visit;
 use crate::error::Result;
 use crate::forward;
 use crate::request::Path;
+use crate::visit::{PROTOCOL, Visit};
 
 /// A [`Need`], of the topic or the group that the path names.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,7 +71,7 @@ pub async fn by_rule(
         }
         Err(failure) => failure.into_response(),
     };
-    visit.gate.broker().metrics().count_request(crate::PROTOCOL, route, started.elapsed());
+    visit.gate.broker().metrics().count_request(PROTOCOL, route, started.elapsed());
     response
 }
 
@@ -98,12 +98,12 @@ async fn admit(rule: Rule, visit: &Visit, request: &mut Request) -> Result<()> {
 }
 
 async fn identify(broker: &Broker, headers: &HeaderMap, visit: &Visit) -> Result<Caller, Error> {
-    if let Some(anyone) = broker.admit_anonymous(visit.peer) {
+    if let Some(anyone) = broker.access().admit_anonymous(visit.peer) {
         return Ok(anyone);
     }
     let how = "log in with Authorization: Bearer NAME:SECRET, or Basic; weir's commands take --user and WEIR_SECRET";
-    let (name, secret) = credentials(headers).ok_or_else(|| Error::Unauthenticated(how.into()))?;
-    broker.log_in(&name, &secret, visit.peer).await
+    let (name, secret) = credentials(headers).ok_or_else(|| Error::new(ErrorKind::Unauthenticated, how))?;
+    broker.access().log_in(&name, &secret, visit.peer).await
 }
 
 fn credentials(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {

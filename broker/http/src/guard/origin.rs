@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
-use weir_core::quoted;
+use weir_broker::quoted;
 
 use crate::error::{Failure, Result};
 use crate::request::text;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Operation, Schemas};
 use crate::error::Result;
 use crate::reply::Encoded;
-use crate::request::{Body, Path, Query, TopicPartition};
+use crate::request::{Body, IdempotencyHeader, Path, Query, TopicPartition};
 
 /// What a body looks like.
 pub trait Form {
@@ -43,7 +43,7 @@ macro_rules! signatures {
     )*};
 }
 
-signatures! { () (A) (A, B) (A, B, C) (A, B, C, D) (A, B, C, D, E) }
+signatures! { () (A) (A, B) (A, B, C) (A, B, C, D) (A, B, C, D, E) (A, B, C, D, E, F) (A, B, C, D, E, F, G) }
 
 pub trait Part {
     fn describe(_: &mut Operation<'_>) {}
@@ -56,6 +56,13 @@ impl Part for HeaderMap {}
 // The route's name has the path's parameters.
 impl<T> Part for Path<T> {}
 impl Part for TopicPartition {}
+
+impl Part for IdempotencyHeader {
+    fn describe(operation: &mut Operation<'_>) {
+        let schema = json!({"type": "string", "minLength": 1, "maxLength": Self::LONGEST});
+        operation.parameters.push(json!({"name": Self::NAME, "in": "header", "required": false, "schema": schema}));
+    }
+}
 
 impl<T: JsonSchema> Part for Query<T> {
     fn describe(operation: &mut Operation<'_>) {

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use weir_core::{Prepared, Submitted};
+use weir_broker::{Prepared, Submitted};
 use weir_log::{Header, Timestamp};
 
 use crate::error::{Failure, Result};

@@ -20,17 +20,36 @@ pub enum Format {
     Base64,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FormatQuery {
+    #[serde(default)]
+    pub format: Format,
+}
+
 pub fn write(record: &Record<'_>, format: Format, out: &mut Vec<u8>) {
-    serde_json::to_writer(out, &Shown(record, format)).expect("writing to memory cannot fail");
+    serde_json::to_writer(out, &Shown((None, record), format)).expect("writing to memory cannot fail");
+}
+
+pub fn write_with_partition(partition: u32, record: &Record<'_>, format: Format, out: &mut Vec<u8>) {
+    serde_json::to_writer(out, &Shown((Some(partition), record), format)).expect("writing to memory cannot fail");
+}
+
+/// Embedded JSON may have line breaks between its tokens, and one would end a line or an event.
+pub fn join_lines(json: &mut [u8]) {
+    json.iter_mut().filter(|byte| b"\r\n".contains(byte)).for_each(|byte| *byte = b' ');
 }
 
 struct Shown<T>(T, Format);
 
-impl Serialize for Shown<&Record<'_>> {
+impl Serialize for Shown<(Option<u32>, &Record<'_>)> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let &Self(record, format) = self;
+        let &Self((partition, record), format) = self;
         let header_format = if format == Format::Json { Format::Text } else { format };
         let mut map = serializer.serialize_map(None)?;
+        if let Some(partition) = partition {
+            map.serialize_entry("partition", &partition)?;
+        }
         map.serialize_entry("offset", &record.offset)?;
         map.serialize_entry("timestamp", &record.timestamp)?;
         entry(&mut map, ["key", "key_base64"], record.key, format)?;

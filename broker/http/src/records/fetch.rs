@@ -13,20 +13,22 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
-use weir_core::access::{Caller, Need, Right};
-use weir_core::{Page, Position, ReadLimits, blocking};
+use weir_broker::access::{Caller, Need, Right};
+use weir_broker::settings::View;
+use weir_broker::{INDEX_PATIENCE, Isolation, Page, Position, ReadLimits, await_index_until, blocking};
 use weir_log::{Offset, Record, Size};
-use weir_net::{Gate, Share};
+use weir_net::Gate;
 
+use super::chunk::Chunk;
 use super::encode::{self, Format};
 use super::page::Fetched;
-use crate::connection::Visit;
 use crate::error::{Failure, Result};
 use crate::reply::Encoded;
 use crate::request::{By, Query, TopicPartition, text};
+use crate::visit::Visit;
 
 const DEFAULT_LIMITS: ReadLimits = ReadLimits { records: 500, size: Size::mib(1) };
-/// A request for more gets this much.
+/// The most that a page holds, whatever the request asks for.
 const MAX_LIMITS: ReadLimits = ReadLimits { records: 200_000, size: Size::mib(64) };
 const MAX_WAIT: Duration = Duration::from_mins(10);
 /// An idle stream sends a comment this often, so that proxies keep it open.
@@ -47,6 +49,8 @@ pub struct FetchQuery {
     wait_ms: u64,
     #[serde(default)]
     format: Format,
+    /// By default, the topic's `weir.read.view`.
+    view: Option<View>,
 }
 
 /// Adds a record to a reply.
@@ -60,19 +64,8 @@ struct Reader {
     from: Position,
     limits: ReadLimits,
     format: Format,
+    view: Option<View>,
     append: Append,
-}
-
-/// Part of a reply, which counts as in flight until it is sent.
-struct Chunk {
-    bytes: Vec<u8>,
-    _share: Share,
-}
-
-impl AsRef<[u8]> for Chunk {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
 }
 
 pub async fn fetch(
@@ -93,7 +86,7 @@ pub async fn fetch(
             Failure::invalid_request(format!("offset is {number:?}; give a number, earliest or latest"))
         })?)),
     };
-    let mut reader = Reader { gate, caller, at, from, limits, format: query.format, append: as_item };
+    let mut reader = Reader { gate, caller, at, from, limits, format: query.format, view: query.view, append: as_item };
     if !text(&headers, header::ACCEPT).contains(EVENT_STREAM) {
         return page(reader, Duration::from_millis(query.wait_ms).min(MAX_WAIT)).await;
     }
@@ -115,9 +108,12 @@ async fn page(mut reader: Reader, wait: Duration) -> Result<Encoded<Fetched>> {
     let (mut chunk, page) = reader.next(br#"{"records":["#.to_vec(), wait).await?;
     let body = &mut chunk.bytes;
     body.pop_if(|last| *last == b',');
-    let (next, start, end) =
-        (page.next_offset, reader.at.partition.start_offset(), reader.at.partition.high_watermark());
-    body.extend(format!(r#"],"next_offset":{next},"log_start_offset":{start},"high_watermark":{end}}}"#).bytes());
+    let next = page.next_offset;
+    let start = reader.at.partition.start_offset();
+    let stable = reader.at.partition.stable_offset();
+    let end = reader.at.partition.high_watermark();
+    body.extend(format!(r#"],"next_offset":{next},"log_start_offset":{start},"#).bytes());
+    body.extend(format!(r#""high_watermark":{end},"last_stable_offset":{stable}}}"#).bytes());
     Ok(Encoded::new(([(header::CONTENT_TYPE, "application/json")], Bytes::from_owner(chunk))))
 }
 
@@ -125,7 +121,7 @@ async fn events(mut reader: Reader) -> Result<Encoded<Fetched>> {
     const COMMENT: &[u8] = b":\n\n";
     let start = match reader.from {
         Position::Earliest => reader.at.partition.start_offset(),
-        Position::Latest => reader.at.partition.high_watermark(),
+        Position::Latest => reader.at.partition.stable_offset(),
         Position::At(offset) => offset,
     };
     if reader.from == Position::Latest {
@@ -152,27 +148,38 @@ async fn events(mut reader: Reader) -> Result<Encoded<Fetched>> {
 impl Reader {
     /// Appends the next page to `out`, waiting up to `wait` for a first record.
     async fn next(&mut self, mut out: Vec<u8>, wait: Duration) -> Result<(Chunk, Page)> {
-        let (deadline, share) = (Instant::now() + wait, self.gate.share());
+        let deadline = Instant::now() + wait;
+        let patience = deadline.max(Instant::now() + INDEX_PATIENCE);
+        let share = self.gate.share();
         loop {
+            self.at.topic.await_readable(&self.at.partition, self.from).await;
             // A stream may outlast its reader's rights.
-            self.gate.broker().renew(&self.caller)?.check(Need::Topic(Right::Read, self.at.topic.name()))?;
+            self.gate.broker().access().renew(&self.caller)?.check(Need::Topic(Right::Read, self.at.topic.name()))?;
             let reader =
                 Self { limits: ReadLimits { size: share.claim(self.limits.size), ..self.limits }, ..self.clone() };
             let page;
-            (out, page) = blocking(move || reader.read(out)).await?;
+            (out, page) = match blocking(move || reader.read(out)).await {
+                Ok(read) => read,
+                Err(error) => return Err(self.at.topic.confirm(error).await.into()),
+            };
             share.settle(Size::of(&out));
             self.from = Position::At(page.next_offset);
             let Self { at: TopicPartition { topic, partition }, .. } = &*self;
-            let more = topic.wait_beyond(partition, page.next_offset);
+            // An empty page would look like the end of the log.
+            if page.is_held_back && page.records == 0 {
+                await_index_until(partition, patience).await?;
+                continue;
+            }
+            let more = topic.wait_beyond(partition, page.next_offset, Isolation::ReadCommitted);
             if page.records > 0 || wait.is_zero() || !timeout_at(deadline, more).await.unwrap_or(Ok(false))? {
                 return Ok((Chunk { bytes: out, _share: share }, page));
             }
         }
     }
 
-    fn read(&self, mut out: Vec<u8>) -> Result<(Vec<u8>, Page)> {
+    fn read(&self, mut out: Vec<u8>) -> weir_broker::Result<(Vec<u8>, Page)> {
         let append = |record: &Record<'_>| (self.append)(record, self.format, &mut out);
-        let page = self.at.topic.read(&self.at.partition, self.from, self.limits, append)?;
+        let page = self.at.topic.read_in(self.view, &self.at.partition, self.from, self.limits, append)?;
         Ok((out, page))
     }
 }
@@ -186,7 +193,6 @@ fn as_event(record: &Record<'_>, format: Format, out: &mut Vec<u8>) {
     out.extend(format!("id: {}\ndata: ", record.offset).bytes());
     let start = out.len();
     encode::write(record, format, out);
-    // Embedded JSON may have line breaks between its tokens, and one would end the event.
-    out[start..].iter_mut().filter(|byte| b"\r\n".contains(byte)).for_each(|byte| *byte = b' ');
+    encode::join_lines(&mut out[start..]);
     out.extend(b"\n\n");
 }

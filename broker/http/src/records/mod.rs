@@ -1,24 +1,36 @@
 //! Records in and out.
 
+mod chunk;
 mod decode;
 mod encode;
 mod fetch;
+mod keys;
 mod page;
+mod table;
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, header};
+use axum::{Extension, Json};
 use schemars::JsonSchema;
-use serde::Serialize;
-use weir_core::{Broker, blocking};
+use serde::{Deserialize, Serialize};
+use weir_broker::{Broker, IdempotencyKey, Prepared, blocking};
 use weir_log::Offset;
 
 pub use fetch::fetch;
+pub use keys::{get_by_bytes, get_by_text};
+pub use table::table;
 
-use crate::error::Result;
-use crate::request::{Body, Empty, Path, Query, text};
+use crate::error::{Failure, Result};
+use crate::request::{Body, By, IdempotencyHeader, Path, Query, text};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ProduceQuery {
+    /// Write all the records or none. A request with an Idempotency-Key header always does, and its retries write nothing.
+    atomic: Option<bool>,
+}
 
 #[derive(Serialize, JsonSchema)]
 pub struct Produced {
@@ -33,22 +45,35 @@ struct Placed {
 }
 
 /// Adds one record, written as the produce route takes it.
-pub fn read_record(json: &[u8], prepared: &mut weir_core::Prepared) -> Result<(), String> {
+pub fn read_record(json: &[u8], prepared: &mut Prepared) -> Result<(), String> {
     decode::record(json, prepared).map_err(|failure| failure.message)
 }
 
 pub async fn produce(
     State(broker): State<Arc<Broker>>,
     Path(topic): Path<String>,
-    _: Query<Empty>,
+    Query(query): Query<ProduceQuery>,
+    Extension(caller): By,
+    IdempotencyHeader(key): IdempotencyHeader,
     headers: HeaderMap,
     body: Body<decode::Records>,
 ) -> Result<Json<Produced>> {
-    let mut prepared = broker.topic(&topic)?.prepare()?;
+    let mut prepared = Prepared::new(&broker.topics().get(&topic)?);
     let content_type = text(&headers, header::CONTENT_TYPE).to_ascii_lowercase();
     let decode =
         if content_type.contains("ndjson") || content_type.contains("jsonl") { decode::lines } else { decode::list };
-    let prepared = blocking(move || decode(&body, &mut prepared).map(|()| prepared)).await?;
-    let offsets = prepared.produce().await?.into_iter().map(|(partition, offset)| Placed { partition, offset });
-    Ok(Json(Produced { offsets: offsets.collect() }))
+    if key.is_some() && query.atomic == Some(false) {
+        return Err(Failure::invalid_request("a request with an Idempotency-Key is atomic; leave out atomic=false"));
+    }
+    let prepare = move || -> Result<(Prepared, Option<IdempotencyKey>)> {
+        decode(&body, &mut prepared)?;
+        let key = key.map(|key| IdempotencyKey::new(caller.name(), prepared.topic().id(), key.as_bytes(), &body.bytes));
+        Ok((prepared, key))
+    };
+    let (prepared, key) = blocking(prepare).await?;
+    let placed = match key.is_some() || query.atomic == Some(true) {
+        true => broker.transactions().produce(prepared, key).await?,
+        false => prepared.produce().await?,
+    };
+    Ok(Json(Produced { offsets: placed.into_iter().map(|(partition, offset)| Placed { partition, offset }).collect() }))
 }

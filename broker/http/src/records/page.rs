@@ -1,4 +1,4 @@
-//! The shape of a fetch's reply, which is written straight from the log, and never built as such.
+//! The shapes of replies with records, which are written straight from the log, and never built as such.
 
 #![expect(dead_code, reason = "only the schemas are used")]
 
@@ -27,6 +27,40 @@ struct Page {
     next_offset: Offset,
     log_start_offset: Offset,
     high_watermark: Offset,
+    /// Pages go no further. It is below the high watermark while a transaction is open.
+    last_stable_offset: Offset,
+}
+
+#[derive(JsonSchema)]
+pub struct KeyRecords {
+    /// By partition, and then from the top.
+    records: Vec<PlacedRecord>,
+    /// Later records that were written with the key, and that the policy failed on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unjudged: Option<Vec<Place>>,
+}
+
+#[derive(JsonSchema)]
+struct Place {
+    partition: u32,
+    offset: Offset,
+}
+
+pub enum TableLines {}
+
+impl Form for TableLines {
+    fn content(_: &mut Schemas) -> Value {
+        let lines = "Each line is a PlacedRecord. The last is {next_offsets: [{partition, offset}]}, with a count of \
+                     unjudged records if any were left out. A stream without that line is incomplete.";
+        json!({"application/x-ndjson": {"schema": {"type": "string", "description": lines}}})
+    }
+}
+
+#[derive(JsonSchema)]
+struct PlacedRecord {
+    partition: u32,
+    #[serde(flatten)]
+    record: Record,
 }
 
 #[derive(JsonSchema)]
