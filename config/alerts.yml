@@ -13,6 +13,12 @@ groups:
         labels: { severity: page }
         annotations: { summary: "{{ $labels.topic }}-{{ $labels.partition }} takes no writes; the broker's log says why" }
 
+      - alert: WeirPartitionDamaged
+        expr: weir_partition_damaged == 1
+        for: 10m
+        labels: { severity: page }
+        annotations: { summary: "{{ $labels.topic }}-{{ $labels.partition }} is damaged and has not been mended; the broker's log says why" }
+
       - alert: WeirFolderOffline
         expr: weir_log_dir_offline == 1
         labels: { severity: page }
@@ -23,6 +29,11 @@ groups:
         for: 10m
         labels: { severity: page }
         annotations: { summary: "writes to {{ $labels.dir }} will be refused within six hours" }
+
+      - alert: WeirClockInDoubt
+        expr: abs(weir_clock_doubt_seconds) > 60
+        labels: { severity: ticket }
+        annotations: { summary: "the clock of {{ $labels.instance }} has leapt, or other brokers dispute it" }
 
       - alert: WeirCleanerBlocked
         expr: weir_partition_blocked == 1
@@ -72,7 +83,7 @@ groups:
         annotations: { summary: "{{ $labels.group }} is falling behind in {{ $labels.topic }}" }
 
       - alert: WeirPartitionUnavailable
-        expr: max by (trouble) (weir_cluster_troubled_partitions{trouble=~"leaderless|offline|below_minimum"}) > 0
+        expr: max by (trouble) (weir_cluster_troubled_partitions{trouble=~"leaderless|offline|unconfirmed|below_minimum"}) > 0
         for: 1m
         labels: { severity: page }
         annotations: { summary: "partitions take no writes ({{ $labels.trouble }}); see weir cluster status" }
@@ -81,7 +92,7 @@ groups:
         expr: weir_cluster_etcd_up == 0
         for: 1m
         labels: { severity: page }
-        annotations: { summary: "{{ $labels.instance }} cannot reach etcd" }
+        annotations: { summary: "{{ $labels.instance }} cannot read or change etcd; see weir cluster status" }
 
       - alert: WeirUnderReplicated
         expr: max(weir_cluster_troubled_partitions{trouble="under_replicated"}) > 0

@@ -24,7 +24,8 @@ pub fn new_crate(folder: &Path) -> Result<()> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
     let is_a_name = name.starts_with(|first: char| first.is_ascii_alphabetic()) && name.bytes().all(is_allowed);
     ensure!(is_a_name, "{name:?} is not a plugin's name; start with a letter, and use letters, digits, '-' and '_'");
-    let is_taken = ["weir-sdk", "weir_sdk", "serde", "serde_json"].contains(&name) || weir_core::is_stock_plugin(name);
+    let is_taken =
+        ["weir-sdk", "weir_sdk", "serde", "serde_json"].contains(&name) || weir_broker::is_stock_plugin(name);
     ensure!(!is_taken, "{name} is taken by a stock plugin or a dependency; choose another name");
     ensure!(!folder.exists(), "{} already exists; choose another name", folder.display());
 

@@ -3,7 +3,6 @@
 use std::io::Write;
 
 use anyhow::Result;
-use clap::CommandFactory;
 
 #[derive(clap::Args)]
 pub struct Completions {
@@ -12,10 +11,11 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> Result<()> {
-        // The generator would panic at a closed pipe.
+    /// Prints the script that completes `command`.
+    pub fn run(self, mut command: clap::Command) -> Result<()> {
+        // The script is buffered, since the generator would panic at a closed pipe.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut crate::Command::command(), "weir", &mut script);
+        clap_complete::generate(self.shell, &mut command, "weir", &mut script);
         Ok(std::io::stdout().write_all(&script)?)
     }
 }

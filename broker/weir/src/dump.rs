@@ -9,15 +9,15 @@ use anyhow::{Context, Result, bail, ensure};
 use weir_log::disk::Access;
 use weir_log::segment::index::{Entry, OffsetEntry, TimeEntry};
 use weir_log::segment::{FileKind, FileName, SegmentBytes, Stage};
-use weir_log::{Batch, Folder, Offset, OsDisk, Record, Timestamp};
+use weir_log::{Abort, Batch, Folder, Offset, OsDisk, Outcome, Record, Timestamp, TransactionMarker};
 
 use crate::output::escaped;
 
-const KINDS: [FileKind; 3] = [FileKind::Log, FileKind::Index, FileKind::TimeIndex];
+const KINDS: [FileKind; 4] = [FileKind::Log, FileKind::Index, FileKind::TimeIndex, FileKind::TransactionIndex];
 
 #[derive(clap::Args)]
 pub struct Dump {
-    /// .log, .index or .timeindex files, or a partition's folder. Kafka's will do
+    /// .log, .index, .timeindex or .txnindex files, or a partition's folder. Kafka's will do
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Leave out the records
@@ -54,7 +54,10 @@ fn segment_files(path: &Path) -> Result<(Folder, Vec<FileName>)> {
         return Ok((folder, files));
     }
     let Some(file) = path.file_name().and_then(|name| parse(name.to_str()?)) else {
-        bail!("{} is not named like a segment's file: 20 digits, then .log, .index or .timeindex", path.display());
+        bail!(
+            "{} is not named like a segment's file: 20 digits, then .log, .index, .timeindex or .txnindex",
+            path.display()
+        );
     };
     Ok((Folder::new(Arc::new(OsDisk), path.parent().unwrap_or(path)), vec![file]))
 }
@@ -87,8 +90,27 @@ impl<W: Write> Dumper<W> {
                 let line = format!("timestamp: {} offset: {}", entry.timestamp, entry.offset);
                 (line, batch(entry.offset).is_some_and(|batch| batch.max_timestamp == entry.timestamp))
             }),
+            FileKind::TransactionIndex => self.aborts(&file.map()?, &log),
             _ => self.log(base, &log),
         }
+    }
+
+    fn aborts(&mut self, index: &[u8], log: &SegmentBytes) -> Result<()> {
+        let is_abort = |batch: &Batch<'_>| batch.transaction_marker().is_some_and(|it| it.outcome == Outcome::Abort);
+        let markers =
+            BTreeMap::from_iter(log.scan().flatten().filter(is_abort).map(|it| (it.base_offset(), it.producer_id())));
+        let (entries, rest) = index.as_chunks();
+        for entry in entries {
+            let Some(Abort { producer_id, first, marker, stable }) = Abort::decode(entry) else {
+                return self.fault("an entry's version is not 0");
+            };
+            let offsets = format!("firstOffset: {first} lastOffset: {marker} lastStableOffset: {stable}");
+            writeln!(self.out, "version: 0 producerId: {producer_id} {offsets}")?;
+            if markers.get(&marker) != Some(&producer_id) {
+                self.fault("the log has no such marker")?;
+            }
+        }
+        if rest.is_empty() { Ok(()) } else { self.fault("the file ends within an entry") }
     }
 
     /// `check` gives an entry's line, and whether the log agrees with it.
@@ -174,9 +196,16 @@ impl<W: Write> Dumper<W> {
         let shown = |label: &str, bytes: Option<&[u8]>| {
             bytes.map(|bytes| format!(" {label}: {}", escaped(bytes))).unwrap_or_default()
         };
+        let contents = match batch.transaction_marker() {
+            Some(TransactionMarker { outcome, number, .. }) => {
+                let outcome = if outcome == Outcome::Commit { "COMMIT" } else { "ABORT" };
+                format!(" endTxnMarker: {outcome} coordinatorEpoch: {number}")
+            }
+            None => shown("key", record.key) + &shown("payload", record.value),
+        };
         Ok(writeln!(
             self.out,
-            "| offset: {} {}: {} keySize: {} valueSize: {} sequence: {} headerKeys: [{}]{}{}",
+            "| offset: {} {}: {} keySize: {} valueSize: {} sequence: {} headerKeys: [{}]{contents}",
             record.offset,
             time_label(batch),
             record.timestamp,
@@ -184,8 +213,6 @@ impl<W: Write> Dumper<W> {
             size(record.value),
             sequence(batch, record.offset),
             Vec::from_iter(record.headers.map(|header| escaped(header.key))).join(","),
-            shown("key", record.key),
-            shown("payload", record.value),
         )?)
     }
 

@@ -4,7 +4,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
-use weir_core::access::AUDIT;
+use weir_broker::access::AUDIT;
 
 #[derive(clap::Args)]
 pub struct Logging {

@@ -1,12 +1,12 @@
 //! The `weir` command: it runs the broker, talks to one, and reads its files.
 
+mod arguments;
 mod authoring;
 mod client;
 mod completions;
 mod demo;
 mod dump;
 mod import;
-mod local_cluster;
 mod logging;
 mod output;
 mod serve;
@@ -17,7 +17,7 @@ mod verify;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// A log broker whose cleaner is programmable.
 #[derive(Parser)]
@@ -35,6 +35,10 @@ enum Command {
     Produce(client::produce::Produce),
     /// Print a topic's records
     Consume(client::consume::Consume),
+    /// Print a key's live records
+    Get(client::get::Get),
+    /// Print all of a topic's live records, as JSON lines
+    Table(client::table::Table),
     /// Show consumer groups and their lag, and reset or delete them
     Group(client::group::Group),
     /// Remove all that a topic's rules allow, now, and approve its policy
@@ -71,6 +75,8 @@ fn main() -> ExitCode {
         Command::Topic(command) => command.run(),
         Command::Produce(command) => command.run(),
         Command::Consume(command) => command.run(),
+        Command::Get(command) => command.run(),
+        Command::Table(command) => command.run(),
         Command::Group(command) => command.run(),
         Command::Clean(command) => command.run(),
         Command::Explain(command) => command.run(),
@@ -83,7 +89,7 @@ fn main() -> ExitCode {
         Command::User(command) => command.run(),
         Command::Verify(command) => command.run(),
         Command::Dump(command) => command.run(),
-        Command::Completions(command) => command.run(),
+        Command::Completions(command) => command.run(Command::command()),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

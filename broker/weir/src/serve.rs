@@ -11,9 +11,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
-use weir_core::Broker;
-use weir_core::access::AUDIT;
-use weir_core::settings::ConfigFile;
+use weir_broker::Broker;
+use weir_broker::access::AUDIT;
+use weir_broker::settings::ConfigFile;
 use weir_log::{OsDisk, SystemClock};
 use weir_net::Gate;
 
@@ -84,7 +84,7 @@ impl Check {
     pub fn run(self) -> Result<()> {
         let file = read_for_serving(&self.config)?;
         file.broker.cluster.as_ref().map(weir_peers::links).transpose()?;
-        tokio::runtime::Runtime::new()?.block_on(weir_core::check_policies(file.clone(), Arc::new(OsDisk)))?;
+        tokio::runtime::Runtime::new()?.block_on(weir_broker::check_file(file.clone(), Arc::new(OsDisk)))?;
         for warning in file.warnings() {
             writeln!(std::io::stderr(), "warning: {warning}")?;
         }
@@ -131,7 +131,7 @@ async fn serve(file: ConfigFile, meanwhile: impl AsyncFnOnce(Serving) -> Result<
             peers.await;
             Ok(())
         });
-        cluster_work.spawn(async move { broker.take_part().await });
+        cluster_work.spawn(async move { broker.cluster().take_part().await });
     }
     match kafka {
         Some(kafka) => {
@@ -152,9 +152,9 @@ async fn serve(file: ConfigFile, meanwhile: impl AsyncFnOnce(Serving) -> Result<
     };
 
     tracing::info!("stopping");
-    broker.hand_over().await;
+    broker.cluster().hand_over().await;
     gate.stop();
-    broker.drain().await;
+    broker.drain();
     if tokio::time::timeout(GRACE, front_ends.join_all()).await.is_err() {
         tracing::warn!("dropping connections that did not finish within {GRACE:?}");
     }

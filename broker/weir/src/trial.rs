@@ -9,18 +9,18 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use weir_core::settings::{ConfigFile, FilePolicy, FileTopic, PolicySpec, TopicConfig};
-use weir_core::{Broker, Explanation, Moment, PolicyChoice};
+use weir_broker::settings::{ConfigFile, FilePolicy, FileTopic, PolicySpec, TopicConfig};
+use weir_broker::{Broker, Explanation, PolicyChoice, Prepared};
 use weir_log::segment::{FileKind, FileName, Stage};
-use weir_log::{Clock, ManualClock, Offset, OsDisk, SystemClock, Timestamp};
+use weir_log::{Clock, ManualClock, OsDisk, SystemClock, Timestamp};
 
-use crate::client::pair;
+use crate::arguments::pair;
 use crate::output::{Bar, escaped, escaped_json, time};
 
 const POLICY: &str = "test";
 const RECORDS_PER_WRITE: usize = 5000;
 
-/// These stand between the records and the policy, and have no bearing on any fate.
+/// Settings that would slow or refuse the sample's writes, and have no bearing on any record's fate.
 const WIDE_OPEN: [(&str, &str); 4] = [
     ("flush.messages", "-1"),
     ("max.message.bytes", "64MiB"),
@@ -71,10 +71,12 @@ fn moment(text: &str) -> Result<Timestamp> {
 
 impl Trial {
     pub fn run(self, as_json: bool) -> Result<()> {
-        let (folder, bar) = (tempfile::tempdir()?, Bar::new());
+        let folder = tempfile::tempdir()?;
+        let bar = Bar::new();
         let (file, name) = self.configuration(folder.path())?;
         // Records without timestamps are written at the present, so that a later --now ages them.
-        let (present, now) = (SystemClock.now(), self.now.unwrap_or(SystemClock.now()));
+        let present = SystemClock.now();
+        let now = self.now.unwrap_or(SystemClock.now());
         let runtime = tokio::runtime::Runtime::new()?;
         let open = |time: Timestamp| {
             runtime.block_on(Broker::open(file.clone(), Arc::new(OsDisk), Arc::new(ManualClock::new(time))))
@@ -91,16 +93,22 @@ impl Trial {
         }
 
         let broker = open(now)?;
-        let (topic, (found, findings)) = (broker.topic(&name)?, sync_channel(1024));
+        let topic = broker.topics().get(&name)?;
+        let (found, findings) = sync_channel(1024);
         let partition = topic.partition(0)?;
-        let warnings = runtime.block_on(broker.missing_fields(&topic, PolicyChoice::Current))?;
-        let inspection = runtime.spawn({
-            let (all, partition) = (Offset(0)..partition.high_watermark(), partition.clone());
-            async move {
-                broker.inspect(&topic, &partition, all, Moment::AfterCleaning, move |it| drop(found.send(it))).await
-            }
-        });
-        let first = bar.during(|| partition.progress().map(|it| (it.done.0, it.total.0)), || findings.recv().ok());
+        let warnings = runtime.block_on(broker.cleaning().fields.missing(&topic, PolicyChoice::Current))?;
+        let monitor = broker.cleaning().monitor.clone();
+        let inspection =
+            runtime.spawn({
+                let topic = topic.clone();
+
+                let partition = partition.clone();
+                async move {
+                    broker.cleaning().explainer.explain_all(&topic, &partition, move |it| drop(found.send(it))).await
+                }
+            });
+        let first = bar
+            .during(|| monitor.progress(&topic, &partition).map(|it| (it.done.0, it.total.0)), || findings.recv().ok());
         let summary = print_findings(first, findings, as_json)?;
         runtime.block_on(inspection)??;
         if !as_json {
@@ -171,8 +179,11 @@ impl Trial {
     }
 
     async fn produce(&self, broker: &Broker, topic: &str, bar: &Bar) -> Result<()> {
-        let (topic, input) = (broker.topic(topic)?, std::fs::File::open(&self.input)?);
-        let (mut prepared, size, mut read) = (topic.prepare()?, input.metadata()?.len(), 0);
+        let topic = broker.topics().get(topic)?;
+        let input = std::fs::File::open(&self.input)?;
+        let mut prepared = Prepared::new(&topic);
+        let size = input.metadata()?.len();
+        let mut read = 0;
         for (number, line) in (1..).zip(BufReader::new(input).lines()) {
             let pushed = line.map_err(Into::into).and_then(|line| {
                 read += line.len() as u64 + 1;
@@ -186,14 +197,14 @@ impl Trial {
             });
             pushed.with_context(|| format!("line {number}"))?;
             if number % RECORDS_PER_WRITE == 0 {
-                std::mem::replace(&mut prepared, topic.prepare()?).produce().await?;
+                std::mem::replace(&mut prepared, Prepared::new(&topic)).produce().await?;
                 bar.show(read, size);
             }
         }
         Ok(prepared.produce().await.map(drop)?)
     }
 
-    /// Without the place that `weir consume --json` gives a record.
+    /// The record on `line`, without the offset and partition that `weir consume --json` adds.
     fn record(&self, line: &str) -> Result<Vec<u8>> {
         if self.values {
             return Ok(serde_json::to_vec(&json!({"value": line}))?);
@@ -217,7 +228,7 @@ fn settings_that_suit(policy: &PolicySpec) -> Result<TopicConfig> {
     TopicConfig::from_text(&settings).map_err(|cause| anyhow!(cause))
 }
 
-/// Copies, since opening a log may cut or add to its files.
+/// The trial runs on copies of the segments, since opening a log may cut or add to its files.
 fn copy_logs(from: &Path, to: &Path, bar: &Bar) -> Result<()> {
     let is_log =
         |name: &str| FileName::parse(name).is_some_and(|file| (file.kind, file.stage) == (FileKind::Log, Stage::Live));
@@ -229,7 +240,8 @@ fn copy_logs(from: &Path, to: &Path, bar: &Bar) -> Result<()> {
         bail!("{} has no segments; give a partition's folder, such as data/orders-0", from.display());
     }
     to.read_dir()?.try_for_each(|entry| std::fs::remove_file(entry?.path()))?;
-    let (size, mut copied) = (sources.iter().filter_map(|log| Some(log.metadata().ok()?.len())).sum(), 0);
+    let size = sources.iter().filter_map(|log| Some(log.metadata().ok()?.len())).sum();
+    let mut copied = 0;
     for log in sources {
         copied += std::fs::copy(log.path(), to.join(log.file_name()))
             .with_context(|| format!("cannot copy {}", log.path().display()))?;
@@ -238,9 +250,10 @@ fn copy_logs(from: &Path, to: &Path, bar: &Bar) -> Result<()> {
     Ok(())
 }
 
-/// Prints each as it comes, and returns a line that sums them up.
+/// Prints each finding as it comes, and returns a line that sums them up.
 fn print_findings(first: Option<Explanation>, rest: Receiver<Explanation>, as_json: bool) -> Result<String> {
-    let (mut out, mut counts) = (BufWriter::new(std::io::stdout().lock()), BTreeMap::new());
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    let mut counts = BTreeMap::new();
     if first.is_some() && !as_json {
         writeln!(out, "{:<8}{:<10}{:<12}FACTS", "OFFSET", "FATE", "REASON")?;
     }

@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Read, stdin};
 
 use anyhow::{Context, Result, ensure};
-use weir_core::access::Secret;
+use weir_broker::access::Secret;
 
 use crate::output;
 
@@ -28,7 +28,7 @@ impl User {
             !secret.contains(char::is_control),
             "the secret has a control character or a second line; give one line"
         );
-        output::print(Secret::hash(secret.as_bytes())?)
+        output::print(Secret::hash(secret.as_bytes()))
     }
 }
 

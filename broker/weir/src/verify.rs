@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use weir_core::{Verification, Verified};
-use weir_log::{Clock, Damage, Finding, Folder, Loss, OsDisk, Size, SystemClock};
+use weir_broker::{Verification, Verified};
+use weir_log::{Clock, Damage, Finding, Folder, Loss, Offset, OsDisk, Size, SystemClock};
 
 use crate::output::{escaped, print, size};
 use crate::serve;
@@ -36,11 +36,7 @@ impl Verify {
         };
         let folder = |path: PathBuf| Folder::new(Arc::new(OsDisk), with_own_name(path));
         let (folders, clock) = (Vec::from_iter(paths.into_iter().map(folder)), Arc::new(SystemClock) as Arc<dyn Clock>);
-        let found = tokio::runtime::Runtime::new()?.block_on(Verification::of(
-            &folders,
-            are_all,
-            self.repair.then_some(clock),
-        ))?;
+        let found = Verification::of(&folders, are_all, self.repair.then_some(clock))?;
 
         print(if self.json { format!("{:#}", as_json(&found)) } else { as_text(&found) })?;
         ensure!(found.faults.is_empty(), "some of this is beyond --repair; restore it from a backup");
@@ -60,7 +56,7 @@ fn with_own_name(path: PathBuf) -> PathBuf {
 /// The damage in a partition, each with the file that it was set aside in.
 fn losses(Verified { audit, repaired }: &Verified) -> Vec<Loss> {
     let found = |finding: &Finding| match finding {
-        Finding::Damaged(damage) => Some(Loss { damage: damage.clone(), set_aside: None }),
+        Finding::Damaged(damage) => Some(Loss { damage: damage.clone(), set_aside: None, undecided: Vec::new() }),
         _ => None,
     };
     repaired.clone().unwrap_or_else(|| audit.findings.iter().filter_map(found).collect())
@@ -70,11 +66,15 @@ fn as_text(found: &Verification) -> String {
     let mut lines = Vec::new();
     for (folder, verified) in &found.partitions {
         let is_repaired = verified.repaired.is_some();
-        for Loss { damage: Damage { path, bytes, offsets, flaw }, set_aside } in losses(verified) {
+        for Loss { damage: Damage { path, bytes, offsets, flaw }, set_aside, undecided } in losses(verified) {
             let (first, last, fate) = (offsets.start, offsets.end + -1, if is_repaired { "lost" } else { "damaged" });
             let which = if offsets.is_empty() { "no offsets".into() } else { format!("offsets {first} to {last}") };
             let kept = set_aside.map(|name| format!("; the bytes are in {name}")).unwrap_or_default();
             lines.push(format!("{fate}: {which}, at byte {} of {}: {flaw}{kept}", bytes.start, path.display()));
+            let guess = |first: &Offset| {
+                format!("kept: the transaction from offset {first}, which may have lost an abort marker there")
+            };
+            lines.extend(undecided.iter().map(guess));
         }
         lines.extend(verified.audit.findings.iter().filter_map(|finding| match finding {
             Finding::Damaged(_) => None,
@@ -105,9 +105,10 @@ fn as_text(found: &Verification) -> String {
 }
 
 fn as_json(found: &Verification) -> Value {
-    let loss = |Loss { damage, set_aside }: Loss| {
+    let loss = |Loss { damage, set_aside, undecided }: Loss| {
         json!({"file": damage.path.to_string_lossy(), "byte": damage.bytes.start, "cause": damage.flaw.to_string(),
-            "first_offset": damage.offsets.start, "last_offset": damage.offsets.end + -1, "set_aside": set_aside})
+            "first_offset": damage.offsets.start, "last_offset": damage.offsets.end + -1, "set_aside": set_aside,
+            "undecided_transactions": undecided})
     };
     let partition = |(folder, verified): (&PathBuf, &Verified)| {
         let (mut bad_files, mut notes) = (Vec::new(), Vec::new());

@@ -115,7 +115,7 @@ impl Clean {
 
     fn sample_row(&self, client: &Client, Sample { partition, offset, reason }: &Sample) -> Result<[String; 5]> {
         let page = client.get::<Value>(&format!(
-            "{}/partitions/{partition}/records?offset={offset}&max_records=1",
+            "{}/partitions/{partition}/records?view=stored&offset={offset}&max_records=1",
             topic_path(&self.topic)
         ));
         // The background cleaner may have got there first.

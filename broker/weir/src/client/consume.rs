@@ -5,8 +5,6 @@ use std::os::fd::AsFd;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
 use anyhow::Result;
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::io::Interest;
@@ -14,8 +12,9 @@ use tokio::net::unix::pipe;
 use weir_log::Offset;
 
 use super::topic::{Description, PartitionState};
-use super::{Client, Options, separator, topic_path};
-use crate::output::{escaped, escaped_json};
+use super::{Client, Options, records, topic_path};
+use crate::arguments::separator;
+use crate::output::escaped_json;
 
 #[derive(clap::Args)]
 pub struct Consume {
@@ -33,6 +32,9 @@ pub struct Consume {
     /// Stop at the end of the topic, rather than wait for more
     #[arg(short, long)]
     exit: bool,
+    /// Print all that is stored, with the records that the policy has already killed
+    #[arg(long)]
+    stored: bool,
     /// Print each key and SEP before its value; \t is a tab
     #[arg(short = 'K', long, value_name = "SEP", value_parser = separator)]
     key_separator: Option<String>,
@@ -71,14 +73,16 @@ struct Follower {
     from: String,
     /// Where to stop, if anywhere.
     end: Option<Offset>,
+    is_stored: bool,
 }
 
 impl Consume {
     pub fn run(self) -> Result<()> {
-        let (client, topic) = (self.options.client()?, topic_path(&self.topic));
+        let client = self.options.client()?;
+        let topic = topic_path(&self.topic);
         let mut partitions = client.get::<Description>(&topic)?.partition_states;
         if let Some(wanted) = self.partition {
-            // The broker has the words for a partition that does not exist.
+            // A partition that does not exist is asked for all the same, so that the error is the broker's.
             client.get::<Value>(&format!("{topic}/partitions/{wanted}/records?offset=latest"))?;
             partitions.retain(|state| state.partition == wanted);
         }
@@ -87,7 +91,7 @@ impl Consume {
 
         let (pages, received) = sync_channel(1);
         if self.exit {
-            // One after another, so that the output is the same each time.
+            // Partitions are read one after another, so that the output is the same each time.
             std::thread::Builder::new()
                 .spawn(move || followers.into_iter().for_each(|follower| follower.run(&pages)))?;
         } else {
@@ -98,7 +102,8 @@ impl Consume {
             }
         }
 
-        let (mut out, mut left) = (BufWriter::new(io::stdout().lock()), self.count.unwrap_or(u64::MAX));
+        let mut out = BufWriter::new(io::stdout().lock());
+        let mut left = self.count.unwrap_or(u64::MAX);
         let is_terminal = out.get_ref().is_terminal();
         while left > 0
             && let Ok(page) = received.recv()
@@ -120,28 +125,21 @@ impl Consume {
             Start::BeforeEnd(back) => (log.end + back).max(log.start).to_string(),
         };
         let end = self.exit.then_some(log.end);
-        Ok(Follower { client: client.clone(), topic: topic_path(&self.topic), partition: state.partition, from, end })
+        Ok(Follower {
+            client: client.clone(),
+            topic: topic_path(&self.topic),
+            partition: state.partition,
+            from,
+            end,
+            is_stored: self.stored,
+        })
     }
 
-    /// A pipe gets the bytes exactly, and a terminal gets them escaped.
     fn print(&self, record: &Value, is_terminal: bool, out: &mut impl Write) -> Result<()> {
         if self.options.json {
             return Ok(writeln!(out, "{}", escaped_json(record))?);
         }
-        let shown = |field: &str| -> Result<Vec<u8>> {
-            let bytes = match (record[field].as_str(), record[format!("{field}_base64")].as_str()) {
-                (Some(text), _) => text.into(),
-                (None, Some(base64)) => BASE64_STANDARD.decode(base64)?,
-                (None, None) => b"NULL".into(),
-            };
-            Ok(if is_terminal { escaped(&bytes).into_bytes() } else { bytes })
-        };
-        if let Some(separator) = &self.key_separator {
-            out.write_all(&shown("key")?)?;
-            out.write_all(separator.as_bytes())?;
-        }
-        out.write_all(&shown("value")?)?;
-        Ok(out.write_all(b"\n")?)
+        records::print(record, self.key_separator.as_deref(), is_terminal, out)
     }
 }
 
@@ -158,10 +156,12 @@ fn until_unread() -> Option<io::Error> {
 impl Follower {
     fn run(mut self, pages: &SyncSender<Result<Vec<Value>>>) {
         let wait_ms = if self.end.is_some() { 0 } else { 30_000 };
+        let view = if self.is_stored { "&view=stored" } else { "" };
         loop {
             let Self { topic, partition, from, .. } = &self;
-            let path =
-                format!("{topic}/partitions/{partition}/records?offset={from}&max_records=5000&wait_ms={wait_ms}");
+            let path = format!(
+                "{topic}/partitions/{partition}/records?offset={from}&max_records=5000&wait_ms={wait_ms}{view}"
+            );
             let Page { mut records, next_offset } = match self.client.get(&path) {
                 Ok(page) => page,
                 Err(error) => return drop(pages.send(Err(error.context(format!("partition {partition}"))))),

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use ureq::http::Method;
-use weir_core::GroupOffset;
+use weir_broker::GroupOffset;
 use weir_log::{Offset, Timestamp};
 
 use super::topic::{Description, PartitionState};
@@ -91,6 +91,7 @@ struct Details {
     name: String,
     state: String,
     lag: i64,
+    lag_is_partial: bool,
     members: Vec<Member>,
     partitions: Vec<Progress>,
 }
@@ -108,7 +109,7 @@ struct Progress {
     topic: String,
     partition: i64,
     offset: Option<Offset>,
-    high_watermark: Offset,
+    high_watermark: Option<Offset>,
     lag: Option<i64>,
     member: Option<String>,
 }
@@ -210,7 +211,7 @@ fn summary(groups: &[Details]) -> String {
             group.name.clone(),
             group.state.clone(),
             group.members.len().to_string(),
-            group.lag.to_string(),
+            if group.lag_is_partial { format!("{} or more", group.lag) } else { group.lag.to_string() },
             topics.join(","),
         ]
     };
@@ -219,14 +220,10 @@ fn summary(groups: &[Details]) -> String {
 
 fn details(group: Details) -> String {
     let partition = |it: Progress| {
-        [
-            it.topic,
-            it.partition.to_string(),
-            or_dash(it.offset),
-            it.high_watermark.to_string(),
-            or_dash(it.lag),
-            or_dash(it.member),
-        ]
+        let [end, lag] = it
+            .high_watermark
+            .map_or_else(|| ["unknown"; 2].map(String::from), |end| [end.to_string(), or_dash(it.lag)]);
+        [it.topic, it.partition.to_string(), or_dash(it.offset), end, lag, or_dash(it.member)]
     };
     let member = |it: Member| [it.id, or_dash(it.instance_id), it.client_id, it.client_host];
     let mut tables = vec![summary(std::slice::from_ref(&group))];

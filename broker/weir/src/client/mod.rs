@@ -4,14 +4,19 @@ pub mod clean;
 pub mod cluster;
 pub mod consume;
 pub mod explain;
+pub mod get;
 pub mod group;
 pub mod orders;
 pub mod plugin;
 pub mod policy;
 pub mod produce;
+mod records;
+pub mod table;
 pub mod topic;
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -21,19 +26,22 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use ureq::Agent;
 use ureq::http::header::AUTHORIZATION;
-use ureq::http::{Method, Request};
+use ureq::http::{Method, Request, Response};
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
+use ureq::{Agent, Body};
 
 use crate::output;
 
 pub const DEFAULT_URL: &str = "http://127.0.0.1:8082";
 
+/// How long one of several brokers has to say that it is ready.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// The flags that every client command takes.
 #[derive(Clone, clap::Args)]
 pub struct Options {
-    /// The broker's address
+    /// The broker's address, or several brokers' with commas between them
     #[arg(long, global = true, env = "WEIR_URL", default_value = DEFAULT_URL)]
     url: String,
     /// The user to log in as, whose secret is in WEIR_SECRET
@@ -58,13 +66,13 @@ impl Options {
             .proxy(None)
             .tls_config(TlsConfig::builder().root_certs(roots).build())
             .timeout_connect(Some(Duration::from_secs(10)));
-        let scheme = if self.url.contains("://") { "" } else { "http://" };
+        let with_scheme = |url: &str| {
+            let scheme = if url.contains("://") { "" } else { "http://" };
+            format!("{scheme}{}", url.trim_end_matches('/'))
+        };
+        let urls: Arc<[String]> = self.url.split(',').map(str::trim).map(with_scheme).collect();
         let authorization = self.user.as_deref().map(authorization).transpose()?;
-        Ok(Client {
-            agent: config.build().into(),
-            url: format!("{scheme}{}", self.url.trim_end_matches('/')),
-            authorization,
-        })
+        Ok(Client { agent: config.build().into(), urls, chosen: Arc::default(), authorization })
     }
 
     /// Prints a reply as it is with `--json`, and otherwise as `render` has it.
@@ -95,7 +103,9 @@ fn authorization(user: &str) -> Result<String> {
 #[derive(Clone)]
 pub struct Client {
     agent: Agent,
-    url: String,
+    urls: Arc<[String]>,
+    /// The one that last answered.
+    chosen: Arc<Mutex<Option<String>>>,
     authorization: Option<String>,
 }
 
@@ -105,6 +115,25 @@ pub struct Client {
 struct Refusal {
     error: String,
     message: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("no answer from {url} ({cause}); start a broker, or check --url or WEIR_URL")]
+struct NoAnswer {
+    url: String,
+    cause: String,
+    /// Whether the broker may have had the request.
+    was_sent: bool,
+}
+
+fn is_before_connecting(error: &ureq::Error) -> bool {
+    match error {
+        ureq::Error::Io(error) => error.kind() == std::io::ErrorKind::ConnectionRefused,
+        ureq::Error::HostNotFound | ureq::Error::ConnectionFailed | ureq::Error::Timeout(ureq::Timeout::Connect) => {
+            true
+        }
+        _ => false,
+    }
 }
 
 impl Client {
@@ -139,26 +168,69 @@ impl Client {
         output::Bar::new().during(poll, work)
     }
 
+    /// The broker to ask: the last that answered, or else the first that is ready, or else the first.
+    fn choose(&self) -> String {
+        let is_ready = |url: &&String| {
+            let probe = self.agent.get(format!("{url}/readyz")).config().timeout_global(Some(PROBE_TIMEOUT)).build();
+            probe.call().is_ok_and(|response| response.status().is_success())
+        };
+        let find = || self.urls.iter().filter(|_| self.urls.len() > 1).find(is_ready).unwrap_or(&self.urls[0]).clone();
+        self.chosen.lock().expect("nothing panics under this lock").get_or_insert_with(find).clone()
+    }
+
     fn send_bytes<T: DeserializeOwned>(&self, method: Method, path: &str, body: Vec<u8>) -> Result<T> {
-        let url = &self.url;
+        self.ask_any(&method, |url| read_json(url, self.send_to(url, &method, path, &body)?))
+    }
+
+    /// The body of a reply that may be too long to hold.
+    fn stream(&self, path: &str) -> Result<impl Read + use<>> {
+        let response = self.ask_any(&Method::GET, |url| self.send_to(url, &Method::GET, path, &[]))?;
+        Ok(response.into_body().into_reader())
+    }
+
+    /// Has `ask` try one broker after another, until one answers.
+    fn ask_any<T>(&self, method: &Method, ask: impl Fn(&str) -> Result<T>) -> Result<T> {
+        let mut tries_left = self.urls.len();
+        loop {
+            tries_left -= 1;
+            let outcome = ask(&self.choose());
+            let Some(NoAnswer { was_sent, .. }) = outcome.as_ref().err().and_then(anyhow::Error::downcast_ref) else {
+                return outcome;
+            };
+            *self.chosen.lock().expect("nothing panics under this lock") = None;
+            // A change that may have been made is not asked for twice.
+            if tries_left == 0 || *was_sent && method != Method::GET {
+                return outcome;
+            }
+        }
+    }
+
+    /// Fails unless the broker has carried out the request.
+    fn send_to(&self, url: &str, method: &Method, path: &str, body: &[u8]) -> Result<Response<Body>> {
         let request = Request::builder().method(method).uri(format!("{url}/v1{path}"));
         let request = self.authorization.iter().fold(request, |request, it| request.header(AUTHORIZATION, it));
         let request = request.body(body).with_context(|| format!("{url} is not a URL; check --url or WEIR_URL"))?;
-        let unreachable = |error: ureq::Error| match error.to_string() {
-            cause if cause.contains("certificate") => anyhow!(
-                "cannot trust {url} ({cause}); give --ca the broker's authority, and see that its own certificate has CA:FALSE and names that host"
-            ),
-            cause => anyhow!("no answer from {url} ({cause}); start a broker, or check --url or WEIR_URL"),
-        };
-        let mut response = self.agent.run(request).map_err(unreachable)?;
-        let body = response.body_mut().with_config().read_to_vec().map_err(unreachable)?;
-
-        let status = response.status();
-        let not_weir = || format!("{url} answered {status}, but not as weir does; check --url or WEIR_URL");
-        if !status.is_success() {
-            bail!(serde_json::from_slice::<Refusal>(&body).with_context(not_weir)?);
+        let response = self.agent.run(request).map_err(|error| unreachable(url, &error))?;
+        if !response.status().is_success() {
+            bail!(read_json::<Refusal>(url, response)?);
         }
-        serde_json::from_slice(&body).with_context(not_weir)
+        Ok(response)
+    }
+}
+
+fn read_json<T: DeserializeOwned>(url: &str, mut response: Response<Body>) -> Result<T> {
+    let body = response.body_mut().with_config().read_to_vec().map_err(|error| unreachable(url, &error))?;
+    let status = response.status();
+    serde_json::from_slice(&body)
+        .with_context(|| format!("{url} answered {status}, but not as weir does; check --url or WEIR_URL"))
+}
+
+fn unreachable(url: &str, error: &ureq::Error) -> anyhow::Error {
+    match error.to_string() {
+        cause if cause.contains("certificate") => anyhow!(
+            "cannot trust {url} ({cause}); give --ca the broker's authority, and see that its own certificate has CA:FALSE and names that host"
+        ),
+        cause => anyhow!(NoAnswer { url: url.into(), cause, was_sent: !is_before_connecting(error) }),
     }
 }
 
@@ -169,14 +241,4 @@ fn topic_path(topic: &str) -> String {
 /// Any text, as one segment of a path.
 fn segment(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
-}
-
-/// Reads `NAME=VALUE`.
-pub fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
-}
-
-/// Reads a separator, in which `\t` is a tab.
-fn separator(text: &str) -> Result<String, &'static str> {
-    if text.is_empty() { Err("it must not be empty") } else { Ok(text.replace("\\t", "\t")) }
 }

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use ureq::http::Method;
 use weir_log::Size;
 
-use super::{Client, Options, Refusal, pair, separator, topic_path};
+use super::{Client, Options, Refusal, topic_path};
+use crate::arguments::{pair, separator};
 use crate::output;
 
 /// About the most that goes in one request.
@@ -58,8 +59,9 @@ struct Sender {
 
 impl Produce {
     pub fn run(self) -> Result<()> {
-        let (client, topic) = (self.options.client()?, topic_path(&self.topic));
-        // So that a wrong name is not found out only after the first line is typed.
+        let client = self.options.client()?;
+        let topic = topic_path(&self.topic);
+        // The topic is looked up now, so that a wrong name is reported before the first line is typed.
         client.get::<Value>(&topic)?;
         let offsets = self.options.json.then(Vec::new);
         let mut sender = Sender {
@@ -83,8 +85,8 @@ impl Produce {
     }
 
     fn send_lines(&self, sender: &mut Sender) -> Result<()> {
-        let (mut input, mut buffer) =
-            (BufReader::with_capacity(REQUEST_SIZE.as_usize(), std::io::stdin()), String::new());
+        let mut input = BufReader::with_capacity(REQUEST_SIZE.as_usize(), std::io::stdin());
+        let mut buffer = String::new();
         for number in 1.. {
             // What has been typed is sent before waiting for more.
             if sender.waiting_size >= REQUEST_SIZE || !input.buffer().contains(&b'\n') {
@@ -134,7 +136,8 @@ impl Sender {
     }
 
     fn flush(&mut self) -> Result<()> {
-        let (waiting, _) = (std::mem::take(&mut self.waiting), std::mem::take(&mut self.waiting_size));
+        let waiting = std::mem::take(&mut self.waiting);
+        self.waiting_size = Size(0);
         let Some((first_line, _)) = waiting.first() else { return Ok(()) };
         let records = Vec::from_iter(waiting.iter().map(|(_, record)| record.as_str())).join(",");
         let produced: Produced = self

@@ -9,7 +9,8 @@ use serde_json::{Map, Value, json};
 use ureq::http::Method;
 use weir_log::Offset;
 
-use super::{Options, pair, topic_path};
+use super::{Options, topic_path};
+use crate::arguments::pair;
 use crate::output::{confirm, list, size, table};
 
 #[derive(clap::Args)]
@@ -81,6 +82,7 @@ pub(super) struct PartitionState {
     isr: Vec<i32>,
     log_start_offset: Option<Offset>,
     high_watermark: Option<Offset>,
+    last_stable_offset: Option<Offset>,
     records: Option<u64>,
     bytes: Option<u64>,
     cleaner: Cleaner,
@@ -88,9 +90,9 @@ pub(super) struct PartitionState {
 }
 
 impl PartitionState {
-    /// From the log's start to its high watermark.
+    /// From the log's start to its last stable offset.
     pub fn offsets(&self) -> Result<Range<Offset>> {
-        let offsets = self.log_start_offset.zip(self.high_watermark).map(|(start, end)| start..end);
+        let offsets = self.log_start_offset.zip(self.last_stable_offset).map(|(start, end)| start..end);
         offsets.ok_or_else(|| anyhow!("{}", self.offline.as_deref().unwrap_or("the partition is offline")))
     }
 }
@@ -108,7 +110,8 @@ struct List {
 
 impl Topic {
     pub fn run(self) -> Result<()> {
-        let (client, options) = (self.options.client()?, &self.options);
+        let client = self.options.client()?;
+        let options = &self.options;
         match self.action {
             Action::Create(change) => {
                 let reply = client.send(Method::PUT, &topic_path(&change.topic), change.body(Vec::new()))?;
@@ -172,7 +175,7 @@ fn summary(topics: &[Description]) -> String {
 }
 
 fn details(topic: Description) -> String {
-    let is_spread = topic.partition_states.iter().any(|state| state.replicas != [weir_core::NodeId::ALONE.0]);
+    let is_spread = topic.partition_states.iter().any(|state| state.replicas != [weir_broker::NodeId::ALONE.0]);
     let partitions = topic.partition_states.iter().map(|state| {
         let cause = state.cleaner.cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
         let [start, end] = [state.log_start_offset, state.high_watermark].map(|offset| offset.map(|it| it.to_string()));

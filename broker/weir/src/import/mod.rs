@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use weir_core::settings::ConfigFile;
-use weir_core::{Broker, ImportedTopic};
+use weir_broker::ImportedTopic;
+use weir_broker::settings::ConfigFile;
 use weir_log::{Disk, Folder, ForeignLog, OsDisk, Size, SystemClock};
 
-use crate::client::pair;
+use crate::arguments::pair;
 use crate::output::{Bar, escaped, print, size, table};
 use crate::serve;
 use source::Found;
@@ -49,7 +49,8 @@ impl Import {
         {
             return print(properties::to_toml(file)?.trim_end());
         }
-        let (file, disk): (_, Arc<dyn Disk>) = (serve::read_or_default(self.config.as_deref())?, Arc::new(OsDisk));
+        let file = serve::read_or_default(self.config.as_deref())?;
+        let disk: Arc<dyn Disk> = Arc::new(OsDisk);
         let found = Found::in_folders(&self.sources, &self.topic, &file.broker.dirs)?;
         let topics = self.plan(&found, &file, &disk)?;
         let report = self.report(&topics, &found.skipped);
@@ -62,12 +63,13 @@ impl Import {
     /// Names every fault, so that one run shows all that stands in the way.
     fn plan(&self, found: &Found, file: &ConfigFile, disk: &Arc<dyn Disk>) -> Result<Vec<ImportedTopic>> {
         let config: BTreeMap<String, String> = self.set.iter().cloned().collect();
-        let (mut topics, mut faults) = (Vec::new(), Vec::new());
+        let mut topics = Vec::new();
+        let mut faults = Vec::new();
         for (name, partitions) in &found.topics {
             let survey = |(&index, source): (&u32, &source::Partition)| {
                 Ok((index, ForeignLog::survey(Folder::new(disk.clone(), &source.path), source.start)?))
             };
-            let logs = partitions.iter().map(survey).collect::<weir_core::Result<_>>();
+            let logs = partitions.iter().map(survey).collect::<weir_broker::Result<_>>();
             match logs.and_then(|logs| ImportedTopic::plan(name.clone(), logs, config.clone(), file, disk)) {
                 Ok(topic) => topics.push(topic),
                 Err(fault) => faults.push(fault.to_string()),
@@ -106,7 +108,14 @@ impl Import {
 
 fn copy(file: ConfigFile, disk: Arc<dyn Disk>, topics: Vec<ImportedTopic>) -> Result<()> {
     let total: Size = topics.iter().flat_map(|topic| topic.partitions.values()).map(|log| log.size).sum();
-    let (bar, done) = (Bar::new(), AtomicU64::new(0));
+    let bar = Bar::new();
+    let done = AtomicU64::new(0);
     let progress = move |size: Size| bar.show(done.fetch_add(size.0, Ordering::Relaxed) + size.0, total.0);
-    Ok(tokio::runtime::Runtime::new()?.block_on(Broker::import(file, disk, Arc::new(SystemClock), topics, progress))?)
+    Ok(tokio::runtime::Runtime::new()?.block_on(weir_broker::import(
+        file,
+        disk,
+        Arc::new(SystemClock),
+        topics,
+        progress,
+    ))?)
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use weir_core::settings::from_properties;
+use weir_broker::settings::from_properties;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 

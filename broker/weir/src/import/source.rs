@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Flock, FlockType, fcntl_getlk};
-use weir_core::parse_folder_name;
+use weir_broker::parse_folder_name;
 use weir_log::Offset;
 
 /// Where Kafka notes the logs that DeleteRecords has cut within a segment.

@@ -1,13 +1,15 @@
 //! `weir cluster`.
 
+mod local;
+
 use anyhow::Result;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use ureq::http::Method;
 
 use super::Options;
-use crate::local_cluster::LocalCluster;
-use crate::output::{list, table};
+use crate::output::{confirm, list, table};
+use local::LocalCluster;
 
 #[derive(clap::Args)]
 pub struct Cluster {
@@ -29,6 +31,14 @@ enum Action {
         /// Show what would move, and change nothing
         #[arg(long)]
         dry_run: bool,
+    },
+    /// Stop waiting for a broker that is down, and whose disks are wiped or gone
+    WriteOff {
+        /// Its cluster.node.id
+        id: u32,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
     },
     /// Run etcd and three brokers on this machine
     Local(LocalCluster),
@@ -55,6 +65,7 @@ struct Broker {
     replicas: usize,
     in_sync: usize,
     drained: bool,
+    written_off: bool,
     file_differs: bool,
 }
 
@@ -95,6 +106,13 @@ impl Cluster {
                 )?;
                 options.show(reply, |Moves { moves }| plan(&moves, dry_run))
             }
+            Action::WriteOff { id, yes } => {
+                confirm(yes, || {
+                    Ok(format!("Partitions will go on without broker {id}, and erasures will not cover its disks."))
+                })?;
+                let reply = options.client()?.send(Method::POST, "/cluster/write-off", json!({"broker": id}))?;
+                options.show(reply, |_: Value| format!("wrote off broker {id}; see `weir cluster status`"))
+            }
             Action::Local(local) => local.run(),
         }
     }
@@ -103,8 +121,12 @@ impl Cluster {
 fn status(Status { id, clustered, controller, etcd_error, brokers, partitions, troubled }: Status) -> String {
     let mut parts = vec![if clustered { format!("cluster {id}") } else { "a single broker, in no cluster".into() }];
     let row = |it: &Broker| {
-        let notes =
-            [(controller == Some(it.id), "controller"), (it.drained, "drained"), (it.file_differs, "file differs")];
+        let notes = [
+            (controller == Some(it.id), "controller"),
+            (it.drained, "drained"),
+            (it.written_off, "written off"),
+            (it.file_differs, "file differs"),
+        ];
         let notes = notes.into_iter().filter_map(|(is_so, note)| is_so.then_some(note));
         let counts = [it.leaders, it.replicas, it.in_sync].map(|count| count.to_string());
         let start = [it.id.to_string(), it.state.clone(), list(&it.address), list(&it.kafka)];

@@ -22,7 +22,7 @@ const BROKERS: [u16; 3] = [1, 2, 3];
 /// Broker 1's ports for HTTP, Kafka and the other brokers. The next broker's are one higher.
 const PORTS: [u16; 3] = [8082, 9092, 9192];
 
-/// etcd's for clients and for its own kind. Debian's service of it has the usual ones.
+/// etcd's ports for clients and for peers. They are not the usual ones, which Debian's etcd service takes.
 const ETCD_PORTS: [u16; 2] = [12379, 12380];
 
 const STARTING: Duration = Duration::from_mins(1);
@@ -69,7 +69,7 @@ impl LocalCluster {
         self.dir.join(format!("broker-{node}/{name}"))
     }
 
-    /// Files that are there already are the user's.
+    /// Writes the settings and the secret. A file that exists is left as it is, since the user may have edited it.
     fn write_files(&self) -> Result<()> {
         let write =
             |path: PathBuf, text: String| match File::options().write(true).create_new(true).mode(0o600).open(path) {
@@ -77,7 +77,9 @@ impl LocalCluster {
                 file => file?.write_all(text.as_bytes()),
             };
         for node in BROKERS {
-            let (host, [http, kafka, peers], [etcd, _]) = (self.host, ports(node), ETCD_PORTS);
+            let host = self.host;
+            let [http, kafka, peers] = ports(node);
+            let [etcd, _] = ETCD_PORTS;
             let settings = format!(
                 "[listen]\nhttp = \"{host}:{http}\"\nkafka = \"{host}:{kafka}\"\n\n\
                  [cluster]\nnode.id = {node}\nlisten = \"{host}:{peers}\"\nsecret.file = \"../cluster.secret\"\n\
@@ -86,7 +88,7 @@ impl LocalCluster {
             std::fs::create_dir_all(self.file(node, ""))?;
             write(self.file(node, "weir.toml"), settings)?;
         }
-        Ok(write(self.dir.join("cluster.secret"), weir_core::metadata::unique_name()? + "\n")?)
+        Ok(write(self.dir.join("cluster.secret"), weir_broker::unique_name() + "\n")?)
     }
 
     async fn serve(&self) -> Result<()> {
@@ -112,7 +114,8 @@ impl LocalCluster {
                 .push(start(weir.args(["serve", "-c"]).arg(self.file(node, "weir.toml")), &self.file(node, "log"))?);
         }
 
-        let (url, began) = (format!("http://{}:{}", self.host, PORTS[0]), Instant::now());
+        let url = format!("http://{}:{}", self.host, PORTS[0]);
+        let began = Instant::now();
         let is_whole = |status: Value| {
             let up = status["brokers"].as_array().into_iter().flatten().filter(|broker| broker["state"] == "up");
             up.count() >= BROKERS.len() && status["troubled"][0].is_null()
@@ -122,7 +125,8 @@ impl LocalCluster {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
         let row = |(node, (child, _)): (u16, &(Child, PathBuf))| {
-            let ([http, kafka, _], host) = (ports(node), self.host);
+            let [http, kafka, _] = ports(node);
+            let host = self.host;
             let file = self.file(node, "weir.toml").display().to_string();
             [node.to_string(), format!("http://{host}:{http}"), format!("{host}:{kafka}"), child.id().to_string(), file]
         };
@@ -148,7 +152,7 @@ fn ports(node: u16) -> [u16; 3] {
     PORTS.map(|port| port + node - 1)
 }
 
-/// In a process group of its own, so that Ctrl-C does not stop etcd before the brokers.
+/// Starts `command` in a process group of its own, so that Ctrl-C does not stop etcd before the brokers.
 fn start(command: &mut Command, log: &Path) -> Result<(Child, PathBuf)> {
     let file = File::options().append(true).create(true).open(log)?;
     Ok((command.process_group(0).stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn()?, log.into()))
