@@ -64,7 +64,7 @@ fn every_reader_of_a_cleaned_log_reaches_the_end_in_order_with_any_codec() {
         broker.alter(codec, json!({"max.message.bytes": 128}));
         assert_eq!(
             broker.clean(codec)["removed"],
-            json!({"superseded": 6, "spent": 1, "expired": 0, "erased": 0, "retention": 0})
+            json!({"superseded": 6, "spent": 1, "expired": 0, "erased": 0, "retention": 0, "aborted": 0})
         );
 
         for start in 0..=11 {

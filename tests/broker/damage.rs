@@ -79,22 +79,64 @@ fn verify_changes_nothing_and_a_repair_gives_up_just_the_offsets_that_it_names()
 }
 
 #[test]
+fn a_segment_that_has_vanished_is_damage_for_the_broker_and_for_verify_until_it_is_given_up() {
+    let mut broker = Broker::with(&format!("{MANUAL}[topics.t]\ncleanup.policy = 'compact'\nsegment.bytes = 1024"));
+    (0..30).for_each(|_| broker.produce_keys("t", "ab"));
+    broker.stop(Signal::TERM);
+    let first = broker.files("t", ".log").remove(0);
+    for kind in ["log", "summary", "index", "timeindex"] {
+        std::fs::remove_file(first.with_extension(kind)).unwrap();
+    }
+    let look = broker.weir("verify data", "");
+    assert!(!look.succeeded && look.out.contains("damaged: offsets 0 to 23"), "{}", look.out);
+
+    broker.start();
+    let cause = "00000000000000000000.log is damaged at byte 0, from offset 0";
+    broker.refuses("GET /v1/topics/t/partitions/0/records?offset=0", "", (500, "damaged", cause));
+    broker.refuses("POST /v1/topics/t/clean", "", (409, "blocked", cause));
+    broker.stop(Signal::TERM);
+    assert!(broker.weir("verify data --repair", "").ok().contains("lost: offsets 0 to 23"));
+    broker.start();
+    assert_eq!(broker.offsets("t"), Vec::from_iter(24..60));
+}
+
+#[test]
 fn verify_fails_on_whatever_would_keep_a_broker_from_serving() {
     for (file, text, cause) in [
         ("weir-metadata", None, "none of these folders has weir-metadata"),
         ("weir-metadata", Some("{}"), "weir-metadata is damaged"),
         ("t-0/partition.metadata", Some("version: 0\ntopic_id: other"), "t-0 is of another topic"),
         ("t-0/00000000000000000000.log.swap", Some(""), "Kafka left unfinished"),
+        ("t-0/weir-manifest", None, "t-0/weir-manifest: it is missing"),
         ("t-0/weir-synced", Some("?"), "damaged: data/t-0/weir-synced"),
     ] {
         let mut broker = Broker::with("[topics.t]");
         broker.produce_keys("t", "a");
         broker.stop(Signal::TERM);
         let path = broker.path("data").join(file);
+        std::fs::remove_file(broker.path("data/t-0/weir-owner")).unwrap();
         text.map_or_else(|| std::fs::remove_file(&path), |text| std::fs::write(&path, text)).unwrap();
         let look = broker.weir("verify data", "");
         assert!(!look.succeeded && look.out.contains(cause), "{}", look.out);
     }
+}
+
+#[test]
+fn a_wrong_byte_in_a_file_of_kafkas_that_has_no_checksum_is_put_right() {
+    let mut broker = Broker::with("[topics.t]");
+    broker.produce_keys("t", "ab");
+    broker.stop(Signal::TERM);
+    let files = [("leader-epoch-checkpoint", 6), ("partition.metadata", 25)].map(|(name, position)| {
+        let path = broker.path("data/t-0").join(name);
+        let sound = std::fs::read(&path).unwrap();
+        let mut spoilt = sound.clone();
+        spoilt[position] ^= 1;
+        std::fs::write(&path, spoilt).unwrap();
+        (path, sound)
+    });
+    broker.start();
+    assert_eq!(broker.offsets("t"), [0, 1]);
+    assert!(files.iter().all(|(path, sound)| std::fs::read(path).unwrap() == *sound));
 }
 
 #[test]
@@ -118,7 +160,9 @@ fn a_partition_that_cannot_be_opened_is_offline_and_the_others_are_served() {
     let mut broker = Broker::for_kafka("topics.t = { partitions = 2, cleanup.policy = 'compact,delete' }\n[topics.u]");
     broker.produce("t", [0, 1, 1].map(|partition| json!({"key": "k", "value": 1, "partition": partition})));
     broker.stop(Signal::TERM);
-    std::fs::write(broker.path("data/t-0/leader-epoch-checkpoint"), "nonsense").unwrap();
+    for file in ["weir-epochs", "leader-epoch-checkpoint"] {
+        std::fs::write(broker.path("data/t-0").join(file), "nonsense").unwrap();
+    }
     broker.start();
 
     let cause = "t-0 is offline: ";

@@ -20,12 +20,17 @@ fn the_demo_cleans_three_topics_offers_commands_that_work_and_leaves_nothing_beh
         }
         let explain = said.lines().find_map(|line| line.strip_prefix("  weir explain ")).unwrap();
         let explained = run(Command::new(weir()).arg("explain").args(explain.split(' ')), "");
+        let lookup =
+            Vec::from_iter(said.lines().filter(|it| it.starts_with("  echo ") || it.starts_with("  weir get ")));
+        let script = format!("PATH={}:$PATH; {}", weir().parent().unwrap().display(), lookup.join("\n"));
+        let looked_up = run(Command::new("bash").args(["-e", "-c", &script]), "");
         let folders = temporary.path().read_dir().unwrap().count();
         kill_process(Pid::from_child(&demo), signal).unwrap();
 
         assert!(demo.wait().unwrap().success());
         assert_eq!((folders, temporary.path().read_dir().unwrap().count()), (1, 0));
         assert!(explained.ok().starts_with("removed: run 1 "));
+        assert_eq!(looked_up.ok().lines().last(), Some(r#"{"id":7,"rev":2,"status":"paid","customer":"me"}"#));
         for (topic, reason) in [("orders", "superseded"), ("sessions", "expired"), ("clicks", "retention")] {
             let is_its_run = |line: &str| line.starts_with(&format!("cleaned {topic}:")) && line.contains(reason);
             assert!(said.lines().any(is_its_run), "{said}");

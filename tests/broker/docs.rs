@@ -43,7 +43,7 @@ fn run_sessions(name: &str, broker: &Broker) {
 
 #[test]
 fn the_sessions_give_what_they_show() {
-    for name in ["README.md", "docs/http.md"] {
+    for name in ["README.md", "docs/http.md", "docs/transactions.md"] {
         let settings = page("config/weir.toml");
         let (_listeners, rest) = settings.split_once("[log]").unwrap();
         run_sessions(name, &Broker::with(&format!("[log]{rest}")));
@@ -55,6 +55,11 @@ fn the_tutorial_gives_what_it_shows() {
     let broker = Broker::with("");
     std::fs::write(broker.path("policy.toml"), &blocks(&page("docs/tutorial.md"), "toml")[0]).unwrap();
     run_sessions("docs/tutorial.md", &broker);
+}
+
+#[test]
+fn the_page_about_reading_gives_what_it_shows() {
+    run_sessions("docs/reading.md", &Broker::with(&blocks(&page("docs/reading.md"), "toml")[0]));
 }
 
 #[test]

@@ -123,7 +123,7 @@ fn policy_test_gives_the_same_fates_for_a_file_and_for_a_folder_that_it_leaves_a
     let mut broker = broker();
     std::fs::write(
         broker.path("records.ndjson"),
-        format!("\u{feff}{}\r\n", broker.weir("consume t -e --json", "").ok().replace('\n', "\r\n")),
+        format!("\u{feff}{}\r\n", broker.weir("consume t -e --json --stored", "").ok().replace('\n', "\r\n")),
     )
     .unwrap();
     broker.stop(Signal::TERM);

@@ -7,10 +7,19 @@ use serde_json::json;
 use crate::harness::{Broker, free_address, repository, run};
 use crate::kafka::wire::{Wire, fetching, producing};
 
-/// Made by `tests/fixtures/make`.
 #[test]
 fn format_1_opens_whole() {
-    let fixture = repository().join("tests/fixtures/format-1");
+    opens_whole("format-1");
+}
+
+#[test]
+fn format_2_opens_whole() {
+    opens_whole("format-2");
+}
+
+/// The fixture is made by `tests/fixtures/make`.
+fn opens_whole(name: &str) {
+    let fixture = repository().join("tests/fixtures").join(name);
     let mut broker = Broker::new("");
     broker.kafka = free_address();
     let settings = std::fs::read_to_string(fixture.join("settings.toml")).unwrap();

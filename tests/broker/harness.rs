@@ -283,9 +283,10 @@ impl Broker {
         }
     }
 
+    /// All that partition 0 has stored.
     #[track_caller]
     pub fn read(&self, topic: &str) -> Vec<Value> {
-        self.read_from(topic, self.state(topic)["log_start_offset"].as_i64().unwrap(), "max_records=10000")
+        self.read_from(topic, self.state(topic)["log_start_offset"].as_i64().unwrap(), "max_records=10000&view=stored")
     }
 
     #[track_caller]

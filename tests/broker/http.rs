@@ -128,7 +128,7 @@ fn a_large_request_is_split_to_fit_segments_and_read_back_in_pages() {
     );
     assert_eq!(
         page("offset=latest"),
-        json!({"records": [], "next_offset": 600, "log_start_offset": 0, "high_watermark": 600})
+        json!({"records": [], "next_offset": 600, "log_start_offset": 0, "last_stable_offset": 600, "high_watermark": 600})
     );
 
     let at = |time: i64| broker.get(&format!("/topics/t/partitions/0/offsets?timestamp={time}"));

@@ -141,6 +141,9 @@ fn a_broker_at_its_limit_of_partitions_keeps_those_it_has_and_makes_no_more() {
     broker.reconfigure("max.partitions = 1");
     broker.refuses("PATCH /v1/topics/t", json!({"partitions": 4}), (400, "invalid_config", "max.partitions is 1"));
     broker.alter("t", json!({"segment.ms": 5}));
+    broker.weir("check -c weir.toml", "").ok();
+    std::fs::write(broker.path("more.toml"), "max.partitions = 4\n[topics.u]\npartitions = 2").unwrap();
+    broker.weir("check -c more.toml", "").fails_with("that makes 5 partitions");
 }
 
 #[test]

@@ -66,7 +66,7 @@ test("the cluster's page shows a broker that has died, and the partitions that m
   if (!cluster) return t.skip("it needs etcd");
   await cluster.call("PUT /topics/orders", { partitions: 3 });
   const page = await visit(t, cluster, "cluster");
-  await shows(page, "4 partitions, and none is in trouble");
+  await shows(page, "9 partitions, and none is in trouble");
   process.kill(Number(cluster.said.match(/:9094 +(\d+)/)[1]), "SIGKILL");
   await shows(region(page, "Partitions"), "under-replicated");
   await region(page, "Brokers").getByText("down").waitFor();

@@ -7,7 +7,16 @@ import { Validator } from "@seriousme/openapi-schema-validator";
 import Ajv from "ajv/dist/2020.js";
 import { MANUAL, serve } from "./harness.js";
 
-const NAMES = { topic: "t", partition: 0, subject: "s", id: 1, name: "p", group: "g" };
+const NAMES = {
+  "Idempotency-Key": "k",
+  topic: "t",
+  partition: 0,
+  subject: "s",
+  id: 1,
+  name: "p",
+  group: "g",
+  key: "b",
+};
 const [TOPIC, PARTITION] = ["/v1/topics/{topic}", "/v1/topics/{topic}/partitions/{partition}"];
 const RECORDS = [
   { key: "a", value: { n: 1 }, timestamp: 5, partition: 0, headers: [{ key: "h", value: "v" }] },
@@ -34,11 +43,16 @@ const TOUR = [
   ],
   [`PATCH ${TOPIC}`, { config: { "segment.bytes": 4096, "retention.ms": null } }],
   [`POST ${TOPIC}/records`, { records: RECORDS }],
+  [`POST ${TOPIC}/records?atomic=false`, { records: [RECORDS[3]] }],
   [`GET ${TOPIC}`],
   ["GET /v1/topics"],
   ["GET /v1/policies"],
   [`GET ${PARTITION}/records`],
-  [`GET ${PARTITION}/records?offset=earliest&max_records=9&max_bytes=9999&wait_ms=1&format=json`],
+  [`GET ${PARTITION}/records?offset=earliest&max_records=9&max_bytes=9999&wait_ms=1&format=json&view=stored`],
+  [`GET ${TOPIC}/keys/{key}?format=json`],
+  [`GET ${TOPIC}/keys?key_base64=Yg%3D%3D&format=base64`],
+  [`GET ${TOPIC}/keys?key_base64=YQ%3D%3D`, undefined, 404],
+  [`GET ${TOPIC}/table?format=text`],
   [`GET ${PARTITION}/offsets?timestamp=1`],
   [`GET ${PARTITION}/offsets?timestamp=9000000000000`],
   [`GET ${PARTITION}/segments`],
@@ -60,6 +74,7 @@ const TOUR = [
   ["GET /v1/groups"],
   ["GET /v1/cluster"],
   ["POST /v1/cluster/reassign", { drain: [2], dry_run: true }, 400],
+  ["POST /v1/cluster/write-off", { broker: 2 }, 400],
   ["DELETE /v1/groups/{group}"],
   ["POST /v1/config/reload"],
   [`DELETE ${TOPIC}`],

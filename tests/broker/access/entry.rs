@@ -163,5 +163,14 @@ fn no_name_leads_out_of_the_data_folder_and_no_request_names_a_path() {
     }
     let creation = Wire::to(&broker.kafka).call(7, crate::kafka::admin::creating("../out", 1, 1, &[]));
     assert_eq!(creation.topics[0].error_code, 17);
-    assert_eq!((broker.path("").read_dir().unwrap().count(), broker.path("data").read_dir().unwrap().count()), (3, 3));
+    let count = |dir: &str| {
+        broker
+            .path(dir)
+            .read_dir()
+            .unwrap()
+            .flatten()
+            .filter(|it| !it.file_name().to_string_lossy().starts_with("weir-clock"))
+            .count()
+    };
+    assert_eq!((count(""), count("data")), (3, 3));
 }

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{ApiKey, MetadataRequest};
+use kafka_protocol::messages::{ApiKey, DescribeAclsRequest, ListTransactionsRequest, MetadataRequest};
 use serde_json::json;
 
 use super::{HASH, SECRET, bearer, guarded, settings};
@@ -13,6 +13,7 @@ use crate::harness::Broker;
 use crate::importing::contents;
 use crate::kafka::frames::samples;
 use crate::kafka::groups::committing;
+use crate::kafka::transactor::Transactor;
 use crate::kafka::wire::{Wire, batch, text};
 
 /// These hold no data.
@@ -73,7 +74,7 @@ fn each_right_opens_its_own_routes_and_no_others() {
     );
     let read = not_refused(&mut broker, bearer("reader"), 403);
     let changes = Vec::from_iter(read.iter().filter(|route| !route.starts_with("GET")));
-    assert_eq!((read.len(), changes), (11, vec![&"PUT /v1/groups/{group}/offsets"]));
+    assert_eq!((read.len(), changes), (14, vec![&"PUT /v1/groups/{group}/offsets"]));
     assert!(read.iter().all(|route| ["holds", "erasures", "polic", "plugin"].iter().all(|part| !route.contains(part))));
 
     let owned = not_refused(&mut broker, bearer("owner"), 403);
@@ -136,7 +137,8 @@ fn every_kafka_request_is_refused_without_a_login_or_without_rights() {
         }
         // A few of the oldest versions have no room for an error.
         let newest = &versions.last().unwrap().answer;
-        assert!([29, 30, 31].iter().any(|code| newest.contains(&format!("error_code: {code}"))), "{key:?}: {newest}");
+        let is_refused = [29, 30, 31, 53].iter().any(|code| newest.contains(&format!("error_code: {code}")));
+        assert!(is_refused || key == ApiKey::ListTransactions, "{key:?}: {newest}");
         assert!(!newest.contains("error_code: 0, error_message: None, configs"), "{key:?}: {newest}");
         for exchange in versions {
             assert!(
@@ -186,6 +188,8 @@ fn each_act_of_an_admin_is_logged_with_their_name_and_no_secret_or_erased_subjec
             &erasure
         } else if route.starts_with("PUT /v1/pol") {
             r#"{"key": "key"}"#
+        } else if route.ends_with("write-off") {
+            r#"{"broker": 1}"#
         } else {
             ""
         };
@@ -229,4 +233,27 @@ fn a_reload_takes_rights_and_logins_from_connections_that_are_open() {
     broker.produce_keys("t", "c");
     let events = Vec::from_iter(BufReader::new(stream.into_body().into_reader()).lines().map(Result::unwrap)).concat();
     assert!(events.contains("forbidden") && !events.contains(r#""key":"c""#), "{events}");
+}
+
+#[test]
+fn a_transactional_id_takes_a_right_which_is_listed_among_the_acls() {
+    let broker = guarded();
+    broker.reconfigure(&settings().replace("write = ['t*']", "write = ['t*']\ntransactions = ['pay-*']"));
+    let mut writer = wire_of(&broker, "writer");
+    let mut allowed = Transactor::new(&mut writer, "pay-1", true);
+    assert_eq!(Transactor::uninitialised("other", true).init(&mut writer, 60_000), 53);
+    assert_eq!(allowed.send(&mut writer, "t", batch("a")).0, 0);
+
+    let mut owner = wire_of(&broker, "owner");
+    assert_eq!([allowed.send(&mut owner, "t", batch("a")).0, allowed.end(&mut owner, false)], [53; 2]);
+    let listed = |wire: &mut Wire| wire.call(0, ListTransactionsRequest::default()).transaction_states.len();
+    assert_eq!([listed(&mut owner), listed(&mut writer)], [0, 1]);
+    assert_eq!((allowed.end(&mut writer, true), broker.offsets("t")), (0, vec![0]));
+
+    let any = DescribeAclsRequest::default().with_resource_type_filter(1).with_pattern_type_filter(1).with_operation(1);
+    let any = any.with_permission_type(1).with_resource_name_filter(None).with_host_filter(None);
+    let acls = wire_of(&broker, "root").call(3, any.with_principal_filter(Some(text("User:writer")))).resources;
+    let acls =
+        acls.iter().map(|it| (it.resource_type, it.resource_name.as_str(), it.pattern_type, it.acls[0].operation));
+    assert_eq!(Vec::from_iter(acls), [(2, "t", 4, 4), (5, "pay-", 4, 4)]);
 }

@@ -54,6 +54,18 @@ fn etcd_changes_made_at_once_on_all_brokers_are_all_kept_and_so_are_many_in_one_
 
 #[test]
 #[ignore = "needs etcd"]
+fn etcd_takes_a_file_with_thousands_of_topics() {
+    let topics = String::from_iter((0..4100).map(|nth| format!("[topics.t{nth}]\nreplication_factor = 4\n")));
+    let mut cluster = Cluster::empty();
+    // They wait for their brokers, so the test makes no folders.
+    cluster.add(1, Broker::new(""), &topics);
+    cluster[1].weir("check -c weir.toml", "").ok();
+    cluster.start(1);
+    assert_eq!(cluster[1].get("/cluster")["partitions"], 4106);
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn etcd_a_plugin_larger_than_etcd_takes_at_once_reaches_every_broker() {
     let cluster = Cluster::with("");
     let mut wasm = std::fs::read(repository().join("plugins/json-fields/json-fields.wasm")).unwrap();
@@ -104,9 +116,9 @@ fn etcd_a_move_does_not_end_on_a_broker_that_has_come_back_with_an_empty_disk() 
     let [first, second] = [0, 1].map(|at| cluster[1].state("t")["replicas"][at].as_i64().unwrap());
     let third = 6 - first - second;
     // With etcd stopped, neither can drop the other from the in-sync set.
-    cluster.etcd.signal(Signal::STOP);
+    cluster.signal_etcd(Signal::STOP);
     [first, second].into_iter().for_each(|node| cluster.kill(node));
-    cluster.etcd.signal(Signal::CONT);
+    cluster.signal_etcd(Signal::CONT);
     eventually("nobody leads", || cluster[third].state("t")["leader"].is_null());
     cluster[third].send("PATCH /v1/topics/t", "application/json", br#"{"replication_factor": 1}"#);
 
@@ -134,12 +146,15 @@ fn etcd_reassigning_fills_a_new_broker_and_empties_a_drained_one() {
         )
     };
     assert!(cluster[2].weir("cluster reassign --dry-run", "").ok().contains("nothing was changed"));
-    assert_eq!(shares(&cluster, "replicas"), [8, 8, 8, 0]);
+    assert_eq!(shares(&cluster, "replicas"), [13, 13, 13, 0]);
     cluster[2].weir("cluster reassign", "").ok();
-    eventually("they are level", || shares(&cluster, "replicas") == [6; 4] && shares(&cluster, "leaders") == [2; 4]);
+    eventually("they are level", || {
+        shares(&cluster, "replicas").iter().all(|it| (9..=10).contains(it))
+            && shares(&cluster, "leaders").iter().all(|it| (3..=4).contains(it))
+    });
 
     cluster[2].weir("cluster reassign --drain 1", "").ok();
-    eventually("it has nothing", || shares(&cluster, "replicas") == [0, 8, 8, 8]);
+    eventually("it has nothing", || shares(&cluster, "replicas") == [0, 13, 13, 13]);
     eventually("its folders go", || (0..7).all(|index| !cluster[1].path(&format!("data/t-{index}")).exists()));
     assert_eq!(cluster[1].ok("PUT /v1/topics/u", Value::Null)["partition_states"][0]["isr"], json!([2, 3, 4]));
     assert_eq!(cluster[1].weir("consume t --exit", "").ok().lines().count(), 70);

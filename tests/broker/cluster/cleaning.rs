@@ -1,19 +1,22 @@
 //! The leader decides what goes, and every replica follows, however long it was away.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::network::ETCD;
 use super::{Cluster, VERSIONED, row};
-use crate::harness::{EAGER, MANUAL, eventually};
-use crate::kafka::wire::{Wire, batch, from_producer};
+use crate::harness::{Broker, EAGER, MANUAL, eventually};
+use crate::kafka::admin::delete_records;
+use crate::kafka::wire::{Wire, batch, from_producer, now};
 
-fn versioned(cleaner: &str) -> Cluster {
+pub fn versioned(cleaner: &str) -> Cluster {
     let topic = "[topics.t]\ncleanup.policy = 'compact'\nweir.policy = 'versioned'\ndelete.retention.ms = 0\nsegment.bytes = 1024\n";
     Cluster::with(&format!("{cleaner}{VERSIONED}{topic}"))
 }
 
-fn stored_offsets(records: Vec<(i64, String)>) -> Vec<i64> {
+pub fn stored_offsets(records: Vec<(i64, String)>) -> Vec<i64> {
     records.into_iter().map(|(offset, _)| offset).collect()
 }
 
@@ -104,6 +107,8 @@ fn etcd_a_replica_that_lacks_records_is_copied_again_while_writes_go_on() {
     cluster[away].stop(Signal::TERM);
     let lost = cluster[away].files("t", ".log").remove(1);
     ["log", "summary"].iter().for_each(|kind| std::fs::remove_file(lost.with_extension(kind)).unwrap());
+    // With its manifest, the replica would know the segment for lost.
+    std::fs::remove_file(lost.with_file_name("weir-manifest")).unwrap();
     cluster[leader].produce_keys("t", "kk");
     cluster[leader].clean("t");
     cluster.start(away);
@@ -111,7 +116,7 @@ fn etcd_a_replica_that_lacks_records_is_copied_again_while_writes_go_on() {
         cluster[leader].produce_keys("t", "k");
         cluster[leader].state("t")["isr"] == json!([1, 2, 3])
     });
-    cluster[away].logs("is copied again");
+    cluster[away].logs("copying t-0 again");
     assert!(stored_offsets(cluster.agree_on("t-0")).starts_with(&Vec::from_iter(0..40)));
 }
 
@@ -208,4 +213,117 @@ fn etcd_a_new_policy_waits_for_approval_on_every_leader_and_goes_by_groups_on_an
     assert_eq!(cluster[2].clean("t")["records_after"], 3);
     commit(1);
     (0..3).for_each(|index| eventually("it goes", || cluster.agree_on(&format!("t-{index}")).is_empty()));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn etcd_an_erasure_waits_for_a_drained_brokers_disk_until_that_is_back_or_written_off() {
+    for comes_back in [true, false] {
+        let mut cluster = versioned(MANUAL);
+        let settings = std::fs::read_to_string(cluster[1].path("weir.toml")).unwrap();
+        let settings = settings.split_once('\n').unwrap().1.split_once("[cluster]").unwrap().0;
+        cluster.add(4, Broker::new(""), settings);
+        cluster.start(4);
+        let (leader, [dead, _]) = (cluster.leader("t"), cluster.followers("t"));
+        cluster[leader].produce("t", [row("a", 1, "u", "forget-me"), row("b", 1, "u", "x")]);
+        cluster[leader].weir(&format!("cluster write-off {dead}"), "").fails_with("is up");
+        cluster[dead].stop(Signal::TERM);
+        cluster[4].weir(&format!("cluster reassign --drain {dead}"), "").ok();
+        eventually("it is drained", || cluster[4].get("/cluster")["troubled"] == json!([]));
+
+        cluster[4].ok("POST /v1/topics/t/erasures", json!({"subject": "forget-me"}));
+        let receipt = |cluster: &Cluster| cluster[4].get("/topics/t/erasures/1");
+        eventually("it names the broker", || {
+            receipt(&cluster)["cause"].to_string().contains(&format!("write-off {dead}"))
+        });
+        assert_eq!((&receipt(&cluster)["state"], cluster[4].offsets("t")), (&json!("pending"), vec![1]));
+        if comes_back {
+            cluster.start(dead);
+        } else {
+            cluster[4].weir(&format!("cluster write-off {dead}"), "").ok();
+        }
+        eventually("it is complete", || receipt(&cluster)["state"] == "complete");
+        assert_eq!(cluster[dead].path("data/t-0").exists(), !comes_back);
+    }
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn etcd_a_tombstones_clock_and_a_deferred_deletion_of_records_outlast_their_leader() {
+    let mut cluster = Cluster::with(&format!(
+        "{MANUAL}policies.p.keep_until = 'timestamp_ms(int(value))'\n\
+         topics.t = {{ cleanup.policy = 'compact', delete.retention.ms = '1h' }}\n\
+         topics.held = {{ cleanup.policy = 'delete', retention.ms = -1, weir.policy = 'p' }}"
+    ));
+    cluster[1].produce("t", [json!({"key": "k", "value": null})]);
+    cluster[1].clean("t");
+    let spent_at = |cluster: &Cluster| cluster.any().get("/topics/t/partitions/0/explain?offset=0")["until"].take();
+    let (leader, before) = (cluster.leader("t"), spent_at(&cluster));
+    let has_clocks = |node: i64| std::fs::read_to_string(cluster[node].path("data/t-0/weir-decisions")).is_ok();
+    eventually("all have the clocks", || (1..=3).all(has_clocks));
+    cluster.kill(leader);
+    cluster.leader("t");
+    assert!(before.is_number() && spent_at(&cluster) == before);
+
+    cluster.start(leader);
+    cluster.settles();
+    let leader = cluster.leader("held");
+    cluster[leader].produce("held", [-1, 8, -1, -1].map(|seconds| json!({"value": now() + 1000 * seconds})));
+    assert_eq!(delete_records(&cluster[leader].kafka, "held", 3), (0, 1));
+    cluster.kill(leader);
+    let leader = &cluster[cluster.leader("held")];
+    eventually("the held record goes too", || leader.clean("held")["records_after"] == 1);
+    assert_eq!(leader.state("held")["log_start_offset"], 3);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn etcd_passes_go_on_while_many_groups_commit_and_a_new_one_joins_them() {
+    let cluster = Cluster::with(&format!(
+        "{MANUAL}policies.p.delete_segment = 'groups.all(g, groups[g] >= segment.next_offset)'\n\
+         topics.t = {{ cleanup.policy = 'delete', retention.ms = -1, weir.policy = 'p' }}"
+    ));
+    let broker = &cluster[cluster.coordinator("g")];
+    let commit = |group: usize| {
+        let offsets = json!({"offsets": [{"topic": "t", "partition": 0, "offset": 0}]});
+        broker.ok(&format!("PUT /v1/groups/g{group}/offsets"), offsets)
+    };
+    (0..16).for_each(|group| _ = commit(group));
+    let is_over = AtomicBool::new(false);
+    let statuses = std::thread::scope(|scope| {
+        for group in 0..16 {
+            let (commit, is_over) = (&commit, &is_over);
+            scope.spawn(move || std::iter::repeat_with(|| commit(group)).find(|_| is_over.load(Ordering::Relaxed)));
+        }
+        commit(16);
+        let pass = |_| {
+            broker.produce_keys("t", "a");
+            broker.send("POST /v1/topics/t/clean", "application/json", b"").0
+        };
+        let statuses = Vec::from_iter((0..20).map(pass));
+        is_over.store(true, Ordering::Relaxed);
+        statuses
+    });
+    // Commits that were under way when the new group came may each stop one.
+    assert_eq!(statuses[10..], [200; 10]);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn etcd_erasures_that_take_several_transactions_all_complete_and_little_is_kept_of_each() {
+    let topic =
+        "[topics.t]\npartitions = 48\nreplication_factor = 1\ncleanup.policy = 'compact'\nweir.policy = 'versioned'";
+    let mut cluster = Cluster::empty();
+    cluster.add(1, Broker::new(""), &format!("{MANUAL}{VERSIONED}{topic}"));
+    cluster.start(1);
+    let broker = &cluster[cluster.leader("t")];
+    broker.alter("t", json!({"weir.cleaner.mode": "paused"}));
+    (0..90).for_each(|subject| _ = broker.ok("POST /v1/topics/t/erasures", json!({"subject": subject.to_string()})));
+    broker.alter("t", json!({"weir.cleaner.mode": null}));
+    eventually("all are complete", || broker.metric(r#"weir_pending_erasures{topic="t"}"#) == Some(0.0));
+    // From /weir/catalog/erasures/ up to /weir/catalog/erasures0.
+    let range = json!({"key": "L3dlaXIvY2F0YWxvZy9lcmFzdXJlcy8=", "range_end": "L3dlaXIvY2F0YWxvZy9lcmFzdXJlczA="});
+    let stored = cluster.etcd.call("kv/range", range).unwrap();
+    let sizes = Vec::from_iter(stored["kvs"].as_array().unwrap().iter().map(|it| it["value"].as_str().unwrap().len()));
+    assert!(sizes.len() == 90 && sizes.iter().all(|&size| size < 400), "{sizes:?}");
 }

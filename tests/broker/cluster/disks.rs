@@ -5,11 +5,11 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{Cluster, Etcd, keys};
+use super::{Cluster, keys};
 use crate::harness::{Broker, eventually, run};
 
 /// Exchanges two of a broker's paths. The second is made an empty folder if there is nothing there.
-fn swap(broker: &Broker, first: &str, second: &str) {
+pub fn swap(broker: &Broker, first: &str, second: &str) {
     let _ = std::fs::create_dir(broker.path(second));
     for (from, to) in [(first, "moving"), (second, first), ("moving", second)] {
         std::fs::rename(broker.path(from), broker.path(to)).unwrap();
@@ -26,16 +26,20 @@ fn offline(broker: &Broker, topic: &str) -> usize {
 #[test]
 #[ignore = "needs etcd"]
 fn etcd_a_broker_with_an_empty_disk_is_not_in_sync_even_if_it_is_the_first_back() {
-    let mut cluster = Cluster::with("[topics.t]");
-    let (leader, [follower, _]) = (cluster.leader("t"), cluster.followers("t"));
+    let mut cluster = Cluster::with("[topics.t]\nmin.insync.replicas = 1");
+    let (leader, [follower, other]) = (cluster.leader("t"), cluster.followers("t"));
     cluster[leader].produce_keys("t", "abc");
     (1..=3).for_each(|node| cluster[node].signal(Signal::STOP));
     (1..=3).for_each(|node| cluster.kill(node));
     std::fs::remove_dir_all(cluster[leader].path("data")).unwrap();
     cluster.start(leader);
     cluster.in_sync_become(leader, "t", &Vec::from_iter((1..=3).filter(|&node| node != leader)));
-    assert_eq!(cluster[leader].state("t")["leader"], Value::Null);
+    // The three leases run out one by one, so a dead follower may be elected for a moment.
+    eventually("nobody leads", || cluster[leader].state("t")["leader"] == Value::Null);
     cluster.start(follower);
+    // It may be an earlier copy, for all that it can tell by itself.
+    eventually("it waits for the other", || cluster[leader].weir("cluster status", "").ok().contains("unconfirmed"));
+    cluster[leader].weir(&format!("cluster write-off {other}"), "").ok();
     cluster.in_sync_become(leader, "t", &[leader, follower]);
     cluster.kill(follower);
     assert_eq!((cluster.leader("t"), keys(&cluster[leader].read("t"))), (leader, "abc".into()));
@@ -114,7 +118,7 @@ fn etcd_each_of_a_brokers_disks_is_trusted_or_not_by_itself() {
     let in_sync = |broker: &Broker| broker.get("/cluster")["brokers"][0]["in_sync"].as_u64().unwrap();
     let on_first =
         cluster[1].path("data").read_dir().unwrap().filter(|it| it.as_ref().unwrap().path().is_dir()).count();
-    assert!(on_first < 5);
+    assert!(on_first < 10);
     eventually("it steps out of what is on the second", || in_sync(&cluster[1]) == on_first as u64);
     [2, 3].into_iter().for_each(|node| cluster.start(node));
     cluster.settles();
@@ -124,7 +128,7 @@ fn etcd_each_of_a_brokers_disks_is_trusted_or_not_by_itself() {
 #[test]
 #[ignore = "needs etcd"]
 fn etcd_a_disk_that_is_out_for_one_run_costs_the_others_nothing_and_comes_back_whole() {
-    let mut cluster = Cluster::on(Etcd::new());
+    let mut cluster = Cluster::empty();
     cluster.add(
         1,
         Broker::new(""),
@@ -141,7 +145,7 @@ fn etcd_a_disk_that_is_out_for_one_run_costs_the_others_nothing_and_comes_back_w
             cluster.kill(1);
             swap(&cluster[1], "data", stand_in);
             cluster.start(1);
-            eventually("it leads them all", || cluster[1].get("/cluster")["brokers"][0]["leaders"] == 5);
+            eventually("it leads them all", || cluster[1].get("/cluster")["brokers"][0]["leaders"] == 10);
             eventually("only what it has is offline", || offline(&cluster[1], "t") == lacking);
         }
         let is_open = |state: &Value| state["offline"].is_null();
@@ -150,27 +154,6 @@ fn etcd_a_disk_that_is_out_for_one_run_costs_the_others_nothing_and_comes_back_w
         });
         assert_eq!(cluster[1].weir("consume t --exit", "").ok(), "v\n".repeat(4));
     }
-}
-
-#[test]
-#[ignore = "needs etcd"]
-fn etcd_a_damaged_leader_gives_way_and_is_mended_by_removing_its_folder() {
-    let mut cluster = Cluster::with("[topics.t]");
-    let (leader, [follower, other]) = (cluster.leader("t"), cluster.followers("t"));
-    cluster[leader].produce_keys("t", "ab");
-    let file = std::fs::File::options().write(true).open(&cluster[leader].files("t", ".log")[0]).unwrap();
-    std::os::unix::fs::FileExt::write_all_at(&file, b"XXXX", 65).unwrap();
-    cluster[follower].refuses("GET /v1/topics/t/partitions/0/records", "", (500, "damaged", "checksum"));
-    cluster[leader].logs("move that folder out of log.dirs");
-    cluster.in_sync_become(follower, "t", &[follower, other]);
-    cluster[follower].produce_keys("t", "c");
-    assert_eq!((keys(&cluster[leader].read("t")), cluster.followers("t").contains(&leader)), ("abc".into(), true));
-
-    cluster[leader].stop(Signal::TERM);
-    std::fs::remove_dir_all(cluster[leader].path("data/t-0")).unwrap();
-    cluster.start(leader);
-    cluster.settles();
-    assert_eq!(cluster.agree_on("t-0").len(), 3);
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn serve(broker: &Broker) -> crate::harness::Output {
 #[ignore = "needs etcd"]
 fn etcd_a_single_brokers_data_becomes_a_clusters_and_outlives_that_broker() {
     let fixture = repository().join("tests/fixtures/format-1");
-    let (single, mut cluster) = (Broker::new(""), Cluster::on(Etcd::new()));
+    let (single, mut cluster) = (Broker::new(""), Cluster::empty());
     run(Command::new("cp").arg("-R").arg(fixture.join("data")).arg(single.path("data")), "").ok();
     let settings = std::fs::read_to_string(fixture.join("settings.toml")).unwrap();
     cluster.add(2, single, &settings);
@@ -35,7 +35,7 @@ fn etcd_a_single_brokers_data_becomes_a_clusters_and_outlives_that_broker() {
         cluster[1].weir(&format!("topic alter {topic} --replication-factor 3"), "").ok();
     }
     eventually("all are copied", || {
-        cluster[1].get("/cluster")["brokers"].as_array().unwrap().iter().all(|it| it["in_sync"] == 5)
+        cluster[1].get("/cluster")["brokers"].as_array().unwrap().iter().all(|it| it["in_sync"] == 10)
     });
     cluster.kill(2);
 
@@ -53,7 +53,7 @@ fn etcd_a_single_brokers_data_becomes_a_clusters_and_outlives_that_broker() {
 #[test]
 #[ignore = "needs etcd"]
 fn etcd_a_backup_from_before_a_broker_joined_is_not_taken_for_its_data() {
-    let (mut single, mut cluster) = (Broker::with("[topics.t]"), Cluster::on(Etcd::new()));
+    let (mut single, mut cluster) = (Broker::with("[topics.t]"), Cluster::empty());
     single.stop(Signal::TERM);
     let [data, backup, later] = ["data", "backup", "later"].map(|name| single.path(name));
     let copy = |from: &Path, to: &Path| run(Command::new("cp").arg("-RT").args([from, to]), "").ok();
@@ -87,7 +87,7 @@ fn etcd_a_backup_from_before_a_broker_joined_is_not_taken_for_its_data() {
 #[test]
 #[ignore = "needs etcd"]
 fn etcd_no_cluster_is_founded_on_logs_whose_metadata_is_out_of_reach() {
-    let (mut single, mut cluster) = (Broker::with("[topics.t]"), Cluster::on(Etcd::new()));
+    let (mut single, mut cluster) = (Broker::with("[topics.t]"), Cluster::empty());
     single.produce_keys("t", "a");
     single.stop(Signal::TERM);
     let [metadata, away] = ["data/weir-metadata", "away"].map(|name| single.path(name));
@@ -99,19 +99,59 @@ fn etcd_no_cluster_is_founded_on_logs_whose_metadata_is_out_of_reach() {
     assert_eq!(cluster[cluster.leader("t")].offsets("t"), [0]);
 }
 
-/// Made by `tests/fixtures/make-cluster`.
+/// A cluster with the broker and the keys of a fixture from `tests/fixtures/make-cluster`, which is not started.
+fn restored(name: &str, has_members: bool) -> (Cluster, i64) {
+    let fixture = repository().join("tests/fixtures").join(name);
+    let mut cluster = Cluster::empty();
+    let keys: Value = serde_json::from_slice(&std::fs::read(fixture.join("etcd.json")).unwrap()).unwrap();
+    let kept = keys["kvs"].as_array().unwrap().iter().filter(|it| has_members || it["lease"].is_null());
+    let puts = Vec::from_iter(kept.map(|it| json!({"request_put": {"key": it["key"], "value": it["value"]}})));
+    cluster.etcd.call("kv/txn", json!({"success": puts})).unwrap();
+
+    let owner = std::fs::read_to_string(fixture.join("data/weir-node")).unwrap();
+    let owner: Value = serde_json::from_str(owner.lines().next().unwrap()).unwrap();
+    let node = owner["node"].as_i64().unwrap();
+    cluster.add(node, Broker::new(""), "");
+    run(Command::new("cp").arg("-R").arg(fixture.join("data")).arg(cluster[node].path("data")), "").ok();
+    (cluster, node)
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn etcd_a_broker_does_not_join_members_of_an_earlier_release_or_migrate_under_them() {
+    let (mut cluster, _) = restored("cluster-1", true);
+    let everything = |cluster: &Cluster| cluster.etcd.call("kv/range", json!({"key": "AA==", "range_end": "AA=="}));
+    let catalog = |keys: Value| {
+        let is_in_catalog = |it: &&Value| it["key"].as_str().unwrap().starts_with("L3dlaXIvY2F0YWxvZy");
+        Vec::from_iter(keys["kvs"].as_array().unwrap().iter().filter(is_in_catalog).cloned())
+    };
+    let before = catalog(everything(&cluster).unwrap());
+    assert!(!before.is_empty());
+    cluster.add(4, Broker::new(""), "");
+    serve(&cluster[4]).fails_with("runs an earlier weir");
+    assert_eq!(catalog(everything(&cluster).unwrap()), before);
+}
+
 #[test]
 #[ignore = "needs etcd"]
 fn etcd_and_a_brokers_folder_of_cluster_format_1_open_whole() {
-    let (fixture, mut cluster) = (repository().join("tests/fixtures/cluster-1"), Cluster::on(Etcd::new()));
-    let keys: Value = serde_json::from_slice(&std::fs::read(fixture.join("etcd.json")).unwrap()).unwrap();
-    let lasting = keys["kvs"].as_array().unwrap().iter().filter(|it| it["lease"].is_null());
-    let puts = Vec::from_iter(lasting.map(|it| json!({"request_put": {"key": it["key"], "value": it["value"]}})));
-    cluster.etcd.call("kv/txn", json!({"success": puts})).unwrap();
-    cluster.add(2, Broker::new(""), "");
-    run(Command::new("cp").arg("-R").arg(fixture.join("data")).arg(cluster[2].path("data")), "").ok();
-    cluster.start(2);
+    opens_whole("cluster-1");
+}
 
+#[test]
+#[ignore = "needs etcd"]
+fn etcd_and_a_brokers_folder_of_cluster_format_2_open_whole() {
+    opens_whole("cluster-2");
+}
+
+fn opens_whole(fixture: &str) {
+    let (mut cluster, node) = restored(fixture, false);
+    cluster.start(node);
+
+    // The fixture has only this broker's folder, so no other can confirm its log.
+    for other in (1..=3).filter(|&other| other != node) {
+        cluster[node].ok("POST /v1/cluster/write-off", json!({"broker": other}));
+    }
     let broker = &cluster[cluster.leader("rows")];
     eventually("the decision is carried out", || broker.offsets("rows") == [0, 2, 3]);
     assert_eq!(broker.get("/groups/billing/offsets")["offsets"][0]["offset"], 2);
@@ -166,8 +206,11 @@ fn etcd_a_broker_with_another_secret_does_not_start_and_a_stranger_gets_no_answe
     };
     assert_eq!(answer_to(b"GET /v1/topics HTTP/1.1\r\n\r\n"), 0);
     // The greeting and a challenge, and no proof in return for a wrong one.
-    assert_eq!(answer_to(&[&b"weirpp01"[..], &[0; 16 + 32]].concat()), 8 + 16);
+    assert_eq!(answer_to(&[&b"weirpp02"[..], &[0; 16 + 32]].concat()), 8 + 16);
     cluster[leader].logs("it has another secret");
+    // A broker of another version gets only the greeting.
+    assert_eq!(answer_to(b"weirpp01"), 8);
+    cluster[leader].logs("it speaks weirpp01 and this broker speaks weirpp02; run the same version of weir on all");
 
     // As a Windows editor saves it.
     std::fs::write(cluster[impostor].path("secret"), format!("\u{feff}{SECRET}\r\n\r\n")).unwrap();
@@ -187,9 +230,9 @@ fn etcd_and_the_brokers_can_insist_on_tls_and_logins() {
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
     let (mut names, key) = (CertificateParams::new(["127.0.0.2".into()]).unwrap(), KeyPair::generate().unwrap());
-    // etcd's gateway refuses a client's certificate that has a common name.
+    // The login counts, and not the user that the certificate names.
     names.distinguished_name = DistinguishedName::new();
-    names.distinguished_name.push(rcgen::DnType::OrganizationName, "weir");
+    names.distinguished_name.push(rcgen::DnType::CommonName, "nobody");
     let certificate = names.signed_by(&key, &authority).unwrap().pem();
     let files = [
         ("ca.pem", authority.pem()),
@@ -203,15 +246,7 @@ fn etcd_and_the_brokers_can_insist_on_tls_and_logins() {
     let mut etcd = Etcd::stopped("https");
     install(etcd.folder.path());
     etcd.start();
-    // Only the keys from /weir/ up to /weir0.
-    let right = json!({"permType": "READWRITE", "key": "L3dlaXIv", "range_end": "L3dlaXIw"});
-    for name in ["root", "weir"] {
-        etcd.call("auth/user/add", json!({"name": name, "password": "open"})).unwrap();
-        etcd.call("auth/role/add", json!({"name": name})).unwrap();
-        etcd.call("auth/role/grant", json!({"name": name, "perm": right})).unwrap();
-        etcd.call("auth/user/grant", json!({"user": name, "role": name})).unwrap();
-    }
-    etcd.call("auth/enable", json!({})).unwrap();
+    etcd.require_logins();
 
     let (mut cluster, settings) =
         (Cluster::on(etcd), format!("tls = {{ certificate = 'cert.pem', key = 'key.pem' }}\n{}", access::settings()));
@@ -236,8 +271,8 @@ fn etcd_and_the_brokers_can_insist_on_tls_and_logins() {
     cluster[other].refuses("GET /v1/topics/t/partitions/0/records", "", (403, "forbidden", "read"));
 
     // A restart voids etcd's tokens.
-    cluster.etcd.kill();
-    cluster.etcd.start();
+    cluster.kill_etcd();
+    cluster.start_etcd();
     cluster[follower].create("u", json!({}));
     cluster[other].stop(Signal::TERM);
     std::fs::write(cluster[other].path("password"), "shut").unwrap();
@@ -268,7 +303,7 @@ fn etcd_and_three_brokers_come_up_by_one_command_and_keep_their_data() {
             assert_eq!(client("consume t --exit", 8084, ""), "hello\n");
             assert_eq!(
                 serde_json::from_str::<Value>(&client("cluster status --json", 8082, "")).unwrap()["partitions"],
-                4
+                9
             );
         }));
         kill_process(Pid::from_child(&local), Signal::INT).unwrap();

@@ -3,22 +3,28 @@
 
 mod changing;
 mod cleaning;
+mod client;
 mod disks;
 mod etcd;
 mod faults;
+mod groups;
+mod healing;
 mod joining;
 mod network;
+mod outages;
+mod reading;
 mod serving;
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
+use kafka_protocol::messages::FindCoordinatorRequest;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use weir_log::Batch;
 
 use crate::harness::{Broker, eventually, free_address};
-use crate::kafka::wire::records;
+use crate::kafka::wire::{Wire, records, text};
 pub use etcd::Etcd;
 use network::Network;
 
@@ -35,6 +41,8 @@ pub struct Cluster {
     tables: BTreeMap<i64, (String, String)>,
     network: Network,
     etcd: Etcd,
+    /// etcd's other members, if it has several.
+    other_etcds: Vec<Etcd>,
     /// What brokers logged before their last start.
     earlier_logs: String,
 }
@@ -55,29 +63,68 @@ impl IndexMut<i64> for Cluster {
 
 impl Cluster {
     pub fn on(etcd: Etcd) -> Self {
-        let (brokers, tables, network, earlier_logs) = Default::default();
-        Self { brokers, tables, network, etcd, earlier_logs }
+        let (brokers, tables, network, other_etcds, earlier_logs) = Default::default();
+        Self { brokers, tables, network, etcd, other_etcds, earlier_logs }
+    }
+
+    /// One on three members of etcd, with no broker yet.
+    pub fn empty() -> Self {
+        let [etcd, second, third] = Etcd::three();
+        let mut cluster = Self::on(etcd);
+        cluster.other_etcds = vec![second, third];
+        cluster
     }
 
     /// Three brokers with the same `settings`, all in sync.
     pub fn with(settings: &str) -> Self {
-        let mut cluster = Self::on(Etcd::new());
+        Self::empty().filled(settings)
+    }
+
+    fn filled(mut self, settings: &str) -> Self {
         for node in 1..=3 {
-            cluster.add(node, Broker::new(""), settings);
-            cluster.start(node);
+            self.add(node, Broker::new(""), settings);
+            self.start(node);
         }
-        cluster.settles();
-        cluster
+        self.settles();
+        self.await_coordinators();
+        self
+    }
+
+    /// They all begin on the first broker, and a commit may be in doubt as they move.
+    fn await_coordinators(&self) {
+        let leads = |index: i64| {
+            self[index % 3 + 1]
+                .metric(&format!(r#"weir_partition_leader{{partition="{index}",topic="__weir_groups"}}"#))
+        };
+        eventually("each broker has two coordinators", || (0..6).all(|index| leads(index) == Some(1.0)));
+    }
+
+    fn etcds(&mut self) -> Vec<&mut Etcd> {
+        [&mut self.etcd].into_iter().chain(&mut self.other_etcds).collect()
+    }
+
+    fn kill_etcd(&mut self) {
+        self.etcds().into_iter().for_each(Etcd::kill);
+    }
+
+    fn start_etcd(&mut self) {
+        self.etcds().into_iter().for_each(Etcd::spawn);
+        self.etcds().iter().for_each(|member| member.await_answer());
+    }
+
+    fn signal_etcd(&self, signal: Signal) {
+        [&self.etcd].into_iter().chain(&self.other_etcds).for_each(|member| member.signal(signal));
     }
 
     /// Gives `broker` a place in the cluster, and does not start it.
     pub fn add(&mut self, node: i64, mut broker: Broker, settings: &str) {
         let (http, listen) = (free_address(), free_address());
-        let (advertised, etcd) = (self.network.way_to(node, &listen), self.network.way_from(node, &self.etcd.address));
+        let advertised = self.network.way_to(node, &listen);
+        let endpoint = |etcd: &Etcd| format!("{}://{}", etcd.scheme, self.network.way_from(node, &etcd.address));
+        let endpoints = Vec::from_iter([&self.etcd].into_iter().chain(&self.other_etcds).map(endpoint));
         let table = format!(
             "[cluster]\nnode.id = {node}\nlisten = '{listen}'\nadvertise = '{advertised}'\nsecret.file = 'secret'\n\
-             etcd.endpoints = ['{}://{etcd}']\nreplica.lag.time.max.ms = '3s'\n",
-            self.etcd.scheme
+             etcd.endpoints = {endpoints:?}\nreplica.lag.time.max.ms = '3s'\n"
         );
         std::fs::write(broker.path("secret"), SECRET).unwrap();
         broker.kafka = free_address();
@@ -144,12 +191,16 @@ impl Cluster {
         [leader % 3 + 1, (leader + 1) % 3 + 1]
     }
 
-    /// The broker that serves groups.
-    pub fn coordinator(&self) -> i64 {
-        let leads = r#"weir_partition_leader{partition="0",topic="__weir_groups"}"#;
-        let find = || self.running().find(|(_, broker)| broker.metric(leads) == Some(1.0)).map(|(node, _)| node);
+    /// The broker that serves a group or a transactional id, once it says so itself.
+    pub fn coordinator(&self, name: &str) -> i64 {
+        let request = FindCoordinatorRequest::default().with_key(text(name));
+        let says_so = |(node, broker): &(i64, &Broker)| {
+            i64::from(Wire::to(&broker.kafka).call(3, request.clone()).node_id.0) == *node
+        };
         let mut found = None;
-        eventually("there is a coordinator", || find().map(|node| found = Some(node)).is_some());
+        eventually("there is a coordinator", || {
+            self.running().find(says_so).map(|(node, _)| found = Some(node)).is_some()
+        });
         found.unwrap()
     }
 

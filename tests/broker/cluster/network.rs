@@ -14,7 +14,7 @@ pub struct Network(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    /// Each pair both ways round.
+    /// Who connects, and to whom.
     cut: Mutex<BTreeSet<(i64, i64)>>,
     healed: Condvar,
     /// Each broker's folder under `/proc`.
@@ -38,6 +38,11 @@ impl Network {
 
     pub fn cut(&self, one: i64, others: impl IntoIterator<Item = i64>) {
         self.0.cut.lock().unwrap().extend(others.into_iter().flat_map(|other| [(one, other), (other, one)]));
+    }
+
+    /// Cuts the connections that `others` make to `node`, and leaves those that it makes.
+    pub fn hide(&self, node: i64, others: impl IntoIterator<Item = i64>) {
+        self.0.cut.lock().unwrap().extend(others.into_iter().map(|other| (other, node)));
     }
 
     pub fn heal(&self) {

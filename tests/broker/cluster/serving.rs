@@ -45,7 +45,7 @@ fn etcd_any_broker_serves_any_request_and_leaders_are_spread() {
         assert_eq!(broker.metric(r#"weir_cluster_broker_up{broker="3"}"#), Some(1.0));
     }
     crate::monitoring::check_names(&cluster[1], |name| name.starts_with("weir_cluster_"));
-    assert!(cluster[2].weir("cluster status", "").ok().contains("every partition is led and in sync (7)"));
+    assert!(cluster[2].weir("cluster status", "").ok().contains("every partition is led and in sync (12)"));
 
     let [follower, _] = cluster.followers("t");
     let stream = cluster[follower].raw(
@@ -71,7 +71,7 @@ fn etcd_kafka_clients_are_sent_to_leaders_and_a_retry_is_known_after_a_failover(
         (NOT_LEADER, NOT_LEADER)
     );
     let coordinator = client.call(3, FindCoordinatorRequest::default().with_key(text("g")));
-    assert_eq!(format!("{}:{}", coordinator.host, coordinator.port), cluster[cluster.coordinator()].kafka);
+    assert_eq!(format!("{}:{}", coordinator.host, coordinator.port), cluster[cluster.coordinator("g")].kafka);
 
     let sent = from_producer(batch("ab"), 7, 0, 0);
     assert_eq!(Wire::to(&cluster[leader].kafka).produce("t", sent.clone()).base_offset, 0);
@@ -101,7 +101,7 @@ fn etcd_a_leader_hands_over_when_it_stops_and_gets_its_partitions_back() {
     cluster.start(leader);
     cluster.settles();
     assert_eq!((cluster.leader("t"), keys(&cluster[leader].read("t"))), (leader, "ab".into()));
-    cluster.kill(cluster.coordinator());
+    cluster.kill(cluster.coordinator("g"));
     assert_eq!(cluster.any().get("/groups/g/offsets")["offsets"][0]["offset"], 1);
 }
 
@@ -172,12 +172,12 @@ fn etcd_a_deposed_leader_does_not_blame_clients_that_come_from_its_successor() {
 #[ignore = "needs etcd"]
 fn etcd_records_flow_while_etcd_is_down_and_changes_are_refused() {
     let mut cluster = Cluster::with("[topics.t]");
-    cluster.etcd.kill();
+    cluster.kill_etcd();
     eventually("it shows", || cluster[1].get("/cluster")["etcd_error"].is_string());
     (1..=3).for_each(|node| cluster[node].produce_keys("t", "k"));
     assert_eq!(cluster[2].offsets("t"), [0, 1, 2]);
     cluster[3].refuses("PUT /v1/topics/u", "", (503, "unreachable", "cannot reach etcd"));
-    cluster.etcd.start();
+    cluster.start_etcd();
     cluster[3].create("u", json!({}));
 }
 

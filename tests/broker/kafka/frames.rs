@@ -6,6 +6,7 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
+use super::transactor::Transactor;
 use super::wire::{Wire, batch, encode, fetching, producing, text};
 use crate::harness::Broker;
 
@@ -95,6 +96,33 @@ pub fn samples(broker: &impl Fn() -> Wire) -> Vec<Vec<Exchange>> {
         }),
         in_every_version(broker, |_| ListGroupsRequest::default()),
         in_every_version(broker, |_| {
+            ConsumerGroupHeartbeatRequest::default().with_group_id(text("g")).with_member_epoch(1)
+        }),
+        in_every_version(broker, |_| ConsumerGroupDescribeRequest::default().with_group_ids(vec![text("g")])),
+        in_every_version(broker, |_| Transactor::uninitialised("tx", true).adding("t")),
+        in_every_version(broker, |_| AddOffsetsToTxnRequest::default().with_transactional_id(text("tx"))),
+        in_every_version(broker, |_| Transactor::uninitialised("tx", true).committing("g", 1)),
+        in_every_version(broker, |_| EndTxnRequest::default().with_transactional_id(text("tx"))),
+        in_every_version(broker, |_| ListTransactionsRequest::default()),
+        in_every_version(broker, |_| DescribeTransactionsRequest::default().with_transactional_ids(vec![text("tx")])),
+        in_every_version(broker, |_| {
+            DescribeProducersRequest::default().with_topics(one!(
+                describe_producers_request::TopicRequest.with_name(text("t")).with_partition_indexes(vec![0])
+            ))
+        }),
+        in_every_version(broker, |_| ListPartitionReassignmentsRequest::default()),
+        in_every_version(broker, |_| {
+            let partitions = one!(
+                alter_partition_reassignments_request::ReassignablePartition.with_replicas(Some(vec![BrokerId(1)]))
+            );
+            AlterPartitionReassignmentsRequest::default().with_topics(one!(
+                alter_partition_reassignments_request::ReassignableTopic
+                    .with_name(text("t"))
+                    .with_partitions(partitions)
+            ))
+        }),
+        in_every_version(broker, |_| ElectLeadersRequest::default().with_topic_partitions(None)),
+        in_every_version(broker, |_| {
             DescribeGroupsRequest::default().with_groups(["g", "g5", "none"].map(text).into())
         }),
         in_every_version(broker, |_| {
@@ -172,7 +200,7 @@ fn a_client_that_is_too_new_is_told_in_version_0_what_to_ask_for() {
     let range =
         |key| answer.api_keys.iter().find(|api| api.api_key == key).map(|api| (api.min_version, api.max_version));
     assert_eq!(
-        (answer.error_code, range(18), range(0), range(ApiKey::EndTxn as i16)),
+        (answer.error_code, range(18), range(0), range(ApiKey::WriteTxnMarkers as i16)),
         (35, Some((0, 4)), Some((0, 13)), None)
     );
 }
@@ -183,7 +211,7 @@ fn a_hang_up_is_explained_in_the_log() {
     let cases: [(&[u8], &str); 3] = [
         (b"GET / HTTP/1.1\r\n\r\n", "is it speaking TLS or HTTP"),
         (b"\0\0\0\x0a\0\0\0\x02\0\0\0\0\0\0", "version 2 of Produce, which weir does not serve"),
-        (b"\0\0\0\x0a\0\x1a\0\0\0\0\0\0\0\0", "EndTxn, which weir does not serve"),
+        (b"\0\0\0\x0b\0\x1b\0\x01\0\0\0\0\0\0\0", "WriteTxnMarkers, which weir does not serve"),
     ];
     for (bytes, cause) in cases {
         let mut wire = Wire::to(&broker.kafka);

@@ -150,6 +150,15 @@ fn a_commit_by_a_kafka_client_lets_consumed_segments_go() {
 }
 
 #[test]
+fn a_consumer_that_has_named_itself_and_not_joined_commits_while_the_group_has_no_members() {
+    let broker = Broker::for_kafka("[topics.t]");
+    let mut wire = Wire::to(&broker.kafka);
+    assert_eq!(wire.commit("self-named", -1, 0), 0);
+    wire.lead(None);
+    assert_eq!(wire.commit("self-named", -1, 0), 25);
+}
+
+#[test]
 fn a_negative_commit_is_stored_and_counts_as_nothing_read() {
     let mut broker = Broker::for_kafka(&format!(
         "{MANUAL}[policies.p]\ndelete_segment = \"'g' in groups && groups['g'] >= segment.next_offset\"\n\

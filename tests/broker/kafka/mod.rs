@@ -6,5 +6,8 @@ pub mod frames;
 pub mod gaps;
 pub mod groups;
 mod producing;
+mod sessions;
 pub mod settings;
+mod transactions;
+pub mod transactor;
 pub mod wire;

@@ -1,11 +1,11 @@
 //! What Produce takes, what it refuses, and that a retry is written once.
 
-use kafka_protocol::messages::{FindCoordinatorRequest, InitProducerIdRequest, ProduceRequest};
+use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 use rustix::process::Signal;
 use serde_json::json;
 use weir_log::{Batch, Codec, NewRecord, Timestamp};
 
-use super::wire::{Wire, batch, batch_of, from_producer, now, patched, producing, records, text};
+use super::wire::{Wire, batch, batch_of, from_producer, now, patched, producing, records};
 use crate::harness::{Broker, MANUAL, eventually};
 
 const COMPACTED: &str = "[topics.t]\ncleanup.policy = 'compact'\n";
@@ -94,7 +94,7 @@ fn a_bad_batch_gets_kafkas_code_and_a_cause_and_nothing_is_written() {
         ([batch("a"), batch("b")].concat(), 87, "followed by another"),
         (patched(batch("a"), 7, &[1]), 87, "base offset"),
         (patched(batch("a"), 16, &[1]), 87, "format is 1"),
-        (patched(batch("a"), 22, &[1 << 4]), 87, "transaction"),
+        (patched(batch("a"), 22, &[1 << 4]), 53, "no transactional id"),
         (patched(batch("a"), 22, &[1 << 5]), 87, "only a broker"),
         (patched(batch("a"), 22, &[1]), 87, "gzip"),
         (patched(batch("ab"), 26, &[5]), 87, "out of order"),
@@ -184,13 +184,4 @@ fn a_topic_on_the_brokers_clock_says_what_time_it_gave() {
     let future = batch_of(Codec::Lz4, [NewRecord { timestamp: Timestamp(now() * 1000), ..record(b"v") }]);
     let (before, stamped) = (now(), Wire::to(&broker.kafka).produce("t", future).log_append_time_ms);
     assert!((before..=now()).contains(&stamped) && broker.read("t")[0]["timestamp"] == stamped);
-}
-
-#[test]
-fn a_transactional_client_is_refused_at_its_first_step() {
-    let broker = Broker::for_kafka("");
-    let mut wire = Wire::to(&broker.kafka);
-    let refusal = wire.call(2, FindCoordinatorRequest::default().with_key(text("tx")).with_key_type(1));
-    assert!(refusal.error_code == 53 && refusal.error_message.unwrap().contains("no transactions"));
-    assert_eq!(wire.call(5, InitProducerIdRequest::default().with_transactional_id(Some(text("tx")))).error_code, 53);
 }

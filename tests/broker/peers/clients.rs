@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
+use kafka_protocol::messages::ConsumerGroupDescribeRequest;
 use rustix::process::Signal;
 use serde_json::json;
 use weir_log::{Batch, Codec};
@@ -10,6 +11,7 @@ use weir_log::{Batch, Codec};
 use super::{Client, Running, java, lines};
 use crate::harness::{Broker, MANUAL, eventually, run};
 use crate::kafka::admin::delete_records;
+use crate::kafka::wire::{Wire, text};
 
 fn stored_codecs(broker: &Broker, topic: &str) -> BTreeSet<String> {
     Batch::frames(&std::fs::read(&broker.files(topic, ".log")[0]).unwrap())
@@ -49,7 +51,7 @@ fn owns(member: &Running, partitions: usize) -> bool {
 }
 
 fn shares_a_group(member: impl Fn(&str) -> Command) -> [Running; 2] {
-    let mut broker = Broker::for_kafka("[topics.t]\npartitions = 4");
+    let mut broker = Broker::for_kafka("group.consumer.heartbeat.interval.ms = 200\n[topics.t]\npartitions = 4");
     let start = || Running::start(member(&format!("group {} t g", broker.kafka)));
     let mut written = 0;
     let mut write_and_await = |broker: &Broker, members: &[&Running]| {
@@ -74,6 +76,12 @@ fn shares_a_group(member: impl Fn(&str) -> Command) -> [Running; 2] {
     write_and_await(&broker, &[&first]);
     let mut second = start();
     eventually("they share the partitions", || owns(&first, 2) && owns(&second, 2));
+    let is_newer = !Wire::to(&broker.kafka)
+        .call(0, ConsumerGroupDescribeRequest::default().with_group_ids(vec![text("g")]))
+        .groups[0]
+        .members
+        .is_empty();
+    assert_eq!(is_newer, format!("{:?}", member("")).contains("consumer\""));
     broker.stop(Signal::KILL);
     broker.start();
     write_and_await(&broker, &[&first, &second]);
@@ -198,17 +206,6 @@ fn java_cooperative_members_give_up_only_what_moves() {
     assert_eq!(first.said("revoked "), ["2", "2"]);
 }
 
-#[test]
-#[ignore = "needs the Java peers"]
-fn java_stops_at_once_on_transactions_and_on_the_newer_group_protocol() {
-    let broker = Broker::for_kafka("[topics.t]");
-    let transactional = format!("-Dkafka.transactional.id=tx Client produce {} t", broker.kafka);
-    run(&mut java(&transactional), "").fails_with("TransactionalIdAuthorizationException");
-    assert!(broker.log().contains("weir has no transactions"));
-    let newer = Running::start(java(&format!("-Dkafka.group.protocol=consumer Client group {} t g", broker.kafka)));
-    eventually("it names the remedy", || newer.said("").iter().any(|line| line.contains("group.protocol=classic")));
-}
-
 fn kcat(address: &str, arguments: &str) -> Command {
     let mut kcat = Command::new("kcat");
     kcat.args(["-b", address]).args(arguments.split_whitespace());
@@ -228,4 +225,24 @@ fn kcat_produces_with_every_codec_and_reads_a_cleaned_log() {
         kcat.arg("%o %k\\n");
         kcat
     });
+}
+
+#[test]
+#[ignore = "needs the Java peers"]
+fn java_shares_a_group_by_the_newer_protocol_and_a_pattern() {
+    let settings = "-Dkafka.group.protocol=consumer -Dkafka.auto.commit.interval.ms=100 -Dpattern=[st]";
+    let [first, _] = shares_a_group(|arguments| java(&format!("{settings} Client {arguments}")));
+    assert_eq!(first.said("revoked "), ["2", "2"]);
+}
+
+#[test]
+#[ignore = "needs the Go peers"]
+fn go_franz_shares_a_group_by_the_newer_protocol() {
+    shares_a_group(|arguments| Client::FranzGo.command(&format!("{arguments} consumer")));
+}
+
+#[test]
+#[ignore = "needs the Python peers"]
+fn python_librdkafka_shares_a_group_by_the_newer_protocol() {
+    shares_a_group(|arguments| Client::Librdkafka.command(&format!("{arguments} consumer")));
 }

@@ -17,7 +17,7 @@ fn rides_out_failovers(client: Client) -> Cluster {
 
     send(0..2000);
     eventually("the group reads", || read(&member) > 0);
-    let coordinator = cluster.coordinator();
+    let coordinator = cluster.coordinator("g");
     for (round, node) in (1..).zip([coordinator, coordinator % 3 + 1]) {
         send(round * 2000..round * 2000 + 1000);
         cluster.kill(node);

@@ -1,15 +1,18 @@
 //! Apache Kafka, its tools, and real clients. Each test's name starts with the family of peers that
 //! it needs, by which `tests/run` skips those that are missing.
 
+mod caching;
 mod clients;
 mod differential;
 mod dumping;
+mod exactly_once;
 mod failover;
 mod gaps;
 mod logins;
 mod mirroring;
 mod settings;
 mod tools;
+mod transactions;
 
 use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
@@ -53,7 +56,9 @@ fn start_kafka(beside: &Broker) -> (Running, String) {
     let settings = format!(
         "process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@{controller}\n\
          controller.listener.names=CONTROLLER\nlisteners=PLAINTEXT://{address},CONTROLLER://{controller}\n\
-         log.dirs={}\noffsets.topic.replication.factor=1\nlog.cleaner.backoff.ms=100\n",
+         log.dirs={}\noffsets.topic.replication.factor=1\nlog.cleaner.backoff.ms=100\n\
+         transaction.state.log.replication.factor=1\ntransaction.state.log.min.isr=1\n\
+         transaction.state.log.num.partitions=1\noffsets.topic.num.partitions=1\ngroup.initial.rebalance.delay.ms=0\n",
         beside.path("kafka").display()
     );
     std::fs::write(&file, settings).unwrap();

@@ -3,12 +3,16 @@
 use serde_json::json;
 
 use super::{Running, java, tool};
+use crate::cluster::Cluster;
 use crate::harness::{Broker, MANUAL, eventually};
+use crate::kafka::transactor::Transactor;
+use crate::kafka::wire::{Wire, batch};
 
 /// Runs a tool against `broker`, and expects `wanted` in its output, in which runs of blanks count as one.
 #[track_caller]
 fn expect(broker: &Broker, command: &str, input: &str, wanted: &str) {
-    let output = tool(&format!("{command} --bootstrap-server {}", broker.kafka), input);
+    let (program, arguments) = command.split_once(' ').unwrap();
+    let output = tool(&format!("{program} --bootstrap-server {} {arguments}", broker.kafka), input);
     assert!(!output.err.contains("ERROR"), "{}", output.err);
     let output = output.ok();
     assert!(output.split_whitespace().collect::<Vec<_>>().join(" ").contains(wanted), "{command}: {output}");
@@ -81,4 +85,44 @@ fn java_streams_restores_its_counts_from_a_changelog_that_weir_compacted() {
     let second = count(&broker, "second");
     eventually("it counts on", || !second.said("word").is_empty());
     assert_eq!((second.said("restored "), second.said("word")), (vec!["10".into()], vec!["3 101".into()]));
+}
+
+#[test]
+#[ignore = "needs the Java peers"]
+fn java_tools_describe_and_end_an_open_transaction() {
+    let broker = Broker::for_kafka("[topics.t]");
+    let mut wire = Wire::to(&broker.kafka);
+    let mut producer = Transactor::new(&mut wire, "tx", false);
+    producer.send(&mut wire, "t", batch("ab"));
+    let expect = |command: &str, wanted: &str| expect(&broker, &format!("TransactionsCommand {command}"), "", wanted);
+    let id = producer.producer.id;
+    expect("list", &format!("tx 1 {id} Ongoing"));
+    expect("describe --transactional-id tx", &format!("1 tx {id} 0 Ongoing 600000"));
+    expect("describe-producers --topic t --partition 0", &format!("{id} 0 -1 1 "));
+    expect("forceTerminateTransaction --transactionalId tx", "");
+    assert_eq!((producer.end(&mut wire, true), &broker.state("t")["last_stable_offset"]), (90, &json!(3)));
+}
+
+#[test]
+#[ignore = "needs etcd and Java"]
+fn etcd_java_tools_move_replicas_and_elect_leaders() {
+    let cluster = Cluster::with("[topics.t]\nreplication_factor = 2");
+    cluster.any().produce_keys("t", "abc");
+    let first = cluster.leader("t");
+    let target = [(first + 1) % 3 + 1, first % 3 + 1];
+    let plan = cluster[1].path("plan.json");
+    std::fs::write(
+        &plan,
+        json!({"version": 1, "partitions": [{"topic": "t", "partition": 0, "replicas": target}]}).to_string(),
+    )
+    .unwrap();
+    let reassign = |what: &str, wanted: &str| {
+        expect(&cluster[2], &format!("reassign.ReassignPartitionsCommand {what}"), "", wanted);
+    };
+    reassign(&format!("--execute --reassignment-json-file {}", plan.display()), "Successfully started");
+    eventually("the replicas have moved", || cluster.any().state("t")["replicas"] == json!(target));
+    reassign(&format!("--verify --reassignment-json-file {}", plan.display()), "t-0 is completed");
+    reassign("--list", "No partition reassignments found");
+    expect(&cluster[2], "LeaderElectionCommand --election-type preferred --topic t --partition 0", "", "t-0");
+    assert_eq!((cluster.leader("t"), cluster.any().offsets("t")), (target[0], vec![0, 1, 2]));
 }

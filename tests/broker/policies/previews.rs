@@ -43,7 +43,8 @@ fn a_test_without_a_broker_names_such_a_field_too() {
     let broker = Broker::new("");
     std::fs::write(broker.path("records.ndjson"), r#"{"key": "a", "value": {"until": "forever"}}"#).unwrap();
     let command = r#"policy test records.ndjson --plugin json-fields --plugin-config {"keep_until":"/untill"}"#;
-    assert!(broker.weir(command, "").err.contains("no record has the field /untill"));
+    let said = broker.weir(command, "").err;
+    assert!(said.contains("no record has the field /untill"), "{said}");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Etcd};
+use crate::cluster::Cluster;
 use crate::harness::{Broker, EAGER, eventually, repository, run};
 
 /// Their records are now read differently.
@@ -61,7 +61,7 @@ fn a_stored_topic_opens_with_a_warning_though_its_policy_would_now_be_refused() 
 #[test]
 #[ignore = "needs etcd"]
 fn etcd_a_cluster_renews_and_withdraws_the_same_approvals() {
-    let mut cluster = Cluster::on(Etcd::new());
+    let mut cluster = Cluster::empty();
     cluster.add(1, with_fixture(""), "");
     cluster.start(1);
     for topic in WAITING {

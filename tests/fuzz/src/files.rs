@@ -22,7 +22,7 @@ static SOUND: LazyLock<(Files, Vec<i64>)> = LazyLock::new(|| {
         let (key, value, mut batch) =
             ([offset as u8 % 27], value_at(offset), BatchBuilder::new(Codec::None, Size::mib(1)));
         batch.push(NewRecord { timestamp: Timestamp(offset), key: Some(&key), value: value.as_deref(), headers: &[] });
-        log.commit(log.append(&mut batch.finish(), LeaderEpoch(0)).unwrap().offsets.end).unwrap();
+        log.flush(log.append(&mut batch.finish(), LeaderEpoch(0)).unwrap().offsets.end).unwrap();
         if offset == RECORDS - 5 {
             clean(&log).unwrap();
         }
@@ -52,7 +52,9 @@ fn clean(log: &Log) -> weir_cleaner::Result<()> {
         min_lag: Duration::ZERO,
         max_lag: None,
         min_dirty_ratio: 0.0,
+        markers: Default::default(),
         memory: Size(500),
+        index_memory: Size(0),
     };
     let ((groups, permit, orders), trace) = (Default::default(), Trace::default());
     let (partition, seed) = (PartitionName { topic: "t", index: 0 }, Seed([0; 16]));
@@ -67,7 +69,8 @@ fn clean(log: &Log) -> weir_cleaner::Result<()> {
         orders: &orders,
         trace: &trace,
         throttle: &Default::default(),
-        replicas: None,
+        replicas: &weir_cleaner::NoFollowers,
+        readers: &weir_cleaner::KeyIndex::default(),
     };
     Cleaner::open(log)?.clean(&job, 0)?;
     let (started_at, finished_at) = Default::default();

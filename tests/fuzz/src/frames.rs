@@ -12,9 +12,9 @@ use kafka_protocol::messages::{ApiKey, ProduceRequest, RequestHeader};
 use kafka_protocol::protocol::{Encodable, StrBytes};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::{Builder, Runtime};
-use weir_core::Broker;
-use weir_core::access::Secret;
-use weir_core::settings::ConfigFile;
+use weir_broker::Broker;
+use weir_broker::access::Secret;
+use weir_broker::settings::ConfigFile;
 use weir_kafka::Server;
 use weir_log::disk::SimulatedDisk;
 use weir_log::{Codec, ManualClock, Timestamp};
@@ -35,7 +35,7 @@ impl Rig {
     fn new() -> Self {
         // Waits take no time.
         let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        let user = format!("users.u = {{ secret = '{}', read = ['t'] }}", Secret::hash(b"s").unwrap());
+        let user = format!("users.u = {{ secret = '{}', read = ['t'] }}", Secret::hash(b"s"));
         let servers = ["", &user].map(|users| {
             let text = format!("{users}\nmax.partitions = 8\nlog.cleaner.threads = 1\n[topics.t]");
             let file = ConfigFile::parse(&text, Path::new("/weir.toml")).unwrap();

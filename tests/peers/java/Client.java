@@ -11,6 +11,7 @@ import java.util.concurrent.Future;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.SubscriptionPattern;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.clients.producer.RecordMetadata;
@@ -48,9 +49,6 @@ public final class Client {
         }
         try (KafkaProducer<String, String> producer =
                 new KafkaProducer<>(SETTINGS, new StringSerializer(), new StringSerializer())) {
-            if (SETTINGS.containsKey("transactional.id")) {
-                producer.initTransactions();
-            }
             List<Future<RecordMetadata>> sent = new ArrayList<>();
             for (String line = INPUT.readLine(); line != null; line = INPUT.readLine()) {
                 String[] parts = line.split(" ", 2);
@@ -85,7 +83,7 @@ public final class Client {
         input.setDaemon(true);
         input.start();
         try (KafkaConsumer<String, String> consumer = consumer()) {
-            consumer.subscribe(List.of(topic), new ConsumerRebalanceListener() {
+            ConsumerRebalanceListener listener = new ConsumerRebalanceListener() {
                 @Override
                 public void onPartitionsRevoked(Collection<TopicPartition> partitions) {
                     System.out.println("revoked " + partitions.size());
@@ -95,7 +93,12 @@ public final class Client {
                 public void onPartitionsAssigned(Collection<TopicPartition> partitions) {
                     System.out.println("assigned " + consumer.assignment().size());
                 }
-            });
+            };
+            if (System.getProperty("pattern") == null) {
+                consumer.subscribe(List.of(topic), listener);
+            } else {
+                consumer.subscribe(new SubscriptionPattern(System.getProperty("pattern")), listener);
+            }
             while (input.isAlive()) {
                 consumer.poll(POLL).forEach(record -> System.out.println("record " + record.key()));
             }

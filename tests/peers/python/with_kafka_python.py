@@ -39,6 +39,8 @@ def group(address: str, topic: str, name: str) -> None:
     waiting = threading.Thread(target=sys.stdin.read, daemon=True)
     waiting.start()
     consumer = KafkaConsumer(bootstrap_servers=address, group_id=name, auto_offset_reset="earliest")
+    # Without the topic's metadata it assigns nothing and rejoins, and a poll that ends meanwhile loses the answer.
+    consumer.partitions_for_topic(topic)
     consumer.subscribe([topic], listener=Announcer())
     while waiting.is_alive():
         for record in chain(*consumer.poll(100).values()):

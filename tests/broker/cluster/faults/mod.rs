@@ -59,9 +59,11 @@ enum Fault {
     KillEtcd,
     PauseEtcd,
     KillEtcdAndLeader,
+    /// Of its three members, the one that leads.
+    KillEtcdMember,
 }
 
-const FAULTS: [Fault; 17] = {
+const FAULTS: [Fault; 18] = {
     use {Fault::*, Target::*};
     [
         Kill(Leader),
@@ -81,6 +83,7 @@ const FAULTS: [Fault; 17] = {
         KillEtcd,
         PauseEtcd,
         KillEtcdAndLeader,
+        KillEtcdMember,
     ]
 };
 
@@ -167,15 +170,21 @@ fn strike(cluster: &mut Cluster, fault: Fault, rng: &mut Rng) {
         }
         Fault::KillAll => (1..=3).for_each(|node| cluster.kill(node)),
         Fault::KillEtcd | Fault::KillEtcdAndLeader => {
-            cluster.etcd.kill();
+            cluster.kill_etcd();
             (fault == Fault::KillEtcdAndLeader).then(|| cluster.kill(leader));
             last();
-            cluster.etcd.start();
+            cluster.start_etcd();
+        }
+        Fault::KillEtcdMember => {
+            let member = cluster.etcds().into_iter().max_by_key(|member| member.is_leader()).unwrap();
+            member.kill();
+            last();
+            member.start();
         }
         Fault::PauseEtcd => {
-            cluster.etcd.signal(Signal::STOP);
+            cluster.signal_etcd(Signal::STOP);
             last();
-            cluster.etcd.signal(Signal::CONT);
+            cluster.signal_etcd(Signal::CONT);
         }
     }
     cluster.network.heal();

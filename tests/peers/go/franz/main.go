@@ -9,6 +9,7 @@ import (
 	"log"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -28,7 +29,9 @@ func main() {
 	case "read":
 		read(topic)
 	case "group":
-		group(topic, rest[0])
+		group(topic, rest[0], len(rest) > 1)
+	case "copy":
+		copyOnce(topic, rest[0])
 	default:
 		log.Fatalf("unknown command %s", os.Args[1])
 	}
@@ -41,7 +44,7 @@ func check(err error) {
 }
 
 func connect(options ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(os.Args[2]))...)
+	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(strings.Split(os.Args[2], ",")...))...)
 	check(err)
 	return client
 }
@@ -76,7 +79,7 @@ func read(topic string) {
 	}
 }
 
-func group(topic, name string) {
+func group(topic, name string, isNewer bool) {
 	owned := 0
 	tally := func(sign int) func(context.Context, *kgo.Client, map[string][]int32) {
 		return func(_ context.Context, client *kgo.Client, partitions map[string][]int32) {
@@ -88,8 +91,12 @@ func group(topic, name string) {
 			fmt.Println("assigned", owned)
 		}
 	}
-	client := connect(kgo.ConsumeTopics(topic), kgo.ConsumerGroup(name),
-		kgo.OnPartitionsAssigned(tally(1)), kgo.OnPartitionsRevoked(tally(-1)))
+	options := []kgo.Opt{kgo.ConsumeTopics(topic), kgo.ConsumerGroup(name),
+		kgo.OnPartitionsAssigned(tally(1)), kgo.OnPartitionsRevoked(tally(-1))}
+	if isNewer {
+		options = append(options, kgo.ServerSideBalancer())
+	}
+	client := connect(options...)
 	defer client.Close()
 	running, stop := context.WithCancel(context.Background())
 	go func() {
@@ -100,5 +107,28 @@ func group(topic, name string) {
 		client.PollFetches(running).EachRecord(func(record *kgo.Record) {
 			fmt.Println("record", string(record.Key))
 		})
+	}
+}
+
+func copyOnce(from, to string) {
+	session, err := kgo.NewGroupTransactSession(kgo.SeedBrokers(strings.Split(os.Args[2], ",")...),
+		kgo.TransactionalID(to), kgo.ConsumerGroup(to), kgo.InstanceID("only"), kgo.ConsumeTopics(from),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.DefaultProduceTopic(to))
+	check(err)
+	background := context.Background()
+	// This ends the transaction of a run that was killed, whose offsets would keep the consumer waiting.
+	_, _, err = session.Client().ProducerID(background)
+	check(err)
+	for {
+		records := session.PollRecords(background, 50).Records()
+		check(session.Begin())
+		sent := kgo.AbortingFirstErrPromise(session.Client())
+		for _, record := range records {
+			session.Produce(background, kgo.KeySliceRecord(record.Key, record.Value), sent.Promise())
+		}
+		outcome := kgo.TransactionEndTry(sent.Err() == nil)
+		time.Sleep(50 * time.Millisecond)
+		_, err = session.End(background, outcome)
+		check(err)
 	}
 }
