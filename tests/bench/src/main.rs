@@ -47,10 +47,15 @@ enum Trial {
     Cleaning,
     Traffic,
     Latency,
+    Transactions,
+    Views,
+    Lookups,
     Starting,
     Growth,
     /// It needs etcd too
     Replication,
+    /// It needs etcd
+    Topics,
 }
 
 fn main() -> Result<()> {
@@ -74,9 +79,13 @@ impl Trial {
         match (self, &options.kafka) {
             (Self::Cleaning, _) => trials::cleaning::run(options, scratch.path(), report)?,
             (Self::Growth, _) => trials::growth::run(options, scratch.path(), report)?,
+            (Self::Lookups, _) => trials::lookups::run(options, scratch.path(), report)?,
+            (Self::Topics, _) => trials::topics::run(options, scratch.path(), report)?,
             (_, None) => eprintln!("skipped, for it needs --kafka"),
             (Self::Traffic, Some(jars)) => trials::traffic::run(options, jars, scratch.path(), report)?,
             (Self::Latency, Some(jars)) => trials::latency::run(options, jars, scratch.path(), report)?,
+            (Self::Transactions, Some(jars)) => trials::transactions::run(options, jars, scratch.path(), report)?,
+            (Self::Views, Some(jars)) => trials::views::run(options, jars, scratch.path(), report)?,
             (Self::Replication, Some(jars)) => trials::replication::run(options, jars, scratch.path(), report)?,
             (Self::Starting, Some(jars)) => trials::starting::run(options, jars, scratch.path(), report)?,
         }

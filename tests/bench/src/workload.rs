@@ -35,6 +35,8 @@ pub struct Workload {
     records: u32,
     /// The offset of each key's last record, in order.
     survivors: Vec<Offset>,
+    /// The same by each key's id.
+    newest: Vec<(u32, Offset)>,
 }
 
 impl Workload {
@@ -67,9 +69,16 @@ impl Workload {
             log.roll()?;
         }
         log.close()?;
-        let mut survivors: Vec<Offset> = newest.into_iter().flatten().collect();
+        let newest = Vec::from_iter((0..).zip(newest).filter_map(|(id, offset)| Some((id, offset?))));
+        let mut survivors = Vec::from_iter(newest.iter().map(|&(_, offset)| offset));
         survivors.sort_unstable();
-        Ok(Self { folder, records, survivors })
+        Ok(Self { folder, records, survivors, newest })
+    }
+
+    /// One of its keys, with the offset of its last record.
+    pub fn some_key(&self, rng: &mut Rng) -> (String, Offset) {
+        let (id, offset) = self.newest[rng.usize(..self.newest.len())];
+        (key_of(id), offset)
     }
 
     pub fn last_offset(&self) -> Offset {
@@ -88,6 +97,8 @@ impl Workload {
 
     /// Puts all but a follow-up's updates into a stopped weir's empty partition.
     pub fn install_for_weir(&self, partition: &Path) -> Result<()> {
+        // The next start then builds a manifest that names these segments.
+        fs::remove_file(partition.join("weir-manifest"))?;
         self.install(partition, |file| file.base < Offset(self.records.into()))
     }
 
@@ -151,9 +162,13 @@ fn updates(records: u32) -> Range<u32> {
     records..records + records / 100
 }
 
+fn key_of(id: u32) -> String {
+    format!("order-{id:09}")
+}
+
 /// A key of 15 bytes, and a value of ten fields, one of them a nested list.
 pub fn order(id: u32, version: u32) -> (String, String) {
-    let (key, mut rng) = (format!("order-{id:09}"), Rng::with_seed(version.into()));
+    let (key, mut rng) = (key_of(id), Rng::with_seed(version.into()));
     let status = ["created", "packed", "shipped", "paid"][rng.usize(..4)];
     let (customer, total, sku, quantity) =
         (rng.u32(..1_000_000), rng.u32(100..100_000), rng.u32(..99_999), rng.u8(1..9));

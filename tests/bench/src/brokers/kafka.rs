@@ -34,7 +34,9 @@ impl Kafka {
                 "process.roles=broker,controller\nnode.id={id}\ncontroller.quorum.voters={voters}\n\
                  controller.listener.names=CONTROLLER\nlisteners=PLAINTEXT://{address},CONTROLLER://{controller}\nlog.dirs=data\n\
                  offsets.topic.replication.factor=1\nlog.retention.ms=-1\ngroup.initial.rebalance.delay.ms=0\n\
-                 log.cleaner.min.cleanable.ratio=0\nlog.cleaner.backoff.ms=1000\n"
+                 log.cleaner.min.cleanable.ratio=0\nlog.cleaner.backoff.ms=1000\n\
+                 transaction.state.log.replication.factor=1\ntransaction.state.log.min.isr=1\n\
+                 add.partitions.to.txn.retry.backoff.ms=1\n"
             );
             let folder = scratch.join(format!("kafka-{id}"));
             std::fs::create_dir(&folder)?;

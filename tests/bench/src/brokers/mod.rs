@@ -7,4 +7,4 @@ mod weir;
 
 pub use kafka::Kafka;
 pub use process::{Cost, Process};
-pub use weir::{Weir, call};
+pub use weir::{Weir, call, send};

@@ -76,7 +76,8 @@ impl Process {
         megabytes(self.child.id())
     }
 
-    fn cpu(&self) -> Result<f64> {
+    /// Its seconds on all cores so far, in the kernel too.
+    pub fn cpu(&self) -> Result<f64> {
         const TICKS_PER_SECOND: f64 = 100.0;
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
         let user_and_system = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);

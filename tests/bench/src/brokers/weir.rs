@@ -1,5 +1,6 @@
 //! weir, in a folder of its own.
 
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -29,6 +30,28 @@ impl Weir {
         let listeners = format!("listen = {{ http = '127.0.0.1:0', kafka = '{address}' }}");
         std::fs::write(folder.path().join("weir.toml"), format!("{listeners}\n{settings}"))?;
         Ok(Self { binary: binary.into(), folder, url: String::new(), address: String::new() })
+    }
+
+    /// Starts etcd, and makes the folders of this many brokers for it.
+    pub fn cluster(binary: &Path, scratch: &Path, nodes: usize) -> Result<(Process, Vec<Self>)> {
+        let free: Vec<TcpListener> =
+            (0..2 + 2 * nodes).map(|_| TcpListener::bind("127.0.0.2:0")).collect::<Result<_, _>>()?;
+        let free: Vec<String> = free.into_iter().map(|it| Ok(it.local_addr()?.to_string())).collect::<Result<_>>()?;
+        let (clients, peers, secret) = (&free[0], &free[1], scratch.join("secret"));
+        let arguments = format!(
+            "--listen-client-urls http://{clients} --advertise-client-urls http://{clients} --listen-peer-urls http://{peers} \
+             --initial-advertise-peer-urls http://{peers} --initial-cluster default=http://{peers}"
+        );
+        let etcd = Process::start(Command::new("etcd").args(arguments.split(' ')).current_dir(scratch))?;
+        std::fs::write(&secret, "the benchmark's secret")?;
+        let weir = |(node, own): (usize, &[String])| {
+            let table = format!(
+                "node.id = {node}\nlisten = '{}'\nsecret.file = {secret:?}\netcd.endpoints = ['http://{clients}']",
+                own[0]
+            );
+            Self::at(&own[1], binary, scratch, &format!("[cluster]\n{table}"))
+        };
+        Ok((etcd, (1..).zip(free[2..].chunks(2)).map(weir).collect::<Result<_>>()?))
     }
 
     /// With `topics` that are compacted on request, under a policy's table if there is one.
@@ -64,10 +87,18 @@ impl Weir {
     }
 }
 
+static AGENT: LazyLock<ureq::Agent> =
+    LazyLock::new(|| ureq::Agent::config_builder().proxy(None).max_idle_connections_per_host(8).build().into());
+
 /// A POST if there is a body, and otherwise a GET.
 pub fn call(url: &str, body: Option<&str>) -> Result<Vec<u8>> {
-    static AGENT: LazyLock<ureq::Agent> =
-        LazyLock::new(|| ureq::Agent::config_builder().proxy(None).max_idle_connections_per_host(8).build().into());
     let reply = body.map_or_else(|| AGENT.get(url).call(), |body| AGENT.post(url).send(body));
     Ok(reply.with_context(|| url.to_owned())?.into_body().with_config().read_to_vec()?)
+}
+
+/// A request with any method, whose reply does not matter.
+pub fn send(method: &str, url: &str, body: &str) -> Result<()> {
+    let request = ureq::http::Request::builder().method(method).uri(url).body(body)?;
+    AGENT.run(request).with_context(|| url.to_owned())?.into_body().read_to_vec()?;
+    Ok(())
 }

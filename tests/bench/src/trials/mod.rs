@@ -3,6 +3,10 @@
 pub mod cleaning;
 pub mod growth;
 pub mod latency;
+pub mod lookups;
 pub mod replication;
 pub mod starting;
+pub mod topics;
 pub mod traffic;
+pub mod transactions;
+pub mod views;

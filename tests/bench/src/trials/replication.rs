@@ -1,6 +1,5 @@
 //! Three brokers of each kind, three replicas, and two of them in sync for every write.
 
-use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -16,7 +15,7 @@ use crate::report::{Against, Report, Unit};
 const NODES: usize = 3;
 
 pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) -> Result<()> {
-    let (etcd, mut weirs) = weirs(&options.weir, scratch)?;
+    let (etcd, mut weirs) = Weir::cluster(&options.weir, scratch, NODES)?;
     let (kafkas, records) = (Kafka::cluster(jars, scratch, NODES)?, options.records / 20);
     let brokers = weirs.iter_mut().map(Weir::start).chain([Ok(etcd)]).collect::<Result<_>>()?;
     let mut ours = Side { brokers, address: addresses(weirs.iter().map(|it| &it.address)), jars, records };
@@ -75,28 +74,6 @@ pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) 
 
 fn addresses<'a>(all: impl Iterator<Item = &'a String>) -> String {
     Vec::from_iter(all.cloned()).join(",")
-}
-
-/// etcd, and the folders of its brokers.
-fn weirs(binary: &Path, scratch: &Path) -> Result<(Process, Vec<Weir>)> {
-    let free: Vec<TcpListener> =
-        (0..2 + 2 * NODES).map(|_| TcpListener::bind("127.0.0.2:0")).collect::<Result<_, _>>()?;
-    let free: Vec<String> = free.into_iter().map(|it| Ok(it.local_addr()?.to_string())).collect::<Result<_>>()?;
-    let (clients, peers, secret) = (&free[0], &free[1], scratch.join("secret"));
-    let arguments = format!(
-        "--listen-client-urls http://{clients} --advertise-client-urls http://{clients} --listen-peer-urls http://{peers} \
-         --initial-advertise-peer-urls http://{peers} --initial-cluster default=http://{peers}"
-    );
-    let etcd = Process::start(Command::new("etcd").args(arguments.split(' ')).current_dir(scratch))?;
-    std::fs::write(&secret, "the benchmark's secret")?;
-    let weir = |(node, own): (usize, &[String])| {
-        let table = format!(
-            "node.id = {node}\nlisten = '{}'\nsecret.file = {secret:?}\netcd.endpoints = ['http://{clients}']",
-            own[0]
-        );
-        Weir::at(&own[1], binary, scratch, &format!("[cluster]\n{table}"))
-    };
-    Ok((etcd, (1..).zip(free[2..].chunks(2)).map(weir).collect::<Result<_>>()?))
 }
 
 /// Kills the topic's leader, times a write, and has the broker with that index `start` again.
