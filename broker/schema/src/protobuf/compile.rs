@@ -1,0 +1,117 @@
+//! Compiles a schema from `.proto` text or from a descriptor. Its imports are its references and the known files.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use prost_reflect::prost::Message;
+use prost_reflect::prost_types::FileDescriptorProto;
+use prost_reflect::{DynamicMessage, FileDescriptor, ReflectMessage, Value};
+use protox::Compiler;
+use protox::file::{File, FileResolver, GoogleFileResolver};
+use regex::Regex;
+
+use super::known;
+use crate::error::InvalidSchema;
+
+/// What Confluent's clients call the schema's own file.
+const OWN_NAME: &str = "default";
+
+/// The compiler recurses into an option's value and its name, without a limit of its own.
+const MAX_NESTING: usize = 64;
+
+/// Strings and comments, which are passed over, and then what nests.
+static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?s)"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|(?://|#)[^\n]*|/\*.*?\*/|[{}<>.=;,:]"#).expect("it is valid")
+});
+
+/// The bytes of a `FileDescriptorProto`, if `text` is one in base64. No `.proto` file is, since it has spaces.
+pub fn descriptor_in(text: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(text.trim_ascii()).ok().filter(|bytes| !bytes.is_empty())
+}
+
+pub fn compile(text: &str, imports: &[(&str, &str)]) -> Result<FileDescriptor, InvalidSchema> {
+    if text.trim_ascii().is_empty() {
+        return Err(InvalidSchema::new("it is empty"));
+    }
+    let mut files = HashMap::new();
+    for &(name, text) in imports.iter().chain([&(OWN_NAME, text)]) {
+        files.insert(name.to_owned(), parse(name, text)?);
+    }
+    let mut compiler = Compiler::with_file_resolver(Files(files));
+    compiler.open_file(OWN_NAME).map_err(explain)?;
+    Ok(compiler.descriptor_pool().get_file_by_name(OWN_NAME).expect("it has been compiled"))
+}
+
+/// The file's `FileDescriptorProto`, without comments and positions.
+pub fn without_positions(file: &FileDescriptor) -> Vec<u8> {
+    let mut message = as_message(&file.encode_to_vec()).expect("it was encoded just now");
+    message.clear_field_by_name("source_code_info");
+    message.encode_to_vec()
+}
+
+/// Unlike the generated type, this keeps custom options.
+fn as_message(descriptor: &[u8]) -> Result<DynamicMessage, InvalidSchema> {
+    let message = DynamicMessage::decode(FileDescriptorProto::default().descriptor(), descriptor);
+    message.map_err(|error| InvalidSchema::new(format!("it is neither .proto text nor a descriptor: {error}")))
+}
+
+fn parse(name: &str, text: &str) -> Result<File, InvalidSchema> {
+    let Some(descriptor) = descriptor_in(text) else {
+        check_nesting(text)?;
+        return File::from_source(name, text).map_err(explain);
+    };
+    let mut message = as_message(&descriptor)?;
+    if has_raw_options(&message) {
+        return Err(InvalidSchema::new("the descriptor has uninterpreted options; send one that protoc has compiled"));
+    }
+    // Those who import it know it by its reference's name.
+    message.set_field_by_name("name", Value::String(name.into()));
+    File::decode_file_descriptor_proto(message.encode_to_vec().as_slice()).map_err(InvalidSchema::new)
+}
+
+fn has_raw_options(message: &DynamicMessage) -> bool {
+    message.fields().any(|(field, value)| {
+        let items = value.as_list().unwrap_or(std::slice::from_ref(value));
+        field.name() == "uninterpreted_option" || items.iter().filter_map(Value::as_message).any(has_raw_options)
+    })
+}
+
+fn check_nesting(text: &str) -> Result<(), InvalidSchema> {
+    let mut depth = 0usize;
+    let mut dots = 0;
+    for token in TOKENS.find_iter(text) {
+        match token.as_str() {
+            "{" | "<" => depth += 1,
+            "}" | ">" => depth = depth.saturating_sub(1),
+            "." => dots += 1,
+            "=" | ";" | "," | ":" => dots = 0,
+            _ => {}
+        }
+        if depth.max(dots) > MAX_NESTING {
+            return Err(InvalidSchema::new(format!("it is nested more than {MAX_NESTING} deep")));
+        }
+    }
+    Ok(())
+}
+
+/// Only the error's debug form has its line and column.
+fn explain(error: protox::Error) -> InvalidSchema {
+    let cause = format!("{error:?}");
+    let cause = cause.strip_prefix(&format!("{OWN_NAME}:")).unwrap_or(&cause).trim_start();
+    let remedy = if error.is_file_not_found() { "; register that file, and name it as a reference" } else { "" };
+    InvalidSchema::new(format!("{cause}{remedy}"))
+}
+
+struct Files(HashMap<String, File>);
+
+impl FileResolver for Files {
+    fn open_file(&self, name: &str) -> Result<File, protox::Error> {
+        match (self.0.get(name), known::source_of(name)) {
+            (Some(file), _) => Ok(file.clone()),
+            (None, Some(source)) => File::from_source(name, &source),
+            (None, None) => GoogleFileResolver::new().open_file(name),
+        }
+    }
+}
