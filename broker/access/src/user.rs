@@ -46,6 +46,8 @@ pub enum Need<'a> {
     TransactionalId(&'a str),
     /// Admin on every topic.
     Broker,
+    /// A schema of other topics' subjects, which takes that too.
+    Schema,
     /// `/metrics`.
     Metrics,
 }
@@ -141,7 +143,7 @@ impl User {
             Need::TransactionalId(id) => {
                 self.transactional_ids.iter().any(|pattern| pattern.matches(id)) || self.has(Need::Broker)
             }
-            Need::Broker => giving(Right::Admin).any(|pattern| pattern.pattern_chars() == ['*']),
+            Need::Broker | Need::Schema => giving(Right::Admin).any(|pattern| pattern.pattern_chars() == ['*']),
             Need::Metrics => self.metrics || self.has(Need::Broker),
         }
     }
@@ -190,6 +192,7 @@ impl fmt::Display for Need<'_> {
             ),
             Self::TransactionalId(id) => write!(f, "{} among its transactions", quoted(id)),
             Self::Broker => f.write_str("admin = [\"*\"]"),
+            Self::Schema => f.write_str("a right on a topic whose subject has this schema"),
             Self::Metrics => f.write_str("metrics = true"),
         }
     }

@@ -21,6 +21,8 @@ pub enum ErrorKind {
     UnknownPolicy,
     /// No plugin has this name.
     UnknownPlugin,
+    /// The registry has no such subject, version or schema.
+    UnknownSchema,
     /// The subject has no hold.
     UnknownHold,
     /// No erasure has this id.
@@ -51,6 +53,8 @@ pub enum ErrorKind {
     InvalidConfig,
     /// A policy is malformed, or its plugin cannot load.
     InvalidPolicy,
+    /// The registry refuses a schema, or a change of a subject.
+    InvalidSchema,
     /// A record is not allowed.
     InvalidRecord,
     /// A record's timestamp is not allowed.
@@ -75,7 +79,7 @@ pub enum ErrorKind {
     TooFewReplicas,
     /// They became too few after the records were appended, which may yet be committed.
     TooFewReplicasAfterAppend,
-    /// etcd or another broker could not be asked. Nothing was done.
+    /// etcd, another broker or the schema registry could not be asked. Nothing was done.
     Unreachable,
     /// The cluster did not confirm something, which may or may not take effect.
     InDoubt,

@@ -11,7 +11,7 @@ use weir_base::{Revision, TopicId, random, unique_name};
 use weir_cleaner::Seed;
 
 use crate::keys::{self, Change};
-use crate::{CatalogError, Orders, PluginRecord, PolicyRecord, TopicRecord, split_orders};
+use crate::{CatalogError, Orders, PluginRecord, PolicyRecord, Schemas, TopicRecord, split_orders};
 
 /// The metadata as of one commit, or an edit of that.
 #[derive(Clone)]
@@ -38,6 +38,8 @@ pub struct Catalog {
     pub plugins: OrdMap<String, PluginRecord>,
     /// Deleted topics whose folders may still be there: each one's name and number of partitions.
     pub deleted: OrdMap<TopicId, (String, u32)>,
+    /// The schema registry.
+    pub schemas: Schemas,
 }
 
 /// An empty catalog, whose seed and id are stored by its first commit.
@@ -55,6 +57,7 @@ impl Default for Catalog {
             policies: OrdMap::new(),
             plugins: OrdMap::new(),
             deleted: OrdMap::new(),
+            schemas: Schemas::default(),
         }
     }
 }
@@ -104,6 +107,12 @@ impl Catalog {
         changes.extend(diff(keys::POLICIES, &old.policies, &self.policies));
         changes.extend(diff(keys::PLUGINS, &old.plugins, &self.plugins));
         changes.extend(diff(keys::DELETED, &old.deleted, &self.deleted));
+        changes.extend(diff(keys::SCHEMAS, &old.schemas.texts, &self.schemas.texts));
+        changes.extend(diff(keys::SCHEMA_IDS, &old.schemas.ids, &self.schemas.ids));
+        changes.extend(diff(keys::SUBJECTS, &old.schemas.subjects, &self.schemas.subjects));
+        if self.schemas.registry != old.schemas.registry {
+            changes.push(Change::Put(keys::REGISTRY.into(), json!(self.schemas.registry)));
+        }
         for topic in changed_keys(&old.orders, &self.orders) {
             let Some(new) = self.orders.get(topic) else {
                 changes.extend([keys::holds_of(topic), keys::erasures_of(topic)].map(Change::DeleteAll));
@@ -163,6 +172,10 @@ impl Catalog {
             (keys::POLICIES, value) => set_in(&mut self.policies, name.into(), value)?,
             (keys::PLUGINS, value) => set_in(&mut self.plugins, name.into(), value)?,
             (keys::DELETED, value) => set_in(&mut self.deleted, TopicId::from_text(name), value)?,
+            (keys::SCHEMAS, value) => set_in(&mut self.schemas.texts, name.into(), value)?,
+            (keys::SCHEMA_IDS, value) => set_in(&mut self.schemas.ids, name.into(), value)?,
+            (keys::SUBJECTS, value) => set_in(&mut self.schemas.subjects, name.into(), value)?,
+            (keys::REGISTRY, Some(value)) => self.schemas.registry = serde_json::from_value(value)?,
             _ => {}
         }
         Ok(())

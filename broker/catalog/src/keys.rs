@@ -15,6 +15,10 @@ pub const PLUGINS: &str = "plugins/";
 pub const DELETED: &str = "deleted/";
 pub const HOLDS: &str = "holds/";
 pub const ERASURES: &str = "erasures/";
+pub const SCHEMAS: &str = "schemas/";
+pub const SCHEMA_IDS: &str = "schema-ids/";
+pub const SUBJECTS: &str = "subjects/";
+pub const REGISTRY: &str = "registry";
 
 /// Starts the keys of a topic's holds, which end in their subjects.
 pub fn holds_of(topic: &TopicId) -> String {

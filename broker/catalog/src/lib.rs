@@ -1,4 +1,4 @@
-//! The broker's metadata: topics, their settings, policies, plugins, holds and erasures.
+//! The broker's metadata: topics, their settings, policies, plugins, holds, erasures and schemas.
 //!
 //! A [`Catalog`] is a snapshot that shares what has not changed with the one that it was made from. So to copy it,
 //! edit it and find what changed costs the same however much it holds. A [`CatalogStore`] keeps it as a small
@@ -11,6 +11,7 @@ mod keys;
 mod local;
 mod orders;
 mod records;
+mod schemas;
 mod store;
 
 pub use catalog::{Catalog, changed_keys};
@@ -20,6 +21,10 @@ pub use keys::{Change, TOPICS};
 pub use local::LocalStore;
 pub use orders::{ErasureRecord, Orders};
 pub use records::{PluginRecord, PolicyRecord, TopicRecord};
+pub use schemas::{
+    Compatibility, IdRecord, Mode, Reference, RegistryRecord, SchemaRecord, Schemas, SubjectRecord, SubjectSettings,
+    VersionRecord,
+};
 pub use store::CatalogStore;
 
 #[cfg(test)]

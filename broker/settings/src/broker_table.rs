@@ -64,3 +64,9 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
 pub(super) fn is_known(name: &str) -> bool {
     names().any(|known| known == name)
 }
+
+/// The remedy, if `name` is one of these settings that was written below a table's heading.
+pub(super) fn misplaced(name: &str) -> Option<String> {
+    let (table, name) = name.split_once('.')?;
+    is_known(name).then(|| format!("{name} is not of the [{table}] table; move it above that"))
+}

@@ -1,9 +1,9 @@
 //! The `[cluster]` table.
 
 use std::collections::BTreeMap;
-use std::fmt;
+
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use weir_base::NodeId;
@@ -13,7 +13,7 @@ use weir_log::Disk;
 use crate::advertised::Advertised;
 use crate::broker_table;
 use crate::limits::MAX_REPLICAS;
-use crate::tls::read_small_file;
+use crate::named_file::NamedFile;
 use crate::value::{Kind, Value};
 
 /// How many coordinators a cluster has for groups and transactions. Names are hashed by it, so it is part of the format.
@@ -84,28 +84,13 @@ pub struct EtcdSettings {
     pub login: Option<(String, NamedFile)>,
 }
 
-/// A file that a setting names. It prints as its path, and never as what it holds.
-#[derive(Clone, PartialEq)]
-pub struct NamedFile {
-    setting: &'static str,
-    path: PathBuf,
-    /// What the file holds, trimmed. Empty until a broker that is to serve has read the file.
-    pub contents: Vec<u8>,
-}
-
-impl fmt::Debug for NamedFile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", self.path.display(), self.setting)
-    }
-}
-
 impl ClusterSettings {
     pub(super) fn load(&mut self, disk: &dyn Disk) -> Result<(), String> {
         let EtcdSettings { ca, identity, login, .. } = &mut self.etcd;
         let identity = identity.iter_mut().flat_map(|(certificate, key)| [certificate, key]);
         let others = self.ca.iter_mut().chain(ca).chain(identity).chain(login.iter_mut().map(|(_, file)| file));
         for file in others.chain([&mut self.secret]) {
-            file.contents = read_small_file(&file.path, file.setting, disk)?.trim_ascii().to_vec();
+            file.load(disk)?;
         }
         let secret = &self.secret;
         if secret.contents.len() < SHORTEST_SECRET || !secret.contents.iter().all(|byte| (b' '..=b'~').contains(byte)) {
@@ -131,7 +116,7 @@ pub(super) struct ClusterBuilder {
     endpoints: Vec<String>,
     prefix: Option<String>,
     user: Option<String>,
-    files: BTreeMap<&'static str, PathBuf>,
+    files: BTreeMap<&'static str, NamedFile>,
     numbers: BTreeMap<&'static str, Value>,
 }
 
@@ -143,11 +128,7 @@ impl ClusterBuilder {
         if let Some((name, kind)) = NUMBERS.into_iter().find(|&(known, _)| known == name) {
             self.numbers.insert(name, kind.parse(name, &text)?);
         } else if let Some(name) = FILES.into_iter().find(|&known| known == name) {
-            // A key that was pasted here would be shown in the error about the missing file.
-            if text.is_empty() || text.contains(['\n', '\r']) || text.contains("-----") {
-                return Err(format!("{name} must be the path of a file"));
-            }
-            self.files.insert(name, folder.join(text));
+            self.files.insert(name, NamedFile::new(name, folder, &text)?);
         } else {
             match name {
                 LISTEN => {
@@ -158,9 +139,7 @@ impl ClusterBuilder {
                 PREFIX => self.prefix = Some(format!("{}/", text.trim_end_matches('/'))),
                 ETCD_USER => self.user = Some(text),
                 _ => {
-                    let misplaced = name.strip_prefix("cluster.").filter(|name| broker_table::is_known(name));
-                    let remedy =
-                        misplaced.map(|name| format!("{name} is not of the [cluster] table; move it above that"));
+                    let remedy = broker_table::misplaced(name);
                     return Err(remedy.unwrap_or_else(|| name::unknown("setting", name, names())));
                 }
             }
@@ -174,9 +153,7 @@ impl ClusterBuilder {
             return Ok(None);
         }
         let needs = |setting: &str, example: &str| format!("a broker in a cluster needs {setting}, such as {example}");
-        let file = |setting: &'static str| {
-            Some(NamedFile { setting, path: self.files.get(setting)?.clone(), contents: Vec::new() })
-        };
+        let file = |setting: &str| self.files.get(setting).cloned();
         let is_set = |setting: &str| self.files.contains_key(setting);
         for (one, other, are_alike) in [
             (ETCD_CERTIFICATE, ETCD_KEY, is_set(ETCD_CERTIFICATE) == is_set(ETCD_KEY)),

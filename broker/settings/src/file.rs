@@ -18,6 +18,7 @@ use crate::broker::{BrokerSettings, BrokerSettingsBuilder, replica_count};
 use crate::cluster::ClusterBuilder;
 use crate::limits::partition_count;
 use crate::policy::PolicySpec;
+use crate::registry::RegistryBuilder;
 use crate::topic::TopicSettings;
 use crate::topic_config::TopicConfig;
 
@@ -88,6 +89,7 @@ impl ConfigFile {
         let mut file = Self::read(path, disk)?;
         let ready = (file.broker.check_exposure())
             .and_then(|()| file.broker.tls.iter_mut().try_for_each(|it| it.load(disk)))
+            .and_then(|()| file.broker.registry.iter_mut().try_for_each(|it| it.load(disk)))
             .and_then(|()| file.broker.cluster.iter_mut().try_for_each(|it| it.load(disk)));
         ready.map_err(|cause| InvalidFile::CannotServe { path: path.into(), cause })?;
         Ok(file)
@@ -158,6 +160,7 @@ impl<'a> Reader<'a> {
     fn file(&mut self, root: &DeTable<'_>) -> ConfigFile {
         let mut broker = BrokerSettingsBuilder::new(self.folder());
         let mut cluster = ClusterBuilder::default();
+        let mut registry = RegistryBuilder::default();
         let mut rest = root.clone();
         rest.remove("topics");
         rest.remove("policies");
@@ -168,6 +171,7 @@ impl<'a> Reader<'a> {
                 Some(("policy", _)) => Err("policies go in [policies.NAME] sections".into()),
                 Some(("user", _)) => Err("users go in [users.NAME] sections".into()),
                 Some(("cluster", _)) => cluster.set(&name, &items, self.folder()),
+                Some(("registry", _)) => registry.set(&name, &items, self.folder()),
                 _ => broker.set(&name, &items),
             };
             self.check(span, set);
@@ -175,10 +179,12 @@ impl<'a> Reader<'a> {
         self.check(root.get("tls").map_or(0..0, Spanned::span), broker.check_is_whole());
         let mut file =
             ConfigFile { path: None, broker: broker.finish(), policies: BTreeMap::new(), topics: BTreeMap::new() };
-        // A setting that `[cluster]` lacks may have been refused above, so its absence is not a second fault.
+        // A setting that a table lacks may have been refused above, so its absence is not a second fault.
         let joined =
             file.broker.join(&cluster).or_else(|cause| if self.faults.is_empty() { Err(cause) } else { Ok(()) });
         self.check(root.get("cluster").map_or(0..0, Spanned::span), joined);
+        let registry = registry.finish().or_else(|cause| if self.faults.is_empty() { Err(cause) } else { Ok(None) });
+        file.broker.registry = self.check(root.get("registry").map_or(0..0, Spanned::span), registry).flatten();
         self.check(0..0, TopicSettings::resolve(TopicConfig::default(), &file.broker));
 
         for section in self.sections(root, "users", "user") {

@@ -9,12 +9,12 @@ use serde_json::{Map, Value as Json, json};
 use weir_base::name;
 use weir_cleaner::OnError;
 use weir_log::Size;
-use weir_policy::{EXPRESSIONS, Limits, Script, stock};
+use weir_policy::{EXPRESSIONS, Format, Formats, Limits, Script, stock};
 
 use crate::topic::TopicSettings;
 use crate::value::Kind;
 
-const KEYS: [&str; 5] = ["plugin", "config", "memory", "timeout", "on_error"];
+const KEYS: [&str; 7] = ["plugin", "config", "memory", "timeout", "on_error", "key_format", "value_format"];
 /// The facts that count only under `compact`.
 const ABOUT_KEYS: [&str; 4] = ["key", "version", "tombstone", "keep_versions"];
 const MEMORY: Kind = Kind::Bytes { min: 64 << 10, max: 1 << 32 };
@@ -29,6 +29,9 @@ pub struct PolicySpec {
     timeout_ms: u64,
     /// `on_error`
     pub on_error: OnError,
+    /// `key_format` and `value_format`
+    #[serde(default, skip_serializing_if = "Formats::are_raw")]
+    pub formats: Formats,
 }
 
 /// The code that a policy runs.
@@ -67,22 +70,29 @@ impl PolicySpec {
             true => Body::Plugin { plugin: String::new(), config: Map::new().into() },
             false => Body::Script { script: BTreeMap::new() },
         };
-        let mut spec =
-            Self { body, memory_bytes: memory, timeout_ms: timeout.as_millis() as u64, on_error: OnError::Hold };
+        let mut spec = Self {
+            body,
+            memory_bytes: memory,
+            timeout_ms: timeout.as_millis() as u64,
+            on_error: OnError::Hold,
+            formats: Formats::default(),
+        };
         for (key, value) in table {
             spec.set(key, value, folder).map_err(|cause| Fault { key: Some(key.clone()), cause })?;
         }
         match &spec.body {
-            Body::Script { script } if script.is_empty() => Err(Fault {
+            Body::Script { script } if script.is_empty() && spec.formats.key == Format::Raw => Err(Fault {
                 key: None,
                 cause: "a policy needs a plugin, or an expression such as key = \"value.id\"".into(),
             }),
-            Body::Script { script } => match Script::compile(script, spec.limits(), spec.on_error) {
-                Ok(_) => Ok(spec),
-                Err(fault) => {
-                    Err(Fault { cause: format!("{}, at {}", fault.name, fault.cause), key: Some(fault.name) })
+            Body::Script { script } => {
+                match Script::compile(script, spec.limits(), spec.on_error, spec.formats.value) {
+                    Ok(_) => Ok(spec),
+                    Err(fault) => {
+                        Err(Fault { cause: format!("{}, at {}", fault.name, fault.cause), key: Some(fault.name) })
+                    }
                 }
-            },
+            }
             Body::Plugin { .. } => Ok(spec),
         }
     }
@@ -100,6 +110,8 @@ impl PolicySpec {
                     _ => OnError::Hold,
                 };
             }
+            ("key_format", _) => self.formats.key = format(key, &text)?,
+            ("value_format", _) => self.formats.value = format(key, &text)?,
             ("plugin", Body::Plugin { plugin, .. }) => *plugin = locate(&text, folder)?,
             ("config", Body::Plugin { config, .. }) if value.is_object() => *config = value.clone(),
             ("config", Body::Plugin { .. }) => {
@@ -134,6 +146,8 @@ impl PolicySpec {
             ("memory", limits.memory != defaults.memory, self.memory_bytes.to_string()),
             ("timeout", limits.timeout != defaults.timeout, self.timeout_ms.to_string()),
             ("on_error", self.on_error != OnError::Hold, on_error.into()),
+            ("key_format", self.formats.key == Format::Registry, "registry".into()),
+            ("value_format", self.formats.value == Format::Registry, "registry".into()),
         ] {
             if is_set {
                 table[key] = value.into();
@@ -205,12 +219,23 @@ impl PolicySpec {
                  its own goes to that key's partition, and a dry run counts the derived keys that this splits"
             ));
         }
+        if partitions > 1 && settings.cleaner.compact && self.formats.key == Format::Registry {
+            warnings.push(format!(
+                "topic {topic} has {partitions} partitions and a policy that decodes keys; producers place a key by its \
+                 bytes, so a new key schema moves it, and a dry run counts the keys that this splits"
+            ));
+        }
         // An earlier release may have stored a policy that does not suit its topic.
         if let Err(cause) = self.check_suits(settings) {
             warnings.push(format!("topic {topic}: {cause}"));
         }
         warnings
     }
+}
+
+fn format(setting: &str, text: &str) -> Result<Format, String> {
+    let choice = Kind::Choice(&["raw", "registry"]).parse(setting, text)?;
+    Ok(if choice.to_string() == "registry" { Format::Registry } else { Format::Raw })
 }
 
 fn locate(plugin: &str, folder: Option<&Path>) -> Result<String, String> {

@@ -149,6 +149,7 @@ impl<'a> BrokerSettingsBuilder<'a> {
             tls: self.certificate.zip(self.key).map(|(certificate, key)| TlsFiles { certificate, key, loaded: None }),
             allowed_hosts: self.allowed_hosts,
             cluster: None,
+            registry: None,
             durability: Durability::SINGLE_BROKER,
             limits: Limits::of(&all),
             users: BTreeMap::new(),

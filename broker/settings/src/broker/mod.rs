@@ -19,6 +19,7 @@ use crate::describe::Described;
 use crate::durability::Durability;
 use crate::kafka;
 use crate::limits::{Limits, MAX_REPLICAS};
+use crate::registry::RegistrySettings;
 use crate::tls::TlsFiles;
 use crate::topic_config::TopicConfig;
 use crate::topic_config::table::{SETTINGS, Setting};
@@ -44,6 +45,8 @@ pub struct BrokerSettings {
     pub allowed_hosts: Vec<String>,
     /// `[cluster]`
     pub cluster: Option<ClusterSettings>,
+    /// `[registry]`
+    pub registry: Option<RegistrySettings>,
     /// What having `[cluster]`, or not, means for topics.
     pub(super) durability: Durability,
     /// What one client may take.
@@ -163,6 +166,7 @@ impl BrokerSettings {
             (LOG_DIRS, self.dirs == new.dirs),
             ("whether there is [tls]", self.tls.is_some() == new.tls.is_some()),
             ("[cluster], or a file that it names,", self.cluster == new.cluster),
+            ("[registry], or a file that it names,", self.registry == new.registry),
             ("plugin.max.bytes", self.limits.plugins.size == new.limits.plugins.size),
             ("plugin.compile.timeout.ms", self.limits.plugins.time == new.limits.plugins.time),
             ("log.cleaner.threads", self.cleaner_threads == new.cleaner_threads),
