@@ -36,9 +36,6 @@
 //! # }
 //! ```
 
-#[cfg(all(target_family = "wasm", not(target_os = "unknown")))]
-compile_error!("a plugin has no system interface: build it for wasm32-unknown-unknown");
-
 #[doc(hidden)]
 pub mod abi;
 mod facts;

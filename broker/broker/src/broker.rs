@@ -10,12 +10,14 @@ use weir_cleaning::Cleaning;
 use weir_cluster::{Cluster, ClusterError, Links, Message, Owner};
 use weir_coordinator::{Coordinators, Groups, Transactions};
 use weir_log::{Clock, Disk};
+use weir_registry::{Edit, Registry, RegistryError};
 use weir_settings::{BrokerSettings, ConfigFile};
 use weir_topics::calls::Router;
 use weir_topics::folders::DataFolders;
 use weir_topics::{
-    Indexing, Leaders, Library, Loader, ReplicaStore, TopicAdmin, Topics, Uploads, checked_clock, keep_maintained,
-    keep_scrubbed, keep_time, serve_leadership, serve_lookups, serve_produce, serve_tables, serve_transaction_markers,
+    Indexing, Leaders, Library, Loader, ReplicaStore, TopicAdmin, Topics, Uploads, checked_clock, follow_schemas,
+    keep_maintained, keep_scrubbed, keep_seeking_schemas, keep_time, serve_leadership, serve_lookups, serve_produce,
+    serve_tables, serve_transaction_markers,
 };
 
 use crate::Metrics;
@@ -126,6 +128,21 @@ impl Broker {
         &self.library
     }
 
+    /// Its schema registry.
+    pub fn registry(&self) -> &Registry {
+        self.topics().schemas()
+    }
+
+    /// Changes the registry's subjects. Records that were waiting for a schema which this brings are judged again.
+    pub async fn change_subjects<T: Clone + Send + 'static>(
+        &self,
+        change: impl Fn(&mut Edit) -> Result<T, RegistryError> + Send + Sync + 'static,
+    ) -> Result<T> {
+        let answer = self.registry().change(change).await?;
+        follow_schemas(self.topics()).await?;
+        Ok(answer)
+    }
+
     /// Its consumer groups.
     pub fn groups(&self) -> &Groups {
         &self.coordinators.groups
@@ -230,14 +247,15 @@ impl Broker {
     /// Does the background work until dropped.
     pub async fn run(&self) -> ! {
         tokio::select! {
-            biased;
-            never = keep_maintained(self.topics()) => never,
-            never = keep_time(&self.topics().parts().replicas) => never,
-            never = keep_scrubbed(self.topics()) => never,
-            never = every(RETRY_INTERVAL, || self.topics().retry_disk_work()) => never,
-            never = self.coordinators.run() => never,
-            never = self.cleaning.run() => never,
-        }
+                    biased;
+                    never = keep_maintained(self.topics()) => never,
+                    never = keep_time(&self.topics().parts().replicas) => never,
+                    never = keep_scrubbed(self.topics()) => never,
+                    never = every(RETRY_INTERVAL, || self.topics().retry_disk_work()) => never,
+                    never = keep_seeking_schemas(self.topics()) => never,
+        never = self.coordinators.run() => never,
+                    never = self.cleaning.run() => never,
+                }
     }
 
     /// Does one turn of the background work and waits for it, one pass at a time, for those who move the clock by hand.

@@ -29,10 +29,14 @@ pub use weir_coordinator::{
 pub use weir_partition::{Isolation, Partition, Placement, SegmentState, Session};
 pub use weir_topics::folders::parse_folder_name;
 pub use weir_topics::{
-    Enrolment, Fetched, INDEX_PATIENCE, Offline, Page, PartitionId, PluginInfo, PolicyInfo, Position, Prepared,
-    ReadLimits, Submitted, Table, TablePage, Topic, TopicChange, TopicError, await_index, await_index_until, look_up,
+    Enrolment, Fetched, INDEX_PATIENCE, KeyRecords, Offline, Page, PartitionId, PluginInfo, PolicyInfo, Position,
+    Prepared, ReadLimits, Submitted, Table, TablePage, Topic, TopicChange, TopicError, await_index, await_index_until,
+    look_up,
 };
-pub use {weir_access as access, weir_cluster as cluster, weir_settings as settings};
+pub use {
+    weir_access as access, weir_cluster as cluster, weir_registry as registry, weir_schema as schema,
+    weir_settings as settings,
+};
 
 #[cfg(test)]
 mod tests;

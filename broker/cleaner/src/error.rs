@@ -13,7 +13,7 @@ pub enum Error {
     /// The log is damaged, or the disk failed.
     #[error(transparent)]
     Log(#[from] weir_log::Error),
-    /// The policy cannot load, or timed out.
+    /// The policy cannot load, timed out, or lacks a schema.
     #[error("{0}")]
     Policy(String),
     /// The policy keeps trapping.

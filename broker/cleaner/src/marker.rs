@@ -6,6 +6,7 @@
 
 use weir_log::batch::varint;
 use weir_log::{BatchBuilder, Header, NewRecord, Offset, Record, Size, Timestamp};
+use weir_schema::Part;
 
 use crate::{Facts, Fingerprint, Reason, SubjectHash};
 
@@ -82,9 +83,17 @@ impl<'a> Marker<'a> {
         })
     }
 
-    /// It has the record's `own_key`, or the policy's key if the record had none.
-    pub fn encode(&self, own_key: Option<&[u8]>, reason: Reason) -> NewMarker {
+    /// It has the key of the record that it stands for, or the policy's key if that had none.
+    pub fn encode(
+        &self,
+        own_key: Option<&[u8]>,
+        own_headers: impl Iterator<Item = Header<'a>>,
+        reason: Reason,
+    ) -> NewMarker {
         let key = own_key.or(self.key);
+        // Without its schema's id, no reader could decode the key.
+        let framing = own_headers.filter(|header| own_key.is_some() && Part::Key.is_framed_by(header.key)).last();
+        let framing = framing.map(|header| (header.key.to_vec(), header.value.map(Vec::from)));
         let subject = self.subject.map(|subject| subject.0);
         let version = self.version.map(i64::to_be_bytes);
         let cross_check = self.cross_check.map(i64::to_be_bytes);
@@ -100,7 +109,7 @@ impl<'a> Marker<'a> {
         ] {
             varint::write_bytes(&mut facts, part);
         }
-        NewMarker { key: key.map(Vec::from), reason, facts }
+        NewMarker { key: key.map(Vec::from), framing, reason, facts }
     }
 
     /// Its own facts, under a policy with this `ranking`. It has no subject, so that no erasure takes it away before readers
@@ -118,21 +127,25 @@ impl<'a> Marker<'a> {
 /// A marker that has yet to be written.
 pub struct NewMarker {
     key: Option<Vec<u8>>,
+    /// A header's name and value.
+    framing: Option<(Vec<u8>, Option<Vec<u8>>)>,
     reason: Reason,
     facts: Vec<u8>,
 }
 
 impl NewMarker {
     pub fn size(&self) -> Size {
-        Size::of(self.key.as_deref().unwrap_or_default()) + Size::of(&self.facts)
+        let framing = self.framing.iter().flat_map(|(name, value)| value.iter().chain([name]));
+        self.key.iter().chain(framing).map(|bytes| Size::of(bytes)).sum::<Size>() + Size::of(&self.facts)
     }
 
     pub fn push_to(&self, batches: &mut BatchBuilder, now: Timestamp) {
         let reason: &[u8] = if self.reason == Reason::Erased { b"erased" } else { b"expired" };
-        let headers = [
+        let mut headers = vec![
             Header { key: REASON_HEADER, value: Some(reason) },
             Header { key: FACTS_HEADER, value: Some(&self.facts) },
         ];
+        headers.extend(self.framing.iter().map(|(key, value)| Header { key, value: value.as_deref() }));
         batches.push(NewRecord { timestamp: now, key: self.key.as_deref(), value: None, headers: &headers });
     }
 }
@@ -156,7 +169,7 @@ mod tests {
             cross_check: None,
         };
         let mut batches = BatchBuilder::for_the_broker(Size::kib(1));
-        marker.encode(Some(b"own"), Reason::Expired).push_to(&mut batches, Timestamp(5));
+        marker.encode(Some(b"own"), std::iter::empty(), Reason::Expired).push_to(&mut batches, Timestamp(5));
         let bytes = batches.finish();
         let batch = Batch::parse(&bytes).unwrap();
         let record = batch.plain_records().unwrap().next().unwrap().unwrap();

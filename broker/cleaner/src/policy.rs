@@ -87,6 +87,9 @@ pub enum Failure {
     /// The policy ran out of time.
     #[error("{0}")]
     Timeout(String),
+    /// The policy needs a schema that cannot be had just now. That says nothing about the records.
+    #[error("{0}")]
+    Unavailable(String),
 }
 
 /// What becomes of a record that the policy could not judge.
@@ -144,6 +147,11 @@ pub trait Policy: Send + Sync {
     /// What becomes of unjudged records.
     fn on_error(&self) -> OnError;
 
+    /// Whether its judges have a [`Judge::decoded_key`].
+    fn decodes_keys(&self) -> bool {
+        false
+    }
+
     /// A fresh instance for one thread, or why there can be none.
     fn judge(&self, partition: PartitionName<'_>) -> Result<Box<dyn Judge>, String>;
 }
@@ -155,6 +163,11 @@ pub trait Judge: Send {
 
     /// Whether retention passes over a segment, or why the policy could not tell.
     fn delete_segment(&mut self, view: &SegmentView<'_>) -> Result<Result<bool, String>, Failure>;
+
+    /// The key by which readers know `record`, if they decode it first and it can be decoded.
+    fn decoded_key(&mut self, _: &Record<'_>) -> Result<Option<Vec<u8>>, Failure> {
+        Ok(None)
+    }
 
     /// Whether it is shown neither values nor headers.
     fn reads_only_keys(&self) -> bool {

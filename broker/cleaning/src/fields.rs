@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use weir_base::Result;
 use weir_cleaner::Job;
 use weir_partition::Partition;
-use weir_policy::NamedField;
+use weir_policy::{NamedField, RecordDecoder};
 use weir_topics::{LeaderHandler, LeaderRequest, Leaders, Library, Pace, Topic};
 
 use crate::PolicyChoice;
@@ -63,18 +63,33 @@ impl LeaderHandler<FindMissingFields> for FieldCheck {
     ) -> Result<MissingFields> {
         let rules = request.policy.rules_for(&topic, &self.library).await?;
         let policy = rules.policy.as_ref().and_then(|slot| slot.last_loaded().ok());
+        let decoder = policy.as_ref().and_then(|policy| policy.decoder());
         let named = policy.map(|policy| policy.named_fields()).unwrap_or_default();
         if named.is_empty() {
             return Ok(MissingFields::default());
         }
-        self.passes.inquire(&topic, &partition, rules, |_, job| search(job, named)).await
+        self.passes.inquire(&topic, &partition, rules, |_, job| search(job, named, decoder)).await
     }
 }
 
 /// Reads only until every field has been seen.
-fn search(job: &Job<'_>, mut missing: Vec<NamedField>) -> weir_cleaner::Result<MissingFields> {
+fn search(
+    job: &Job<'_>,
+    mut missing: Vec<NamedField>,
+    mut decoder: Option<RecordDecoder>,
+) -> weir_cleaner::Result<MissingFields> {
     let mut has_values = false;
     let _ = job.scan(|records| {
+        let decoded = decoder.as_mut().map(|decoder| decoder.decode(records));
+        let records = match &decoded {
+            None => records,
+            Some(Ok(decoded)) => &decoded.records,
+            // Records that cannot be read just now may have any field.
+            Some(Err(_)) => {
+                missing.clear();
+                &[]
+            }
+        };
         has_values |= records.iter().any(|record| record.value.is_some());
         missing.retain(|field| !records.iter().any(|record| field.is_in(record)));
         if missing.is_empty() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }

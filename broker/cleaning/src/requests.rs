@@ -33,6 +33,7 @@ impl Requests {
     /// only if the rules are still those of the dry run that gave that.
     pub async fn clean(self: &Arc<Self>, topic: &str, basis: Option<&str>) -> Result<CleanReport> {
         let topic = self.topics.get(topic)?;
+        self.seek_schemas_for(&topic.rules()).await;
         let rules = topic.rules();
         let slot = rules.policy.clone();
         let policy = blocking(move || slot.map(|slot| slot.load()).transpose()).await;
@@ -49,7 +50,7 @@ impl Requests {
     async fn approve(&self, topic: &Arc<Topic>, rules: &Rules, meaning: Option<Fingerprint>) -> Result<()> {
         // No dry run can have shown what the policy would do to a partition that is offline.
         self.monitor.check_all_answer(topic).await?;
-        if !rules.orders.is_empty() && !has_subjects(topic, rules.clone()).await {
+        if !rules.orders.is_empty() && !has_subjects(topic, rules.clone()).await? {
             return Err(CleaningError::OrdersWithoutSubjects { topic: topic.name().into() }.into());
         }
         let approve = move |record: &mut TopicRecord| {
@@ -62,8 +63,20 @@ impl Requests {
     /// What [`Requests::clean`] would report. Changes nothing.
     pub async fn preview(self: &Arc<Self>, topic: &str, choice: PolicyChoice) -> Result<CleanReport> {
         let topic = self.topics.get(topic)?;
-        let rules = choice.rules_for(&topic, &self.library).await?;
+        let mut rules = choice.rules_for(&topic, &self.library).await?;
+        if self.seek_schemas_for(&rules).await {
+            rules = choice.rules_for(&topic, &self.library).await?;
+        }
         self.pass_over(&topic, &rules, choice, None).await
+    }
+
+    /// Whoever asks for a pass may just have registered a schema that was missing. Says whether `rules` use any.
+    async fn seek_schemas_for(&self, rules: &Rules) -> bool {
+        let decodes = rules.policy.as_ref().is_some_and(|slot| !slot.spec().formats.are_raw());
+        if decodes {
+            weir_topics::seek_missing_schemas(&self.topics, usize::MAX).await;
+        }
+        decodes
     }
 
     /// A blocked or offline partition fails the request, but does not stop the others.

@@ -14,13 +14,14 @@ pub async fn check_can_order(topic: &Arc<Topic>, subject: &str) -> Result<Rules>
         return Err(CleaningError::InvalidSubject { subject: subject.into() }.into());
     }
     let rules = topic.rules();
-    if !has_subjects(topic, rules.clone()).await {
+    // An order must not have to wait for the schema registry.
+    if !has_subjects(topic, rules.clone()).await.unwrap_or(true) {
         return Err(CleaningError::NoSubjects { topic: topic.name().into() }.into());
     }
     Ok(rules)
 }
 
-pub async fn has_subjects(topic: &Arc<Topic>, rules: Rules) -> bool {
+pub async fn has_subjects(topic: &Arc<Topic>, rules: Rules) -> Result<bool> {
     let topic = topic.clone();
     blocking(move || weir_topics::has_subjects(topic.name(), &rules, &topic.open_partitions())).await
 }

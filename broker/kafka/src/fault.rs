@@ -99,6 +99,8 @@ impl From<Error> for Fault {
             ErrorKind::UnknownHold
             | ErrorKind::UnknownErasure
             | ErrorKind::UnknownKey
+            | ErrorKind::UnknownSchema
+            | ErrorKind::InvalidSchema
             | ErrorKind::NotCompacted
             | ErrorKind::TooLarge => Code::InvalidRequest,
             ErrorKind::Unwritten | ErrorKind::InvalidOffset => Code::OffsetOutOfRange,

@@ -1,8 +1,9 @@
 //! What scripts and plugins both tell the broker.
 
 use weir_cleaner::{Fingerprint, PartitionName, Policy};
+use weir_schema::Wanted;
 
-use crate::{Groups, NamedField, UpgradeCheck};
+use crate::{Groups, NamedField, RecordDecoder, UpgradeCheck};
 
 /// A policy, with what the broker knows of it besides its answers.
 pub trait LoadedPolicy: Policy {
@@ -14,6 +15,21 @@ pub trait LoadedPolicy: Policy {
 
     /// The fields and headers that it reads by name. Of the operator's own plugin none are known.
     fn named_fields(&self) -> Vec<NamedField>;
+
+    /// What it can reach of a value, so that no more has to be decoded.
+    fn wanted(&self) -> Wanted {
+        Wanted::all().clone()
+    }
+
+    /// Whether it tells a decoded time from a string.
+    fn has_typed_times(&self) -> bool {
+        false
+    }
+
+    /// What its records pass through before it sees them, if anything.
+    fn decoder(&self) -> Option<RecordDecoder> {
+        None
+    }
 
     /// The consumer groups whose offsets can make its `delete_segment` remove records.
     fn deciding_groups(&self) -> Groups;

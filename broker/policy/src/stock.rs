@@ -1,6 +1,7 @@
 //! The plugins that come with weir, and what their configs say. `plugins/build` makes these files.
 
 use serde_json::Value;
+use weir_schema::Wanted;
 
 use crate::{Code, Groups, NamedField};
 
@@ -29,17 +30,35 @@ pub fn find(name: &str) -> Option<Code<'static>> {
 pub(crate) fn named_fields(plugin: &str, config: &Value) -> Vec<NamedField> {
     let facts = config.as_object().into_iter().flatten();
     match plugin {
-        JSON_FIELDS => facts.flat_map(|(fact, source)| fields_of_source(fact, source)).collect(),
+        JSON_FIELDS => {
+            facts.flat_map(|(fact, it)| sources(it).iter().flat_map(|source| fields_of_source(fact, source))).collect()
+        }
         DEBEZIUM => facts.filter_map(|(fact, pointer)| column(fact, pointer.as_str()?)).collect(),
         _ => Vec::new(),
     }
 }
 
-fn fields_of_source(fact: &str, source: &Value) -> Vec<NamedField> {
-    if let Value::Array(sources) = source {
-        return sources.iter().flat_map(|source| fields_of_source(fact, source)).collect();
+/// What `json-fields` can reach of a value under this config.
+pub(crate) fn wanted_by_json_fields(config: &Value) -> Wanted {
+    let unescaped = |name: &str| name.replace("~1", "/").replace("~0", "~");
+    let mut wanted = Wanted::default();
+    for pointer in config.as_object().into_iter().flatten().flat_map(|(_, it)| sources(it)).filter_map(pointer_of) {
+        wanted.add(&Vec::from_iter(pointer.split('/').skip(1).map(unescaped)), true);
     }
-    let pointer = source.as_str().or(source["field"].as_str()).filter(|pointer| pointer.starts_with('/'));
+    wanted
+}
+
+/// A key may have several.
+fn sources(setting: &Value) -> &[Value] {
+    setting.as_array().map_or(std::slice::from_ref(setting), Vec::as_slice)
+}
+
+fn pointer_of(source: &Value) -> Option<&str> {
+    source.as_str().or(source["field"].as_str()).filter(|pointer| pointer.is_empty() || pointer.starts_with('/'))
+}
+
+fn fields_of_source(fact: &str, source: &Value) -> Vec<NamedField> {
+    let pointer = pointer_of(source).filter(|pointer| !pointer.is_empty());
     let field = pointer.and_then(|pointer| NamedField::in_value(fact, pointer, &[pointer.into()]));
     let header = source["header"].as_str().map(|name| NamedField::header(fact, name));
     field.into_iter().chain(header).collect()

@@ -58,7 +58,7 @@ mod tests {
     use weir_cleaner::{OnError, PartitionName};
     use weir_log::{Batch, BatchBuilder, Codec, NewRecord, Size};
 
-    use crate::{CompileLimits, Limits, LoadedPolicy, Plugin, Sandbox, Script, stock};
+    use crate::{CompileLimits, Format, Limits, LoadedPolicy, Plugin, Sandbox, Script, stock};
 
     fn differs(policy: &dyn LoadedPolicy, values: &[Option<&str>]) -> bool {
         let mut builder = BatchBuilder::new(Codec::None, Size::mib(1));
@@ -88,7 +88,7 @@ mod tests {
             ("key", "value.map(k, k)", Some(r#"{"a": 1, "b": 2}"#), true),
         ] {
             let sources = [(name.into(), source.into())].into();
-            let script = Script::compile(&sources, Limits::default(), OnError::Hold).unwrap();
+            let script = Script::compile(&sources, Limits::default(), OnError::Hold, Format::Raw).unwrap();
             assert_eq!(differs(&script, &[value]), expected, "{source} on {value:?}");
         }
     }

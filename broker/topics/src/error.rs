@@ -58,6 +58,8 @@ pub enum TopicError {
     InvalidTimestamp { cause: String },
     #[error("the topic's policy cannot judge {record}, and so refuses it: {cause}")]
     Unjudgeable { record: String, cause: String },
+    #[error("the topic's policy needs a schema that cannot be had just now: {cause}")]
+    SchemaUnavailable { cause: String },
     #[error("topic {topic} has no live record with that key: it is unknown, deleted, expired or erased")]
     UnknownKey { topic: String },
     #[error(
@@ -129,6 +131,7 @@ impl Cause for TopicError {
             SetByFile { .. } => ErrorKind::SetByFile,
             Contended | PolicyChangedDuringTable { .. } => ErrorKind::Interrupted,
             HasHold { .. } | PolicyVoidsOrders { .. } | PolicyUnchecked { .. } => ErrorKind::Held,
+            SchemaUnavailable { .. } => ErrorKind::Unreachable,
             UnknownPolicy { .. } => ErrorKind::UnknownPolicy,
             UnknownPlugin { .. } => ErrorKind::UnknownPlugin,
             InvalidPolicy { .. } => ErrorKind::InvalidPolicy,

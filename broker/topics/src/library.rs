@@ -84,7 +84,7 @@ impl Library {
     pub async fn try_policy(&self, name: &'static str, spec: PolicySpec) -> Result<Arc<PolicySlot>, String> {
         let loader = self.topics.parts().loader.clone();
         let policies = self.topics.loaded().policies.clone();
-        blocking(move || loader.slot(name, &spec, &policies.uploads)).await
+        blocking(move || loader.slot(name, &spec, &policies.uploads, &policies.schemas)).await
     }
 
     /// Adds or replaces a policy, if it loads. Its topics that have records then wait for approval.

@@ -39,6 +39,10 @@ impl Policy for Metered<Arc<dyn Policy>> {
         self.inner.on_error()
     }
 
+    fn decodes_keys(&self) -> bool {
+        self.inner.decodes_keys()
+    }
+
     fn judge(&self, partition: PartitionName<'_>) -> Result<Box<dyn Judge>, String> {
         let judge = self.inner.judge(partition).inspect_err(|_| self.counts.policy_errors.add(1))?;
         Ok(Box::new(Metered::new(judge, &self.counts)))
@@ -48,6 +52,10 @@ impl Policy for Metered<Arc<dyn Policy>> {
 impl Judge for Metered<Box<dyn Judge>> {
     fn reads_only_keys(&self) -> bool {
         self.inner.reads_only_keys()
+    }
+
+    fn decoded_key(&mut self, record: &Record<'_>) -> Result<Option<Vec<u8>>, Failure> {
+        self.inner.decoded_key(record)
     }
 
     fn describe<'a>(&'a mut self, records: &[Record<'a>]) -> Result<Vec<Verdict<'a>>, Failure> {

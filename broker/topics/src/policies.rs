@@ -9,7 +9,7 @@ use weir_base::{Result, name};
 use weir_cleaner::Fingerprint;
 use weir_log::disk::Access;
 use weir_log::{Disk, Size};
-use weir_policy::{Code, LoadedPolicy, Plugin, Sandbox, Script, stock};
+use weir_policy::{Code, Decoding, LoadedPolicy, Plugin, Sandbox, SchemaView, Script, stock};
 use weir_settings::{Body, BrokerSettings, ConfigFile, FilePolicy, PolicySpec};
 
 use crate::TopicError;
@@ -28,6 +28,7 @@ pub struct PolicySlot {
     name: String,
     spec: PolicySpec,
     upload: Option<Arc<[u8]>>,
+    schemas: SchemaView,
     loader: Arc<Loader>,
     loaded: Mutex<Result<Arc<dyn LoadedPolicy>, String>>,
 }
@@ -39,7 +40,13 @@ impl Loader {
     }
 
     /// Fails only if the spec names a plugin that does not exist.
-    pub fn slot(self: &Arc<Self>, name: &str, spec: &PolicySpec, uploads: &Uploads) -> Result<Arc<PolicySlot>, String> {
+    pub fn slot(
+        self: &Arc<Self>,
+        name: &str,
+        spec: &PolicySpec,
+        uploads: &Uploads,
+        schemas: &SchemaView,
+    ) -> Result<Arc<PolicySlot>, String> {
         let upload = spec.plugin().and_then(|plugin| uploads.get(plugin)).cloned();
         if let Some(plugin) =
             spec.plugin().filter(|plugin| spec.is_custom() && upload.is_none() && !plugin.ends_with(".wasm"))
@@ -47,8 +54,15 @@ impl Loader {
             let known = stock::ALL.iter().map(|&(name, _)| name).chain(uploads.keys().map(String::as_str));
             return Err(format!("policy {name}: {}", name::unknown("plugin", plugin, known)));
         }
-        let loaded = Mutex::new(self.load(name, spec, upload.as_deref()));
-        Ok(Arc::new(PolicySlot { name: name.into(), spec: spec.clone(), upload, loader: self.clone(), loaded }))
+        let loaded = Mutex::new(self.load(name, spec, upload.as_deref(), schemas));
+        Ok(Arc::new(PolicySlot {
+            name: name.into(),
+            spec: spec.clone(),
+            upload,
+            schemas: schemas.clone(),
+            loader: self.clone(),
+            loaded,
+        }))
     }
 
     /// Checks an upload, as far as that can be done without a config.
@@ -64,7 +78,10 @@ impl Loader {
         of_interest: fn(&PolicySpec) -> bool,
     ) -> Result<()> {
         let fault = |(name, policy): (&String, &FilePolicy)| {
-            let cause = self.slot(name, &policy.spec, uploads).and_then(|slot| slot.identity()).err()?;
+            let cause = self
+                .slot(name, &policy.spec, uploads, &SchemaView::default())
+                .and_then(|slot| slot.identity())
+                .err()?;
             Some(format!("{}: {cause}", policy.place))
         };
         let faults: Vec<String> =
@@ -72,11 +89,21 @@ impl Loader {
         if faults.is_empty() { Ok(()) } else { Err(TopicError::InvalidPolicy { cause: faults.join("\n") }.into()) }
     }
 
-    fn load(&self, name: &str, spec: &PolicySpec, upload: Option<&[u8]>) -> Result<Arc<dyn LoadedPolicy>, String> {
+    fn load(
+        &self,
+        name: &str,
+        spec: &PolicySpec,
+        upload: Option<&[u8]>,
+        schemas: &SchemaView,
+    ) -> Result<Arc<dyn LoadedPolicy>, String> {
+        Ok(Decoding::around(self.load_body(name, spec, upload)?, spec.formats, spec.limits(), schemas))
+    }
+
+    fn load_body(&self, name: &str, spec: &PolicySpec, upload: Option<&[u8]>) -> Result<Arc<dyn LoadedPolicy>, String> {
         let (plugin, config) = match &spec.body {
             Body::Plugin { plugin, config } => (plugin, config),
             Body::Script { script } => {
-                let script = Script::compile(script, spec.limits(), spec.on_error);
+                let script = Script::compile(script, spec.limits(), spec.on_error, spec.formats.value);
                 return Ok(Arc::new(
                     script.map_err(|fault| format!("policy {name}: {}, at {}", fault.name, fault.cause))?,
                 ));
@@ -109,15 +136,17 @@ impl PolicySlot {
         &self.spec
     }
 
-    /// Whether it was made from this spec and, if that names an upload, from this module.
-    pub fn is_made_from(&self, spec: &PolicySpec, uploads: &Uploads) -> bool {
-        self.spec == *spec && self.upload.as_ref() == spec.plugin().and_then(|plugin| uploads.get(plugin))
+    /// Whether it was made from this spec, and from as much of `uploads` and `schemas` as that uses.
+    pub fn is_made_from(&self, spec: &PolicySpec, uploads: &Uploads, schemas: &SchemaView) -> bool {
+        self.spec == *spec
+            && self.upload.as_ref() == spec.plugin().and_then(|plugin| uploads.get(plugin))
+            && (spec.formats.are_raw() || self.schemas.generation == schemas.generation)
     }
 
     /// The policy. This may read a file and compile it.
     pub fn load(&self) -> Result<Arc<dyn LoadedPolicy>, String> {
         self.last_loaded().or_else(|_| {
-            let loaded = self.loader.load(&self.name, &self.spec, self.upload.as_deref());
+            let loaded = self.loader.load(&self.name, &self.spec, self.upload.as_deref(), &self.schemas);
             self.loaded.lock().clone_from(&loaded);
             loaded
         })

@@ -108,6 +108,7 @@ impl Prepared {
             (None, None) => {
                 let routed = self.partitioner.as_mut().map_or(Ok(None), |partitioner| partitioner.route(new));
                 let routed = routed.map_err(|cause| TopicError::InvalidRecord { cause })?;
+                self.partitioner.iter_mut().try_for_each(Partitioner::check_had_schemas)?;
                 routed.map(|index| index as u32)
             }
         };

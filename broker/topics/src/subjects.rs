@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use weir_base::Result;
-use weir_cleaner::{PartitionName, Policy, Seed, SubjectHash};
+use weir_cleaner::{Failure, PartitionName, Policy, Seed, SubjectHash};
 use weir_log::{Record, Size};
 use weir_partition::Partition;
 
@@ -19,6 +19,8 @@ struct Search {
     has_subjects: bool,
     /// Whether it gave no subject to a record that has a value.
     has_others: bool,
+    /// Why the policy could not be asked about some records.
+    unavailable: Option<String>,
 }
 
 impl Search {
@@ -28,13 +30,16 @@ impl Search {
         partitions: &[Arc<Partition>],
         sought: BTreeSet<SubjectHash>,
         seed: Seed,
-    ) -> Self {
-        let mut search = Self { seed, missing: sought, has_subjects: false, has_others: false };
+    ) -> Result<Self> {
+        let mut search = Self { seed, missing: sought, has_subjects: false, has_others: false, unavailable: None };
         for partition in partitions {
             // Whatever stops this also blocks the partition's cleaner.
             let _ = search.read(PartitionName { topic, index: partition.index() }, policy, partition);
+            if let Some(cause) = search.unavailable {
+                return Err(TopicError::SchemaUnavailable { cause }.into());
+            }
         }
-        search
+        Ok(search)
     }
 
     fn read(&mut self, name: PartitionName<'_>, policy: &dyn Policy, partition: &Partition) -> Option<()> {
@@ -49,9 +54,16 @@ impl Search {
                     continue;
                 }
                 let records: Vec<Record<'_>> = batch.records(&mut buffer).ok()?.flatten().collect();
-                let Ok(verdicts) = judge.describe(&records) else {
-                    judge = policy.judge(name).ok()?;
-                    continue;
+                let verdicts = match judge.describe(&records) {
+                    Ok(verdicts) => verdicts,
+                    Err(Failure::Unavailable(cause)) => {
+                        self.unavailable = Some(cause);
+                        return None;
+                    }
+                    Err(_) => {
+                        judge = policy.judge(name).ok()?;
+                        continue;
+                    }
                 };
                 for (record, verdict) in records.iter().zip(verdicts) {
                     match verdict.map(|facts| facts.subject) {
@@ -70,12 +82,12 @@ impl Search {
 }
 
 /// Whether the policy may give records subjects, going by its text and by the records of `partitions`. This blocks.
-pub fn has_subjects(topic: &str, rules: &Rules, partitions: &[Arc<Partition>]) -> bool {
-    let Some(slot) = rules.policy.as_ref().filter(|slot| slot.spec().may_state("subject")) else { return false };
+pub fn has_subjects(topic: &str, rules: &Rules, partitions: &[Arc<Partition>]) -> Result<bool> {
+    let Some(slot) = rules.policy.as_ref().filter(|slot| slot.spec().may_state("subject")) else { return Ok(false) };
     // One that cannot load removes nothing, and is checked when it is approved.
-    let Ok(policy) = slot.load() else { return true };
-    let found = Search::run(topic, &*policy, partitions, BTreeSet::new(), rules.orders.seed);
-    found.has_subjects || !found.has_others
+    let Ok(policy) = slot.load() else { return Ok(true) };
+    let found = Search::run(topic, &*policy, partitions, BTreeSet::new(), rules.orders.seed)?;
+    Ok(found.has_subjects || !found.has_others)
 }
 
 /// Refuses `rules` if the topic's orders would bind nothing under them, or less than `before`.
@@ -89,14 +101,14 @@ pub fn check_policy_serves(
     if rules.orders.is_empty() {
         return Ok(());
     }
-    if !has_subjects(topic, rules, partitions) {
+    if !has_subjects(topic, rules, partitions)? {
         return refuse("states subjects; this one gives none of its records any");
     }
     let loaded = |rules: &Rules| rules.policy.as_ref()?.load().ok();
     let Some((old, new)) = before.and_then(loaded).zip(loaded(rules)) else { return Ok(()) };
     let seed = rules.orders.seed;
-    let unseen = Search::run(topic, &*new, partitions, rules.orders.subjects().collect(), seed).missing;
-    if !unseen.is_empty() && Search::run(topic, &*old, partitions, unseen.clone(), seed).missing != unseen {
+    let unseen = Search::run(topic, &*new, partitions, rules.orders.subjects().collect(), seed)?.missing;
+    if !unseen.is_empty() && Search::run(topic, &*old, partitions, unseen.clone(), seed)?.missing != unseen {
         return refuse(
             "states subjects as the current one does; under this one, a subject of those orders has no records",
         );

@@ -133,7 +133,9 @@ impl<'a> PolicySession<'a> {
         }
         match outcome {
             Ok(()) => Ok(()),
-            Err(Failure::Timeout(cause)) => Err(Error::Policy(format!("at offset {}: {cause}", record.offset))),
+            Err(Failure::Timeout(cause) | Failure::Unavailable(cause)) => {
+                Err(Error::Policy(format!("at offset {}: {cause}", record.offset)))
+            }
             // A producer may have aborted because its records were bad, and that must not block the partition.
             Err(Failure::Trap(_)) if is_aborted => Ok(out.push_aborted(record, None)?),
             Err(Failure::Trap(cause)) => {
@@ -141,7 +143,8 @@ impl<'a> PolicySession<'a> {
                 if self.traps_in_a_row >= MAX_TRAPS_IN_A_ROW {
                     return Err(Error::Traps { last: record.offset, cause });
                 }
-                Ok(out.push_unjudged(record, true)?)
+                let keys = self.decoded_keys(records)?;
+                Ok(out.push_unjudged(&as_readers_see(record, keys.first()), true)?)
             }
         }
     }
@@ -152,16 +155,30 @@ impl<'a> PolicySession<'a> {
         self.judge.take().map_or_else(|| policy.judge(self.partition), Ok).map_err(Error::Policy)
     }
 
+    /// Each record's, or none at all if the policy does not decode keys.
+    fn decoded_keys(&mut self, records: &[Record<'_>]) -> Result<Vec<Option<Vec<u8>>>> {
+        if !self.policy.is_some_and(Policy::decodes_keys) {
+            return Ok(Vec::new());
+        }
+        let mut judge = self.take_judge()?;
+        let keys = records.iter().map(|record| judge.decoded_key(record)).collect::<Result<_, _>>();
+        self.judge = Some(judge);
+        keys.map_err(|failure| Error::Policy(failure.to_string()))
+    }
+
     /// Makes one call. If it fails, nothing is written and the instance is dropped.
     fn ask(&mut self, records: &[Record<'_>], is_aborted: bool, out: &mut FactsWriter) -> Result<Result<(), Failure>> {
+        let keys = self.decoded_keys(records)?;
         let mut judge = self.take_judge()?;
         let reads_only_keys = judge.reads_only_keys();
         let verdicts: Vec<Verdict<'_>> = match judge.describe(records) {
             Ok(verdicts) if verdicts.len() == records.len() => verdicts,
             Ok(_) => return Ok(Err(Failure::Trap("the policy did not answer for each record".into()))),
+            Err(Failure::Unavailable(cause)) => return Err(Error::Policy(cause)),
             Err(failure) => return Ok(Err(failure)),
         };
-        for (record, verdict) in records.iter().zip(verdicts) {
+        for (index, (record, verdict)) in records.iter().zip(verdicts).enumerate() {
+            let record = &as_readers_see(record, keys.get(index));
             match verdict.and_then(Facts::validated) {
                 verdict if is_aborted => out.push_aborted(record, verdict.as_ref().ok())?,
                 // A null gets the same key as the records that it deletes, so their own keys need no rows.
@@ -178,4 +195,12 @@ impl<'a> PolicySession<'a> {
         self.traps_in_a_row = 0;
         Ok(Ok(()))
     }
+}
+
+/// A null has to be matched with the records that readers take it to delete, whichever schemas their keys have.
+#[inline(always)]
+fn as_readers_see<'a>(record: &Record<'a>, decoded_key: Option<&'a Option<Vec<u8>>>) -> Record<'a> {
+    let mut seen = *record;
+    seen.key = decoded_key.and_then(Option::as_deref).or(record.key);
+    seen
 }

@@ -137,8 +137,11 @@ impl DueMarkers {
                 let failed = || Error::Policy(format!("at offset {}: the policy fails on a second look", dead.offset));
                 let verdict = judge.describe(&[record]).ok().and_then(|mut verdicts| verdicts.pop());
                 let facts = verdict.and_then(|verdict| verdict.and_then(Facts::validated).ok()).ok_or_else(failed)?;
-                let marker = Marker::new(policy.ranking(), dead.offset, dead.subject, &facts, dead.reason)
-                    .encode(record.key, dead.reason);
+                let marker = Marker::new(policy.ranking(), dead.offset, dead.subject, &facts, dead.reason).encode(
+                    record.key,
+                    record.headers,
+                    dead.reason,
+                );
                 session.judge = Some(judge);
                 size += marker.size();
                 due.markers.push((dead, marker));

@@ -10,7 +10,7 @@ use weir_log::{Offset, Outcome, Record, Size, Timestamp};
 use super::{Cleaner, Effort, Survey, rounds};
 use crate::marker::Marker;
 use crate::plan::{Plan, RecordState, TombstoneClocks};
-use crate::{Error, Facts, Job, Judge, Reason, Result, SubjectHash, Verdict};
+use crate::{Error, Facts, Failure, Job, Judge, Reason, Result, SubjectHash, Verdict};
 
 /// What becomes of a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -146,6 +146,7 @@ impl Inspection<'_> {
                 );
                 *judge = Some(asked);
             }
+            Err(Failure::Unavailable(cause)) => return Err(Error::Policy(cause)),
             Err(failure) => visit(self.finding(record, Err(failure.to_string()))),
         }
         Ok(())

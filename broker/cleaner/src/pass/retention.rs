@@ -46,7 +46,7 @@ pub fn advance(
             }
             Ok(Ok(false)) => break,
             Ok(Err(cause)) | Err(Failure::Trap(cause)) => return Ok((offset, Some(failed(cause)))),
-            Err(Failure::Timeout(cause)) => return Err(Error::Policy(failed(cause))),
+            Err(Failure::Timeout(cause) | Failure::Unavailable(cause)) => return Err(Error::Policy(failed(cause))),
         }
     }
     Ok((offset, None))

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, SourceInfo, operators};
 use cel::{Env, IdedExpr};
 use regex::{Regex, RegexBuilder};
+use weir_schema::Wanted;
 
 use super::guards::Guard;
-use super::json::Wanted;
+
 use super::names::{self, is_null};
 use super::nulls::{self, Contents};
 use super::plain::Plain;
 use super::{DELETE_SEGMENT, functions};
-use crate::printable;
+use crate::{Format, printable};
 
 const MAX_LENGTH: usize = 4096;
 const MAX_DEPTH: usize = 64;
@@ -63,15 +64,16 @@ pub struct Compiler {
     pub env: Arc<Env>,
     pub patterns: Vec<Regex>,
     pub reads: Reads,
+    value_format: Format,
 }
 
 impl Compiler {
-    pub fn new() -> Self {
+    pub fn new(value_format: Format) -> Self {
         let mut env = Env::stdlib();
         for extension in [cel::extensions::strings, cel::extensions::encoders] {
             env.add_extension(extension).expect("the extensions do not overlap");
         }
-        Self { env: Arc::new(env), patterns: Vec::new(), reads: Reads::default() }
+        Self { env: Arc::new(env), patterns: Vec::new(), reads: Reads::default(), value_format }
     }
 
     pub fn compile(&mut self, name: &'static str, source: &str) -> Result<Expression, String> {
@@ -208,7 +210,9 @@ impl Walk<'_> {
     }
 
     fn variable(&mut self, id: u64, name: &str) -> Result<(), String> {
-        if self.variables.contains(&name) {
+        if name == "value_bytes" && self.compiler.value_format == Format::Registry {
+            return Err(self.fault(id, "under value_format the value is decoded; read `value`".into()));
+        } else if self.variables.contains(&name) {
             self.compiler.reads.variables.insert(name.into());
         } else if name == "now" && !self.locals.iter().any(|local| local == name) {
             return Err(
@@ -257,7 +261,14 @@ impl Walk<'_> {
             }
             (name, args) if !name.starts_with(char::is_alphabetic) => {
                 let can_be_costly = is_in_loop || name == operators::ADD;
-                args.iter_mut().try_for_each(|arg| if can_be_costly { self.metered(arg) } else { self.visit(arg) })
+                let is_sum = [operators::ADD, operators::SUBSTRACT].contains(&name);
+                for arg in args {
+                    if can_be_costly { self.metered(arg) } else { self.visit(arg) }?;
+                    if is_sum && self.is_deadline && self.compiler.value_format == Format::Registry {
+                        wrap(arg, Guard::SetTime);
+                    }
+                }
+                Ok(())
             }
             _ => self.function(id, call),
         }

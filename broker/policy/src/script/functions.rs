@@ -8,10 +8,13 @@ use cel::common::value::{CowVal, Val};
 use cel::{Context, ExecutionError, FunctionContext};
 use regex::Regex;
 
+use weir_schema::Wanted;
+
 use super::guards::Guard;
 use super::json;
 use super::meter::Meter;
 use super::times::{self, Purpose};
+use crate::Format;
 
 type Outcome = Result<Box<dyn Val>, String>;
 
@@ -39,7 +42,7 @@ pub static ALL: [Function; 16] = [
     function("duration", "duration('30d')", 1..=1, duration),
     function("timestamp", "timestamp(text) or timestamp(epoch_seconds)", 1..=1, timestamp),
     function("timestamp_ms", "timestamp_ms(epoch_milliseconds)", 1..=1, timestamp_ms),
-    function("json", "json(text)", 1..=1, |call| json::parse(call.bytes(0)?, &json::ALL, call.meter)),
+    function("json", "json(text)", 1..=1, |call| json::parse(call.bytes(0)?, Wanted::all(), Format::Raw, call.meter)),
     function("hex", "hex(bytes)", 1..=1, |call| Ok(text(call.bytes(0)?.iter().map(|byte| format!("{byte:02x}")).collect()))),
     function("unhex", "unhex(text)", 1..=1, unhex),
     function("int_hex", "int_hex(text)", 1..=1, int_hex),

@@ -1,6 +1,6 @@
 //! Hidden functions that `compile` wraps around parts of an expression. Each takes one value and passes it on.
 
-use cel::common::types::{CelDouble, CelDuration, CelList, CelMap, CelNull, CelOptional};
+use cel::common::types::{CelDouble, CelDuration, CelList, CelMap, CelNull, CelOptional, CelTimestamp};
 use cel::common::value::{CowVal, Val};
 use chrono::TimeDelta;
 
@@ -23,11 +23,21 @@ pub enum Guard {
     WithinSecond,
     /// Notes that the record's value was used, rather than tested for null.
     UsedValue,
+    /// Refuses to count a deadline from a decoded time that was never set.
+    SetTime,
 }
 
 impl Guard {
-    pub const ALL: [Self; 7] =
-        [Self::Meter, Self::Exact, Self::Object, Self::Container, Self::Sorted, Self::WithinSecond, Self::UsedValue];
+    pub const ALL: [Self; 8] = [
+        Self::Meter,
+        Self::Exact,
+        Self::Object,
+        Self::Container,
+        Self::Sorted,
+        Self::WithinSecond,
+        Self::UsedValue,
+        Self::SetTime,
+    ];
 
     /// A name that no script can spell.
     pub fn function_name(self) -> String {
@@ -60,6 +70,11 @@ impl Guard {
                 }
             }
             Self::UsedValue => meter.note_use_of_value(),
+            Self::SetTime => {
+                if let Some(time) = value.downcast_ref::<CelTimestamp>() {
+                    results::check_is_set(*time.inner(), meter)?;
+                }
+            }
         }
         Ok(value)
     }

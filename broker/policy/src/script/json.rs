@@ -1,48 +1,35 @@
 //! JSON as CEL values. All of the text is checked, but only the fields that a script names are built.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fmt;
 
-use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt};
+use cel::common::types::{
+    CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelTimestamp, CelUInt,
+};
 use cel::common::value::Val;
 use serde::de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
+use weir_schema::{Wanted, marked_time};
+use weir_values::times::check_written_deadline;
 
 use super::meter::{Meter, VALUE_COST};
+use crate::Format;
 
 const MAX_DEPTH: usize = 64;
 
-/// The parts of a value that a script can reach.
-#[derive(Debug, Default)]
-pub struct Wanted {
-    all: bool,
-    fields: BTreeMap<String, Wanted>,
-}
-
-pub static ALL: Wanted = Wanted { all: true, fields: BTreeMap::new() };
-
-impl Wanted {
-    pub fn add(&mut self, path: &[String], all: bool) {
-        path.iter().fold(self, |wanted, name| wanted.fields.entry(name.clone()).or_default()).all |= all;
-    }
-
-    fn field(&self, name: &str) -> Option<&Self> {
-        if self.all { Some(&ALL) } else { self.fields.get(name) }
-    }
-}
-
-pub fn parse(bytes: &[u8], wanted: &Wanted, meter: &Meter) -> Result<Box<dyn Val>, String> {
+pub fn parse(bytes: &[u8], wanted: &Wanted, format: Format, meter: &Meter) -> Result<Box<dyn Val>, String> {
     let json = str::from_utf8(bytes).map_err(|error| error.to_string())?.trim_ascii();
     if !json.starts_with(['{', '[']) {
         serde_json::from_str::<IgnoredAny>(json).map_err(|error| error.to_string())?;
     }
-    Builder { wanted, meter, depth: 0 }.build(json).map_err(|error| error.to_string())
+    Builder { wanted, format, meter, depth: 0 }.build(json).map_err(|error| error.to_string())
 }
 
 #[derive(Clone, Copy)]
 struct Builder<'a> {
     wanted: &'a Wanted,
+    format: Format,
     meter: &'a Meter,
     depth: usize,
 }
@@ -60,6 +47,15 @@ impl Builder<'_> {
                 let mut parser = serde_json::Deserializer::from_str(json);
                 let value = parser.deserialize_any(Self { depth: self.depth + 1, ..self })?;
                 parser.end().map(|()| value)?
+            }
+            Some(b'"')
+                if self.format == Format::Registry
+                    && let Some(time) = marked_time(json) =>
+            {
+                if check_written_deadline(time.timestamp_millis().into()).is_err() {
+                    self.meter.note_unset_time();
+                }
+                Box::new(CelTimestamp::from(time.fixed_offset()))
             }
             Some(b'"') => Box::new(CelString::from(serde_json::from_str::<String>(json)?)),
             Some(b'n') => Box::new(CelNull),
@@ -114,7 +110,7 @@ impl<'de> Visitor<'de> for Builder<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
         let mut items: Vec<Box<dyn Val>> = Vec::new();
         while let Some(item) = list.next_element::<&RawValue>()? {
-            if self.wanted.all {
+            if self.wanted.is_all() {
                 items.push(self.build(item.get()).map_err(de::Error::custom)?);
             }
         }

@@ -16,6 +16,7 @@ use weir_log::{Record, Size, Timestamp};
 use super::compile::Expression;
 use super::meter::Meter;
 use super::{Compiled, errors, functions, json, results};
+use crate::formats::with_remedy;
 use crate::printable;
 
 pub struct ScriptJudge {
@@ -138,8 +139,10 @@ impl ScriptJudge {
             ("value", Some(value)) if value.trim_ascii() == b"null" => {
                 Err("the value is the text null, which would pass for a null value; read value_bytes".into())
             }
-            ("value", Some(value)) => json::parse(value, &self.script.reads.value, &self.meter)
-                .map_err(|cause| format!("the value is not JSON: {cause}")),
+            ("value", Some(value)) => {
+                json::parse(value, &self.script.reads.value, self.script.value_format, &self.meter)
+                    .map_err(|cause| with_remedy(format!("the value is not JSON: {cause}"), record))
+            }
             (_, Some(part)) => Ok(bytes(part)),
         }
     }

@@ -17,6 +17,8 @@ pub struct Meter {
     left: AtomicI64,
     /// The record has a number with more digits than a float holds.
     saw_inexact_number: AtomicBool,
+    /// The record's schema has given it a time that may stand for none.
+    saw_unset_time: AtomicBool,
     /// The expression has used the record's value.
     used_value: AtomicBool,
     /// Some record so far has met a rule that the first release did not have.
@@ -27,6 +29,7 @@ impl Meter {
     pub fn reset(&self, allowance: Size) {
         self.left.store(allowance.0 as i64, Relaxed);
         self.saw_inexact_number.store(false, Relaxed);
+        self.saw_unset_time.store(false, Relaxed);
     }
 
     pub fn charge(&self, bytes: usize) -> Result<(), String> {
@@ -64,6 +67,14 @@ impl Meter {
 
     pub fn saw_inexact_number(&self) -> bool {
         self.saw_inexact_number.load(Relaxed)
+    }
+
+    pub fn note_unset_time(&self) {
+        self.saw_unset_time.store(true, Relaxed);
+    }
+
+    pub fn saw_unset_time(&self) -> bool {
+        self.saw_unset_time.load(Relaxed)
     }
 
     pub fn note_use_of_value(&self) {

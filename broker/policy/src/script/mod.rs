@@ -22,9 +22,10 @@ use std::sync::Arc;
 use cel::Env;
 use regex::Regex;
 use weir_cleaner::{Fingerprint, Judge, OnError, PartitionName, Policy};
+use weir_schema::Wanted;
 
 use crate::fingerprint::{RANKING_FACTS, hash};
-use crate::{Groups, Limits, LoadedPolicy, NamedField, UpgradeCheck, upgrade};
+use crate::{Format, Groups, Limits, LoadedPolicy, NamedField, UpgradeCheck, upgrade};
 use compile::{Compiler, Expression, Reads};
 use judge::ScriptJudge;
 use plain::PlainScript;
@@ -65,6 +66,7 @@ struct Compiled {
     plain: Option<PlainScript>,
     patterns: Arc<[Regex]>,
     reads: Reads,
+    value_format: Format,
     limits: Limits,
     on_error: OnError,
     identity: Fingerprint,
@@ -73,8 +75,13 @@ struct Compiled {
 
 impl Script {
     /// Compiles `sources`, whose keys are among [`EXPRESSIONS`].
-    pub fn compile(sources: &BTreeMap<String, String>, limits: Limits, on_error: OnError) -> Result<Self, ScriptFault> {
-        let mut compiler = Compiler::new();
+    pub fn compile(
+        sources: &BTreeMap<String, String>,
+        limits: Limits,
+        on_error: OnError,
+        value_format: Format,
+    ) -> Result<Self, ScriptFault> {
+        let mut compiler = Compiler::new(value_format);
         let mut expressions: [Option<Expression>; 9] = Default::default();
         let mut plain_forms = Vec::new();
         for (place, name) in EXPRESSIONS.into_iter().enumerate() {
@@ -91,13 +98,14 @@ impl Script {
             sources.iter().flat_map(|(name, source)| [name.as_bytes(), source.as_bytes()]).collect();
         let on_failure = limits.on_failure(on_error);
         parts.push(&on_failure);
-        let Compiler { env, patterns, reads } = compiler;
+        let Compiler { env, patterns, reads, .. } = compiler;
         Ok(Self(Arc::new(Compiled {
             env,
             expressions,
             plain,
             patterns: patterns.into(),
             reads,
+            value_format,
             limits,
             on_error,
             identity: hash(&parts),
@@ -143,6 +151,14 @@ impl LoadedPolicy for Script {
     fn named_fields(&self) -> Vec<NamedField> {
         let expressions = self.0.expressions.iter().flatten();
         expressions.flat_map(|expression| names::fields(expression.name, &expression.parsed)).collect()
+    }
+
+    fn wanted(&self) -> Wanted {
+        self.0.reads.value.clone()
+    }
+
+    fn has_typed_times(&self) -> bool {
+        true
     }
 
     fn deciding_groups(&self) -> Groups {

@@ -6,6 +6,7 @@ use cel::Value;
 use cel::objects::Key;
 use chrono::{DateTime, Datelike, FixedOffset};
 use weir_log::Timestamp;
+use weir_values::times::check_written_deadline;
 
 use super::meter::Meter;
 
@@ -49,12 +50,17 @@ pub fn version(value: Value, meter: &Meter) -> Result<i64, String> {
 }
 
 /// A number is refused: seconds taken for milliseconds would expire everything at once.
-pub fn time(value: Value, _: &Meter) -> Result<Timestamp, String> {
+pub fn time(value: Value, meter: &Meter) -> Result<Timestamp, String> {
     match value {
         Value::Timestamp(time) if time.year() >= LAST_YEAR => Ok(Timestamp::FOREVER),
-        Value::Timestamp(time) => Ok(Timestamp(time.timestamp_millis())),
+        Value::Timestamp(time) => check_is_set(time, meter).map(|()| Timestamp(time.timestamp_millis())),
         _ => Err(wrong(&value, "a timestamp") + "; timestamp(seconds) and timestamp_ms(milliseconds) make one"),
     }
+}
+
+/// Refuses a deadline that comes from a decoded time which was never set. Other times are checked as they are converted.
+pub fn check_is_set(time: DateTime<FixedOffset>, meter: &Meter) -> Result<(), String> {
+    if meter.saw_unset_time() { Ok(check_written_deadline(time.timestamp_millis().into())?) } else { Ok(()) }
 }
 
 /// A key or a subject: bare text, and anything else as canonical JSON. So 42 and "42" are one.

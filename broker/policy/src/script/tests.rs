@@ -8,7 +8,7 @@ const PARTITION: PartitionName<'static> = PartitionName { topic: "orders", index
 fn compile(sources: &[(&str, &str)]) -> Result<Script, ScriptFault> {
     let sources = sources.iter().map(|&(name, source)| (name.into(), source.into())).collect();
     let limits = Limits { timeout: std::time::Duration::MAX, memory: Size::mib(8) };
-    Script::compile(&sources, limits, OnError::Hold)
+    Script::compile(&sources, limits, OnError::Hold, Format::Raw)
 }
 
 /// Judges one record, and shows its verdict to `look`.

@@ -1,4 +1,4 @@
-//! `weir.log`, the one function that a plugin can import.
+//! `weir.log`, and a plugin's share of the broker's log.
 
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,7 @@ use super::instance::Host;
 use crate::printable;
 
 const LINES_PER_SECOND: u32 = 10;
+pub const INFO_LEVEL: u32 = 3;
 
 /// One policy's share of the broker's log, over all its instances.
 pub struct GuestLog {
@@ -23,6 +24,19 @@ impl GuestLog {
         Self { policy: policy.into(), window: Mutex::new((Instant::now(), 0)) }
     }
 
+    pub fn write(&self, level: u32, message: &[u8]) {
+        if !self.admits_a_line() {
+            return;
+        }
+        let (policy, message) = (&self.policy, printable(message));
+        match level {
+            1 => tracing::error!("policy {policy}: {message}"),
+            2 => tracing::warn!("policy {policy}: {message}"),
+            INFO_LEVEL => tracing::info!("policy {policy}: {message}"),
+            _ => tracing::debug!("policy {policy}: {message}"),
+        }
+    }
+
     fn admits_a_line(&self) -> bool {
         let (began, lines) = &mut *self.window.lock();
         if began.elapsed() >= Duration::from_secs(1) {
@@ -33,24 +47,21 @@ impl GuestLog {
     }
 }
 
-pub fn log(mut caller: Caller<'_, Host>, level: u32, address: u32, len: u32) -> wasmtime::Result<()> {
+pub fn memory_and_host<'a>(caller: &'a mut Caller<'_, Host>) -> wasmtime::Result<(&'a mut [u8], &'a mut Host)> {
     let memory = caller.get_export(abi::MEMORY).and_then(Extern::into_memory);
-    let memory = memory.ok_or_else(|| wasmtime::format_err!("it exports no memory"))?;
-    let (memory, host) = memory.data_and_store_mut(&mut caller);
+    Ok(memory.ok_or_else(|| wasmtime::format_err!("it exports no memory"))?.data_and_store_mut(caller))
+}
+
+pub fn log(mut caller: Caller<'_, Host>, level: u32, address: u32, len: u32) -> wasmtime::Result<()> {
+    let (memory, host) = memory_and_host(&mut caller)?;
     let message = memory
         .get(abi::span(address, len))
         .ok_or_else(|| wasmtime::format_err!("it logged bytes outside its memory"))?;
 
     if level == abi::PANIC_LEVEL {
         host.panic = Some(printable(message));
-    } else if host.log.admits_a_line() {
-        let (policy, message) = (&host.log.policy, printable(message));
-        match level {
-            1 => tracing::error!("policy {policy}: {message}"),
-            2 => tracing::warn!("policy {policy}: {message}"),
-            3 => tracing::info!("policy {policy}: {message}"),
-            _ => tracing::debug!("policy {policy}: {message}"),
-        }
+    } else {
+        host.log.write(level, message);
     }
     Ok(())
 }

@@ -8,20 +8,31 @@ use weir_log::{Record, Size};
 
 use super::Plugin;
 use super::abi::{self, Message, Parts};
-use super::guest_log::GuestLog;
+use super::guest_log::{GuestLog, INFO_LEVEL};
 use super::sandbox::TICK;
+use super::wasi;
+use crate::formats::with_remedy;
 use crate::{Limits, printable};
 
 /// A reply may be this much longer than what it answers.
 const REPLY_ALLOWANCE: Size = Size::mib(4);
 const MAX_TABLE_ELEMENTS: usize = 100_000;
+const MAX_PRINTED: Size = Size::kib(4);
 
 /// The host's state for one instance.
 pub struct Host {
     pub log: Arc<GuestLog>,
     /// The guest's last words.
     pub panic: Option<String>,
+    /// The start of what it has printed in this call.
+    printed: Vec<u8>,
     limits: Limits,
+}
+
+impl Host {
+    pub fn print(&mut self, bytes: &[u8]) {
+        self.printed.extend(bytes.iter().take(MAX_PRINTED.as_usize() - self.printed.len()));
+    }
 }
 
 impl ResourceLimiter for Host {
@@ -78,9 +89,14 @@ impl Instance {
         limits: Limits,
         partition: PartitionName<'_>,
     ) -> Result<(Self, Entry), String> {
-        let mut store = Store::new(module.module().engine(), Host { log, panic: None, limits });
+        let mut store = Store::new(module.module().engine(), Host { log, panic: None, printed: Vec::new(), limits });
         store.limiter(|host| host);
         let instance = within_limits(&mut store, |store| module.instantiate(store)).map_err(cannot_start)?;
+
+        if instance.get_export(&mut store, wasi::INITIALIZE).is_some() {
+            let initialize: TypedFunc<(), ()> = export(&instance, &mut store, wasi::INITIALIZE)?;
+            within_limits(&mut store, |store| initialize.call(store, ())).map_err(cannot_start)?;
+        }
 
         let has_delete_segment = instance.get_export(&mut store, abi::DELETE_SEGMENT).is_some();
         let delete_segment =
@@ -109,7 +125,13 @@ impl Judge for Instance {
     fn describe<'a>(&'a mut self, records: &[Record<'a>]) -> Result<Vec<Verdict<'a>>, Failure> {
         let partition = PartitionName { topic: &self.topic, index: self.partition };
         let reply = self.guest.call(&self.describe, &abi::Describe { partition, records, parts: self.parts })?;
-        abi::read_verdicts(reply, records)
+        let mut verdicts = abi::read_verdicts(reply, records)?;
+        for (verdict, record) in verdicts.iter_mut().zip(records).filter(|_| self.parts.value) {
+            if let Err(cause) = verdict {
+                *cause = with_remedy(std::mem::take(cause), record);
+            }
+        }
+        Ok(verdicts)
     }
 
     fn delete_segment(&mut self, view: &SegmentView<'_>) -> Result<Result<bool, String>, Failure> {
@@ -153,11 +175,24 @@ fn within_limits<T>(
     // One more, since the next tick may be a moment away.
     store.set_epoch_deadline(timeout.as_nanos().div_ceil(TICK.as_nanos()) as u64 + 1);
     store.data_mut().panic = None;
-    run(store).map_err(|error| match (error.downcast_ref(), store.data_mut().panic.take()) {
+    let outcome = run(store);
+    let host = store.data_mut();
+    let printed = std::mem::take(&mut host.printed);
+    // What comes before a trap is its cause, which may quote a record and so stays out of the log.
+    if outcome.is_ok() {
+        printed
+            .split(|&byte| byte == b'\n')
+            .filter(|line| !line.is_empty())
+            .for_each(|line| host.log.write(INFO_LEVEL, line));
+    }
+    outcome.map_err(|error| match (error.downcast_ref(), host.panic.take()) {
         (Some(Trap::Interrupt), _) => Failure::Timeout(format!(
             "the plugin timed out after {timeout:?}; mend it, or raise the policy's `timeout`"
         )),
         (_, Some(panic)) => Failure::Trap(format!("the plugin {panic}")),
+        (_, None) if !printed.is_empty() => {
+            Failure::Trap(format!("the plugin trapped: {}", printable(printed.trim_ascii())))
+        }
         (_, None) => Failure::Trap(printable(format!("the plugin trapped: {error:#}").as_bytes())),
     })
 }

@@ -4,11 +4,13 @@ mod abi;
 mod guest_log;
 mod instance;
 mod sandbox;
+mod wasi;
 
 use std::sync::Arc;
 
 use wasmtime::InstancePre;
 use weir_cleaner::{Fingerprint, Judge, OnError, PartitionName, Policy};
+use weir_schema::Wanted;
 
 pub use sandbox::{CompileLimits, Sandbox};
 
@@ -121,6 +123,13 @@ impl LoadedPolicy for Plugin {
 
     fn named_fields(&self) -> Vec<NamedField> {
         self.stock_name.as_ref().map_or_else(Vec::new, |name| stock::named_fields(name, &self.config))
+    }
+
+    fn wanted(&self) -> Wanted {
+        match self.stock_name.as_deref() {
+            Some(stock::JSON_FIELDS) => stock::wanted_by_json_fields(&self.config),
+            _ => Wanted::all().clone(),
+        }
     }
 
     fn deciding_groups(&self) -> Groups {

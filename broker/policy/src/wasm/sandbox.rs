@@ -5,12 +5,12 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use wasmtime::{Config, Engine, InstancePre, Linker, Module};
+use wasmtime::{Config, Engine, ImportType, InstancePre, Linker, Module};
 use weir_cleaner::Fingerprint;
 use weir_log::Size;
 
 use super::instance::Host;
-use super::{abi, guest_log};
+use super::{abi, guest_log, wasi};
 use crate::{Code, printable};
 
 /// How often running plugins are checked against their deadlines.
@@ -139,17 +139,25 @@ fn start() -> wasmtime::Result<Started> {
 
 fn link(linker: &Linker<Host>, wasm: &[u8]) -> Compiled {
     if !wasm.starts_with(b"\0asm") {
-        return Err("the plugin is not a WebAssembly module; give the .wasm file that cargo built".into());
+        return Err("the plugin is not a WebAssembly module; give the .wasm file that was built".into());
     }
     let module =
         Module::from_binary(linker.engine(), wasm).map_err(|error| format!("the plugin is not valid: {error:#}"))?;
-    if let Some(import) =
-        module.imports().find(|import| (import.module(), import.name()) != (abi::IMPORT_MODULE, abi::LOG))
-    {
+    let is_of_wasi = |import: &ImportType<'_>| import.module() == wasi::MODULE;
+    let is_known = |import: &ImportType<'_>| {
+        is_of_wasi(import) || (import.module(), import.name()) == (abi::IMPORT_MODULE, abi::LOG)
+    };
+    if let Some(import) = module.imports().find(|import| !is_known(import)) {
         let (module, name) = (import.module(), import.name());
         return Err(format!(
-            "the plugin imports {module}.{name}, and only weir.log exists; build it for wasm32-unknown-unknown"
+            "the plugin imports {module}.{name}, and only weir.log and WASI preview 1 exist; build it for \
+             wasm32-unknown-unknown or wasip1"
         ));
+    }
+    if module.imports().any(|import| is_of_wasi(&import)) && module.get_export(wasi::START).is_some() {
+        return Err(
+            "the plugin is a WASI program, and has to be a library; in Go, build it with -buildmode=c-shared".into()
+        );
     }
     if module.get_export(abi::VERSION).is_none() {
         return Err(match module.exports().find(|export| export.name().starts_with(abi::VERSION_PREFIX)) {
@@ -159,5 +167,7 @@ fn link(linker: &Linker<Host>, wasm: &[u8]) -> Compiled {
             None => format!("the plugin does not export {}; add weir_sdk::export! to it", abi::VERSION),
         });
     }
-    linker.instantiate_pre(&module).map_err(|error| format!("the plugin cannot be linked: {error:#}"))
+    let mut linker = linker.clone();
+    let linked = wasi::define(&mut linker, &module).and_then(|()| linker.instantiate_pre(&module));
+    linked.map_err(|error| format!("the plugin cannot be linked: {error:#}"))
 }

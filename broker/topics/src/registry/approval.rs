@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weir_base::Result;
+use weir_base::{ErrorKind, Result};
 use weir_partition::Partition;
 use weir_settings::CleanerMode;
 
@@ -31,6 +31,8 @@ pub fn settle(topic: &str, before: Option<&Rules>, rules: &mut Rules, readable: 
         match check_policy_serves(topic, before, rules, partitions) {
             Ok(()) => may_skip_approval |= is_whole,
             Err(refusal) if before.is_some() || rules.policy.is_none() => return Err(refusal),
+            // An outage of the schema registry neither keeps a broker from starting, nor costs an approval.
+            Err(error) if error.kind() == ErrorKind::Unreachable => {}
             // Only a running broker can release a hold, so it starts, and the topic waits.
             Err(refusal) => {
                 tracing::error!("{refusal}");

@@ -19,6 +19,8 @@ use tokio::sync::MutexGuard;
 use tokio::time::timeout;
 use weir_base::{Result, Revision, TopicId, Watched, blocking, detached, name};
 use weir_catalog::{Catalog, CatalogStore, Orders, TopicRecord};
+use weir_policy::SchemaView;
+use weir_registry::Registry;
 use weir_settings::{BrokerSettings, ConfigFile};
 
 pub use feed::ChangeFeed;
@@ -58,6 +60,7 @@ pub struct Topics {
     revision: Watched<Revision>,
     feeds: Mutex<Vec<Weak<ChangeFeed>>>,
     deletions: Deletions,
+    schemas: Registry,
 }
 
 /// What a change brings besides its edit of the catalog.
@@ -82,6 +85,7 @@ impl Topics {
     pub fn new(settings: BrokerSettings, parts: Parts) -> Arc<Self> {
         Arc::new(Self {
             deletions: Deletions::new(parts.replicas.clone()),
+            schemas: Registry::new(parts.store.clone(), settings.registry.clone()),
             parts,
             changing: tokio::sync::Mutex::default(),
             current: RwLock::new(Arc::new(Loaded::empty(settings))),
@@ -98,6 +102,11 @@ impl Topics {
     /// This broker and the others.
     pub fn brokers(&self) -> &dyn Brokers {
         &*self.parts.brokers
+    }
+
+    /// The schema registry.
+    pub fn schemas(&self) -> &Registry {
+        &self.schemas
     }
 
     /// The broker's current settings.
@@ -285,9 +294,12 @@ impl Topics {
     async fn stage(&self, purpose: Purpose, stored: Catalog, new: Catalog, extras: &Extras) -> Result<Staged> {
         let current = self.loaded();
         let has_same_policies = new.policies == current.catalog.policies && new.plugins == current.catalog.plugins;
+        let generation = new.schemas.registry.generation;
+        let has_same_schemas = !current.is_starting() && generation == current.policies.schemas.generation;
         let mut uploads = None;
-        if extras.file.is_some() || !has_same_policies {
-            uploads = Some(current.policies.fetch_uploads(&new, &*self.parts.store).await?);
+        if extras.file.is_some() || !has_same_policies || !has_same_schemas {
+            let schemas = SchemaView { source: self.schemas.writers().for_policies(&new), generation };
+            uploads = Some(current.policies.fetch_uploads(&new, &*self.parts.store, schemas).await?);
         }
         // A deleted topic's folder may be in the way of a new one.
         if current.is_starting() {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use weir_base::Result;
 use weir_catalog::{Catalog, CatalogStore, PolicyRecord};
+use weir_policy::SchemaView;
 use weir_settings::{ConfigFile, FilePolicy};
 
 use crate::{Loader, PolicySlot, TopicError, Uploads};
@@ -13,6 +14,7 @@ use crate::{Loader, PolicySlot, TopicError, Uploads};
 pub struct Policies {
     pub slots: BTreeMap<String, Arc<PolicySlot>>,
     pub uploads: Uploads,
+    pub schemas: SchemaView,
     /// The same modules, by their hashes.
     blobs: Uploads,
 }
@@ -27,8 +29,13 @@ pub enum IfBroken {
 
 impl Policies {
     /// The uploaded plugins of `catalog`, without any policies yet.
-    pub async fn fetch_uploads(&self, catalog: &Catalog, store: &dyn CatalogStore) -> Result<Self> {
-        let mut new = Self::default();
+    pub async fn fetch_uploads(
+        &self,
+        catalog: &Catalog,
+        store: &dyn CatalogStore,
+        schemas: SchemaView,
+    ) -> Result<Self> {
+        let mut new = Self { schemas, ..Self::default() };
         for (name, record) in &catalog.plugins {
             let module = match self.blobs.get(&record.sha256) {
                 Some(module) => module.clone(),
@@ -51,7 +58,8 @@ impl Policies {
     ) -> Result<()> {
         for (name, record) in &catalog.policies {
             let section = file.and_then(|file| file.policies.get(name));
-            let known = earlier.slots.get(name).filter(|slot| slot.is_made_from(&record.spec, &self.uploads));
+            let known =
+                earlier.slots.get(name).filter(|slot| slot.is_made_from(&record.spec, &self.uploads, &self.schemas));
             // A reload reads a plugin's file again.
             let slot = match known.filter(|_| section.is_none() || !record.spec.is_custom()) {
                 Some(known) => known.clone(),
@@ -79,7 +87,7 @@ impl Policies {
             Some(section) => TopicError::InvalidPolicy { cause: format!("{}: {cause}", section.place) },
             None => TopicError::InvalidPolicy { cause },
         };
-        let slot = loader.slot(name, &record.spec, &self.uploads).map_err(invalid)?;
+        let slot = loader.slot(name, &record.spec, &self.uploads, &self.schemas).map_err(invalid)?;
         match slot.identity().map_err(invalid) {
             Err(error) if if_broken == IfBroken::Refuse => return Err(error),
             Err(error) => tracing::error!("{error}"),

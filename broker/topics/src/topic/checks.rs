@@ -75,6 +75,7 @@ fn check_batch(
         }
         if let Some(partitioner) = &mut partitioner {
             partitioner.check(record, sent_to.index()).map_err(invalid)?;
+            partitioner.check_had_schemas()?;
         }
         largest = largest.max(record.timestamp);
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use weir_base::Result;
-use weir_cleaner::{Facts, Judge, OnError, PartitionName, Policy};
+use weir_cleaner::{Facts, Failure, Judge, OnError, PartitionName, Policy};
 use weir_log::{Batch, BatchBuilder, Codec, NewRecord, Record, Size};
 
 use crate::{PolicySlot, Rules, TopicError};
@@ -42,29 +42,33 @@ impl PolicyCheck {
         let mut buffer = Vec::new();
         let records = Batch::frame(batch).and_then(|batch| batch.records(&mut buffer)?.collect::<Result<Vec<_>, _>>());
         for call in records.map_err(weir_log::Error::from)?.chunks(RECORDS_PER_CALL) {
-            if call.len() > 1 && self.ask(index, call).is_ok() {
+            if call.len() > 1 && self.ask(index, call)?.is_ok() {
                 continue;
             }
             // One at a time, to find the record. A trap or a timeout may have been the fault of all together.
             for record in call {
-                self.ask(index, &[*record]).map_err(|cause| TopicError::Unjudgeable { record: name(record), cause })?;
+                self.ask(index, &[*record])?
+                    .map_err(|cause| TopicError::Unjudgeable { record: name(record), cause })?;
             }
         }
         Ok(())
     }
 
-    /// Fails with the policy's first error.
-    fn ask(&mut self, index: u32, records: &[Record<'_>]) -> Result<(), String> {
-        let mut judge = match self.judge.take() {
-            Some(judge) => judge,
-            None => Policy::judge(&*self.policy.last_loaded()?, PartitionName { topic: &self.topic, index })?,
+    /// Gives the policy's first error. It fails itself if the policy cannot be asked just now.
+    fn ask(&mut self, index: u32, records: &[Record<'_>]) -> Result<Result<(), String>> {
+        let partition = PartitionName { topic: &self.topic, index };
+        let mut judge =
+            match self.judge.take().map_or_else(|| Policy::judge(&*self.policy.last_loaded()?, partition), Ok) {
+                Ok(judge) => judge,
+                Err(cause) => return Ok(Err(cause)),
+            };
+        let outcome = match judge.describe(records) {
+            Err(Failure::Unavailable(cause)) => return Err(TopicError::SchemaUnavailable { cause }.into()),
+            Err(failure) => Err(failure.to_string()),
+            Ok(verdicts) if verdicts.len() != records.len() => Err("it did not answer for each record".into()),
+            Ok(verdicts) => verdicts.into_iter().try_for_each(|verdict| verdict.and_then(Facts::validated).map(drop)),
         };
-        let verdicts = judge.describe(records).map_err(|failure| failure.to_string())?;
-        if verdicts.len() != records.len() {
-            return Err("it did not answer for each record".into());
-        }
-        verdicts.into_iter().try_for_each(|verdict| verdict.and_then(Facts::validated).map(drop))?;
-        self.judge = Some(judge);
-        Ok(())
+        self.judge = outcome.is_ok().then_some(judge);
+        Ok(outcome)
     }
 }

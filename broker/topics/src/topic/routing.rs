@@ -9,7 +9,7 @@ use weir_cleaner::{Failure, Judge, PartitionName};
 use weir_log::{Batch, BatchBuilder, Codec, NewRecord, Offset, Record, Size};
 use weir_policy::LoadedPolicy;
 
-use crate::Rules;
+use crate::{Rules, TopicError};
 
 /// Kafka's default partitioner.
 pub fn partition_for_key(key: &[u8], partitions: usize) -> usize {
@@ -26,6 +26,8 @@ pub struct Partitioner {
     judge: Option<Box<dyn Judge>>,
     /// A policy that hangs costs a request one timeout, and not one for each record.
     has_timed_out: bool,
+    /// Why it could not be asked about some record.
+    unavailable: Option<String>,
 }
 
 /// What a keyless record is placed by.
@@ -46,7 +48,16 @@ impl Partitioner {
         let goes_by_subject = slot.spec().states("erases_subject");
         let policy = slot.last_loaded().ok().filter(|_| goes_by_key || goes_by_subject)?;
         let topic = topic.into();
-        Some(Self { policy, topic, partitions, goes_by_key, goes_by_subject, judge: None, has_timed_out: false })
+        Some(Self {
+            policy,
+            topic,
+            partitions,
+            goes_by_key,
+            goes_by_subject,
+            judge: None,
+            has_timed_out: false,
+            unavailable: None,
+        })
     }
 
     /// Where a record belongs that has no key. `None` if the policy gives it nothing to go by, or fails on it.
@@ -76,6 +87,11 @@ impl Partitioner {
             "it has no key, and the {fact} that the topic's policy gives it belongs in partition {belongs_in}, \
              not {sent_to}; send it with that {fact} as its key, and in librdkafka set partitioner=murmur2_random"
         ))
+    }
+
+    /// Fails if a record could not be placed for want of its schema. Anywhere else it would be out of its key's reach.
+    pub fn check_had_schemas(&mut self) -> Result<(), TopicError> {
+        self.unavailable.take().map_or(Ok(()), |cause| Err(TopicError::SchemaUnavailable { cause }))
     }
 
     fn partition_for(&self, basis: &Basis) -> Result<Option<usize>, String> {
@@ -117,6 +133,9 @@ impl Partitioner {
         record.offset = offset;
         let verdicts = judge.describe(&[record]);
         self.has_timed_out |= matches!(verdicts, Err(Failure::Timeout(_)));
+        if let Err(Failure::Unavailable(cause)) = &verdicts {
+            self.unavailable = Some(cause.clone());
+        }
         let Some(Ok(facts)) = verdicts?.pop() else { return Ok(Basis::Nothing) };
         Ok(match (facts.key, facts.subject) {
             (key, subject) if self.goes_by_key && facts.erases_subject && key != subject => Basis::Eraser,
