@@ -12,7 +12,8 @@
  *   samples: {partition: number, offset: number, reason: Reason}[],
  *   keys?: number | null, warnings?: {partition: number, whole_topic: boolean, message: string}[]}} Report
  * @typedef {{key?: string | null, key_base64?: string, value?: string | null, value_base64?: string}} Pair
- * @typedef {Pair & {offset: number, timestamp: number, headers: Pair[]}} LogRecord
+ * @typedef {Pair & {offset: number, timestamp: number, headers: Pair[], key_schema_id?: number | string,
+ *   value_schema_id?: number | string, key_error?: string, value_error?: string}} LogRecord
  */
 
 /** The broker's answer to a request that it did not carry out. */

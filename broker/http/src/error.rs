@@ -18,6 +18,10 @@ pub struct Failure {
     error: &'static str,
     /// The cause, and its remedy.
     pub message: String,
+    /// Under /registry, Confluent's code for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    error_code: Option<u32>,
 }
 
 impl Failure {
@@ -26,13 +30,15 @@ impl Failure {
         let mut message = message.to_string();
         // A parser's error may quote all of its input.
         message.truncate(message.floor_char_boundary(LONGEST));
-        Self { status, error, message }
+        Self { status, error, message, error_code: None }
     }
 
     pub fn unknown_route(uri: &Uri) -> Self {
         let is_for_a_key = uri.path().starts_with("/v1/topics/") && uri.path().split('/').nth(4) == Some("keys");
         let remedy = if is_for_a_key {
             "percent-encode the key, or use keys?key_base64="
+        } else if uri.path().starts_with("/registry") {
+            "percent-encode the subject; docs/schemas.md lists the registry's routes"
         } else {
             "/openapi.json lists the routes"
         };
@@ -52,6 +58,18 @@ impl Failure {
         Error::new(ErrorKind::InvalidPolicy, message.to_string()).into()
     }
 
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    pub fn code(&self) -> Option<u32> {
+        self.error_code
+    }
+
+    pub fn with_code(self, error_code: Option<u32>) -> Self {
+        Self { error_code, ..self }
+    }
+
     /// Says which part of the request was at fault.
     pub fn at(self, place: impl std::fmt::Display) -> Self {
         Self { message: format!("{place}: {}", self.message), ..self }
@@ -64,6 +82,7 @@ impl From<Error> for Failure {
             ErrorKind::InvalidName => (StatusCode::BAD_REQUEST, "invalid_name"),
             ErrorKind::InvalidConfig => (StatusCode::BAD_REQUEST, "invalid_config"),
             ErrorKind::InvalidPolicy => (StatusCode::BAD_REQUEST, "invalid_policy"),
+            ErrorKind::InvalidSchema => (StatusCode::BAD_REQUEST, "invalid_schema"),
             ErrorKind::InvalidOffset | ErrorKind::Member | ErrorKind::Transaction => {
                 (StatusCode::BAD_REQUEST, "invalid_request")
             }
@@ -76,6 +95,7 @@ impl From<Error> for Failure {
             ErrorKind::UnknownGroup => (StatusCode::NOT_FOUND, "unknown_group"),
             ErrorKind::UnknownPolicy => (StatusCode::NOT_FOUND, "unknown_policy"),
             ErrorKind::UnknownPlugin => (StatusCode::NOT_FOUND, "unknown_plugin"),
+            ErrorKind::UnknownSchema => (StatusCode::NOT_FOUND, "unknown_schema"),
             ErrorKind::UnknownHold => (StatusCode::NOT_FOUND, "unknown_hold"),
             ErrorKind::UnknownErasure => (StatusCode::NOT_FOUND, "unknown_erasure"),
             ErrorKind::UnknownKey => (StatusCode::NOT_FOUND, "unknown_key"),

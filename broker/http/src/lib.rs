@@ -13,6 +13,7 @@ mod orders;
 mod partitions;
 mod policies;
 mod records;
+mod registry;
 mod reply;
 mod request;
 mod routes;
@@ -27,7 +28,7 @@ use futures_util::future::BoxFuture;
 use tokio::net::TcpListener;
 use weir_net::{Connection, Gate};
 
-pub use records::read_record;
+pub use records::{Encoders, read_record};
 pub use routes::routes;
 use visit::PROTOCOL;
 

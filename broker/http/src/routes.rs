@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::handler::Handler;
 use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::from_fn_with_state;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter, on};
 use axum::{Json, Router};
 use serde_json::Value;
@@ -14,6 +15,7 @@ use weir_broker::access::Right::{Admin, Read, Write};
 use crate::error::Failure;
 use crate::guard::{self, Rule};
 use crate::openapi::{self, Entry, Signature};
+use crate::registry::{self, apicurio, schemas, settings, subjects};
 use crate::{clean, cluster, console, groups, orders, partitions, policies, records, status, topics};
 
 struct Route {
@@ -87,17 +89,76 @@ fn table() -> Vec<Route> {
     ]
 }
 
+/// The schema registry's, which others have documented. Each handler also asks for a right to its subject.
+#[rustfmt::skip]
+fn registry_table() -> Vec<Route> {
+    vec![
+        route("GET /registry", Rule::Any, async || Json(serde_json::json!({}))),
+        route("GET /registry/contexts", Rule::Any, schemas::contexts),
+        route("GET /registry/associations/resources/{namespace}/{name}", Rule::Any, subjects::associations),
+        route("GET /registry/schemas", Rule::Any, schemas::list),
+        route("GET /registry/schemas/types", Rule::Any, schemas::types),
+        route("GET /registry/schemas/ids/{id}", Rule::Any, schemas::get),
+        route("GET /registry/schemas/ids/{id}/schema", Rule::Any, schemas::text),
+        route("GET /registry/schemas/ids/{id}/subjects", Rule::Any, schemas::subjects),
+        route("GET /registry/schemas/ids/{id}/versions", Rule::Any, schemas::versions),
+        route("GET /registry/schemas/guids/{id}", Rule::Any, schemas::get),
+        route("GET /registry/subjects", Rule::Any, subjects::list),
+        route("POST /registry/subjects/{subject}", Rule::Any, subjects::look_up),
+        route("DELETE /registry/subjects/{subject}", Rule::Any, subjects::delete),
+        route("GET /registry/subjects/{subject}/versions", Rule::Any, subjects::versions),
+        route("POST /registry/subjects/{subject}/versions", Rule::Any, subjects::register),
+        route("GET /registry/subjects/{subject}/versions/{version}", Rule::Any, subjects::version),
+        route("DELETE /registry/subjects/{subject}/versions/{version}", Rule::Any, subjects::delete),
+        route("GET /registry/subjects/{subject}/versions/{version}/schema", Rule::Any, schemas::text_of_version),
+        route("GET /registry/subjects/{subject}/versions/{version}/referencedby", Rule::Any, subjects::referrers),
+        route("POST /registry/compatibility/subjects/{subject}/versions", Rule::Any, subjects::check),
+        route("POST /registry/compatibility/subjects/{subject}/versions/{version}", Rule::Any, subjects::check),
+        route("GET /registry/config", Rule::Any, settings::compatibility),
+        route("PUT /registry/config", Rule::Any, settings::set_compatibility),
+        route("DELETE /registry/config", Rule::Any, settings::reset_compatibility),
+        route("GET /registry/config/{subject}", Rule::Any, settings::compatibility),
+        route("PUT /registry/config/{subject}", Rule::Any, settings::set_compatibility),
+        route("DELETE /registry/config/{subject}", Rule::Any, settings::reset_compatibility),
+        route("GET /registry/mode", Rule::Any, settings::mode),
+        route("PUT /registry/mode", Rule::Any, settings::set_mode),
+        route("GET /registry/mode/{subject}", Rule::Any, settings::mode),
+        route("PUT /registry/mode/{subject}", Rule::Any, settings::set_mode),
+        route("DELETE /registry/mode/{subject}", Rule::Any, settings::reset_mode),
+
+        route("POST /registry/apis/registry/v3/search/versions", Rule::Any, apicurio::search_v3),
+        route("POST /registry/apis/registry/v3/groups/{group_id}/artifacts", Rule::Any, apicurio::create_v3),
+        route("GET /registry/apis/registry/v3/groups/{group_id}/artifacts/{artifact_id}/versions/{version}", Rule::Any, apicurio::metadata),
+        route("GET /registry/apis/registry/v3/groups/{group_id}/artifacts/{artifact_id}/versions/{version}/content", Rule::Any, apicurio::content),
+        route("GET /registry/apis/registry/v3/groups/{group_id}/artifacts/{artifact_id}/versions/{version}/references", Rule::Any, apicurio::references),
+        route("GET /registry/apis/registry/v3/ids/{kind}/{id}", Rule::Any, apicurio::content_by_id),
+        route("GET /registry/apis/registry/v3/ids/{kind}/{id}/references", Rule::Any, apicurio::references_by_id),
+        route("POST /registry/apis/registry/v2/groups/{group_id}/artifacts", Rule::Any, apicurio::create_v2),
+        route("GET /registry/apis/registry/v2/groups/{group_id}/artifacts/{artifact_id}/meta", Rule::Any, apicurio::metadata),
+        route("POST /registry/apis/registry/v2/groups/{group_id}/artifacts/{artifact_id}/meta", Rule::Any, apicurio::search_v2),
+        route("GET /registry/apis/registry/v2/groups/{group_id}/artifacts/{artifact_id}/versions/{version}", Rule::Any, apicurio::content),
+        route("GET /registry/apis/registry/v2/groups/{group_id}/artifacts/{artifact_id}/versions/{version}/meta", Rule::Any, apicurio::metadata),
+        route("GET /registry/apis/registry/v2/groups/{group_id}/artifacts/{artifact_id}/versions/{version}/references", Rule::Any, apicurio::references),
+        route("GET /registry/apis/registry/v2/ids/{kind}/{id}", Rule::Any, apicurio::content_by_id),
+        route("GET /registry/apis/registry/v2/ids/{kind}/{id}/references", Rule::Any, apicurio::references_by_id),
+    ]
+}
+
 /// Each route's method and path, as in `GET /v1/topics/{topic}`.
 pub fn routes() -> Vec<&'static str> {
-    table().iter().map(|route| route.name).collect()
+    table().iter().chain(&registry_table()).map(|route| route.name).collect()
 }
 
 pub fn router(broker: &Arc<Broker>) -> Router {
     let add = |router: Router<Arc<Broker>>, Route { name, rule, handler, .. }: Route| {
         let path = name.rsplit(' ').next().unwrap_or(name);
-        router.route(path, handler.route_layer(from_fn_with_state((name, rule), guard::by_rule)))
+        let handler = handler.route_layer(from_fn_with_state((name, rule), guard::by_rule));
+        // The registry's clients end some paths with a slash.
+        let router =
+            if path.starts_with("/registry") { router.route(&format!("{path}/"), handler.clone()) } else { router };
+        router.route(path, handler)
     };
-    let router = table().into_iter().fold(Router::new(), add);
+    let router = table().into_iter().chain(registry_table()).fold(Router::new(), add);
     router.method_not_allowed_fallback(wrong_method).fallback(unknown_route).with_state(broker.clone())
 }
 
@@ -105,8 +166,13 @@ async fn document() -> Json<Value> {
     Json(openapi::document(table().into_iter().filter_map(|route| Some((route.name, route.rule, route.entry?)))))
 }
 
-async fn unknown_route(uri: Uri) -> Failure {
-    Failure::unknown_route(&uri)
+async fn unknown_route(uri: Uri) -> Response {
+    let failure = Failure::unknown_route(&uri);
+    if uri.path().starts_with("/registry") {
+        registry::refusal(failure.with_code(Some(404)))
+    } else {
+        failure.into_response()
+    }
 }
 
 async fn wrong_method(method: Method, uri: Uri) -> Failure {

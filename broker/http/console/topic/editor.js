@@ -18,6 +18,7 @@ const EXPRESSIONS = {
   erases_subject: "false",
   delete_segment: "by retention.ms and retention.bytes",
 };
+const FORMATS = { key_format: "raw; registry decodes by schema", value_format: "raw; registry decodes by schema" };
 const LIMITS = { on_error: "hold", timeout: "the default", memory: "the default" };
 
 /**
@@ -29,7 +30,7 @@ export function editor(policy, plugins) {
   /** @type {(names: Record<string, string>) => ReturnType<typeof field>[]} */
   const fieldsFor = (names) =>
     Object.entries(names).map(([name, unset]) => field(name, String(policy[name] ?? ""), unset));
-  const [expressions, limits] = [fieldsFor(EXPRESSIONS), fieldsFor(LIMITS)];
+  const [expressions, limits] = [fieldsFor(EXPRESSIONS), fieldsFor({ ...FORMATS, ...LIMITS })];
   const config = field("config", JSON.stringify(policy.config ?? {}, null, 2), "{}");
   const all = [...expressions, ...limits, config];
 
@@ -50,8 +51,8 @@ export function editor(policy, plugins) {
   showKind();
   const more = h(
     "details",
-    {},
-    h("summary", {}, "Errors and limits"),
+    { open: Object.keys(FORMATS).some((name) => name in policy) },
+    h("summary", {}, "Formats, errors and limits"),
     h(
       "div",
       { className: "fields" },

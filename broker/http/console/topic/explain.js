@@ -90,12 +90,18 @@ function contents(record) {
   /** @type {(...children: Child[]) => Child} */
   const block = (...children) => h("pre", { tabIndex: 0 }, children);
   const headers = record.headers.map((it) => h("div", {}, shown(it, "key", 200), ": ", shown(it, "value", 1000)));
+  /** @type {(part: "key" | "value") => Child} */
+  const part = (name) => {
+    const [schema, error] = [record[`${name}_schema_id`], record[`${name}_error`]];
+    const note = schema === undefined ? error : `Decoded with schema ${schema}.`;
+    return [block(shown(record, name, LONGEST)), note !== undefined && hint(note)];
+  };
   return [
     h("h2", {}, "As stored"),
     terms([
       ["time", time(record.timestamp)],
-      ["key", block(shown(record, "key", LONGEST))],
-      ["value", block(shown(record, "value", LONGEST))],
+      ["key", part("key")],
+      ["value", part("value")],
       ["headers", headers.length ? block(headers) : hint("none")],
     ]),
   ];

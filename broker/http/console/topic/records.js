@@ -34,12 +34,12 @@ export function recordsTab({ name, query, signal }, topic) {
   };
   /** @type {(offset: number, signal: AbortSignal, more?: string) => Promise<Page>} */
   const read = (offset, signal, more = `max_records=${PAGE}`) =>
-    get(`${route}/records?view=stored&offset=${offset}&${more}`, signal).catch(async (error) => {
+    get(`${route}/records?view=stored&decode=true&offset=${offset}&${more}`, signal).catch(async (error) => {
       // What retention has taken is one more gap.
       const page =
         error instanceof Refusal &&
         error.name === "offset_out_of_range" &&
-        (await get(`${route}/records?view=stored&${more}`, signal));
+        (await get(`${route}/records?view=stored&decode=true&${more}`, signal));
       return page && offset < page.log_start_offset ? page : Promise.reject(error);
     });
   /** @type {(offset: number) => Promise<Page>} */

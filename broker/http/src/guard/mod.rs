@@ -69,6 +69,7 @@ pub async fn by_rule(
             }
             response
         }
+        Err(failure) if route.contains(" /registry") => crate::registry::refusal(failure),
         Err(failure) => failure.into_response(),
     };
     visit.gate.broker().metrics().count_request(PROTOCOL, route, started.elapsed());

@@ -8,9 +8,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use weir_broker::schema::Part;
 use weir_broker::{Prepared, Submitted};
 use weir_log::{Header, Timestamp};
 
+use super::encoders::{Encoders, Named};
 use crate::error::{Failure, Result};
 use crate::openapi::{Form, Schemas};
 use crate::request::{BYTE_ORDER_MARK, Body, check_depth, object};
@@ -49,6 +51,13 @@ struct Record<'a> {
     headers: Option<Vec<RecordHeader<'a>>>,
     timestamp: Option<Timestamp>,
     partition: Option<i64>,
+    /// The id or GUID of a schema to encode the key with, which is then JSON.
+    key_schema_id: Option<Value>,
+    /// Its Protobuf message. By default, the schema's first.
+    key_message: Option<String>,
+    /// The same for the value.
+    value_schema_id: Option<Value>,
+    value_message: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -67,33 +76,41 @@ fn present<'a, D: Deserializer<'a>>(field: D) -> Result<Option<&'a RawValue>, D:
 }
 
 /// `{"records": [...]}`
-pub fn list(Body { bytes: body, max_depth, .. }: &Body<Records>, prepared: &mut Prepared) -> Result<()> {
+pub fn list(
+    Body { bytes: body, max_depth, .. }: &Body<Records>,
+    encoders: &Encoders,
+    prepared: &mut Prepared,
+) -> Result<()> {
     let list =
         object(body).and_then(|json| serde_json::from_slice::<List<'_>>(json).map_err(|error| error.to_string()));
     let remedy = "send {\"records\": [...]}, or one record a line as application/x-ndjson";
     let list = list.map_err(|cause| Failure::invalid_record(format!("{cause}; {remedy}")))?;
     (0..).zip(list.records).try_for_each(|(index, json): (usize, _)| {
-        record_within(*max_depth, json.get().as_bytes(), prepared)
+        record_within(*max_depth, json.get().as_bytes(), encoders, prepared)
             .map_err(|failure| failure.at(format_args!("records[{index}]")))
     })
 }
 
 /// One record a line.
-pub fn lines(Body { bytes: body, max_depth, .. }: &Body<Records>, prepared: &mut Prepared) -> Result<()> {
+pub fn lines(
+    Body { bytes: body, max_depth, .. }: &Body<Records>,
+    encoders: &Encoders,
+    prepared: &mut Prepared,
+) -> Result<()> {
     // Files that were joined each bring their own byte-order mark.
     let unmarked = body.split(|&byte| byte == b'\n').map(|line| line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line));
     let mut lines = (1usize..).zip(unmarked).filter(|(_, line)| !line.trim_ascii().is_empty());
     lines.try_for_each(|(number, line)| {
-        record_within(*max_depth, line, prepared).map_err(|failure| failure.at(format_args!("line {number}")))
+        record_within(*max_depth, line, encoders, prepared).map_err(|failure| failure.at(format_args!("line {number}")))
     })
 }
 
-fn record_within(max_depth: u64, json: &[u8], prepared: &mut Prepared) -> Result<()> {
+fn record_within(max_depth: u64, json: &[u8], encoders: &Encoders, prepared: &mut Prepared) -> Result<()> {
     check_depth(json, max_depth).map_err(Failure::invalid_record)?;
-    record(json, prepared)
+    record(json, encoders, prepared)
 }
 
-pub fn record(json: &[u8], prepared: &mut Prepared) -> Result<()> {
+pub fn record(json: &[u8], encoders: &Encoders, prepared: &mut Prepared) -> Result<()> {
     let record: Record<'_> =
         serde_json::from_slice(object(json).map_err(Failure::invalid_record)?).map_err(|error| {
             // The caller gives the place in the request, and a place within the record would mislead.
@@ -107,21 +124,35 @@ pub fn record(json: &[u8], prepared: &mut Prepared) -> Result<()> {
                 false => format!("it is not valid JSON: {cause} at column {}", error.column()),
             })
         })?;
-    let key = bytes(
+    let mut key = bytes(
         "key",
         record.key.or(record.key_base64.is_none().then_some(RawValue::NULL)),
         record.key_base64.as_deref(),
     )?;
-    let value = bytes("value", record.value, record.value_base64.as_deref())?;
+    let mut value = bytes("value", record.value, record.value_base64.as_deref())?;
 
     let sent = record.headers.as_deref().unwrap_or_default();
     let values = sent.iter().map(|header| bytes("value", header.value, header.value_base64.as_deref()));
     let values = values.collect::<Result<Vec<_>>>().map_err(|failure| failure.at("in a header"))?;
-    let headers: Vec<Header<'_>> = sent
+    let mut headers: Vec<Header<'_>> = sent
         .iter()
         .zip(&values)
         .map(|(header, value)| Header { key: header.key.as_bytes(), value: value.as_deref() })
         .collect();
+
+    let of_key = Named { id: record.key_schema_id.as_ref(), message: record.key_message.as_deref() };
+    let of_value = Named { id: record.value_schema_id.as_ref(), message: record.value_message.as_deref() };
+    for (part, bytes, named, base64) in
+        [(Part::Key, &mut key, of_key, &record.key_base64), (Part::Value, &mut value, of_value, &record.value_base64)]
+    {
+        if let Some(bytes) = bytes
+            && let Some(id) = encoders.schema_of(part, &named, base64.is_some())?
+        {
+            *bytes = encoders.encode(part, id, &named, bytes)?;
+            // Readers would go by such a header, and take the prefix for data.
+            headers.retain(|header| !part.is_framed_by(header.key));
+        }
+    }
 
     let Record { partition, timestamp, .. } = record;
     Ok(prepared.push(Submitted {

@@ -20,7 +20,7 @@ use weir_log::{Offset, Record, Size};
 use weir_net::Gate;
 
 use super::chunk::Chunk;
-use super::encode::{self, Format};
+use super::encode::{self, Format, FormatQuery, RecordWriter};
 use super::page::Fetched;
 use crate::error::{Failure, Result};
 use crate::reply::Encoded;
@@ -49,12 +49,14 @@ pub struct FetchQuery {
     wait_ms: u64,
     #[serde(default)]
     format: Format,
+    /// Show what has a schema id as JSON. By default, only under `format=json`.
+    decode: Option<bool>,
     /// By default, the topic's `weir.read.view`.
     view: Option<View>,
 }
 
 /// Adds a record to a reply.
-type Append = fn(&Record<'_>, Format, &mut Vec<u8>);
+type Append = fn(&Record<'_>, &mut RecordWriter, &mut Vec<u8>);
 
 #[derive(Clone)]
 struct Reader {
@@ -63,7 +65,7 @@ struct Reader {
     at: TopicPartition,
     from: Position,
     limits: ReadLimits,
-    format: Format,
+    format: FormatQuery,
     view: Option<View>,
     append: Append,
 }
@@ -86,7 +88,8 @@ pub async fn fetch(
             Failure::invalid_request(format!("offset is {number:?}; give a number, earliest or latest"))
         })?)),
     };
-    let mut reader = Reader { gate, caller, at, from, limits, format: query.format, view: query.view, append: as_item };
+    let format = FormatQuery { format: query.format, decode: query.decode };
+    let mut reader = Reader { gate, caller, at, from, limits, format, view: query.view, append: as_item };
     if !text(&headers, header::ACCEPT).contains(EVENT_STREAM) {
         return page(reader, Duration::from_millis(query.wait_ms).min(MAX_WAIT)).await;
     }
@@ -178,21 +181,22 @@ impl Reader {
     }
 
     fn read(&self, mut out: Vec<u8>) -> weir_broker::Result<(Vec<u8>, Page)> {
-        let append = |record: &Record<'_>| (self.append)(record, self.format, &mut out);
+        let mut writer = RecordWriter::new(self.gate.broker(), self.format);
+        let append = |record: &Record<'_>| (self.append)(record, &mut writer, &mut out);
         let page = self.at.topic.read_in(self.view, &self.at.partition, self.from, self.limits, append)?;
         Ok((out, page))
     }
 }
 
-fn as_item(record: &Record<'_>, format: Format, out: &mut Vec<u8>) {
-    encode::write(record, format, out);
+fn as_item(record: &Record<'_>, writer: &mut RecordWriter, out: &mut Vec<u8>) {
+    writer.write(None, record, out);
     out.push(b',');
 }
 
-fn as_event(record: &Record<'_>, format: Format, out: &mut Vec<u8>) {
+fn as_event(record: &Record<'_>, writer: &mut RecordWriter, out: &mut Vec<u8>) {
     out.extend(format!("id: {}\ndata: ", record.offset).bytes());
     let start = out.len();
-    encode::write(record, format, out);
+    writer.write(None, record, out);
     encode::join_lines(&mut out[start..]);
     out.extend(b"\n\n");
 }

@@ -9,9 +9,9 @@ use base64::prelude::BASE64_STANDARD;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weir_broker::{Broker, look_up};
+use weir_broker::{Broker, blocking, look_up};
 
-use super::encode::{self, Format, FormatQuery};
+use super::encode::{Format, FormatQuery, RecordWriter};
 use super::page::KeyRecords;
 use crate::error::{Failure, Result};
 use crate::reply::Encoded;
@@ -24,6 +24,8 @@ pub struct KeyQuery {
     key_base64: String,
     #[serde(default)]
     format: Format,
+    /// Show what has a schema id as JSON. By default, only under `format=json`.
+    decode: Option<bool>,
 }
 
 pub async fn get_by_text(
@@ -31,7 +33,7 @@ pub async fn get_by_text(
     Path((topic, key)): Path<(String, String)>,
     Query(query): Query<FormatQuery>,
 ) -> Result<Encoded<KeyRecords>> {
-    get(&broker, &topic, key.as_bytes(), query.format).await
+    get(&broker, &topic, key.as_bytes(), query).await
 }
 
 pub async fn get_by_bytes(
@@ -42,14 +44,20 @@ pub async fn get_by_bytes(
     let key = BASE64_STANDARD.decode(&query.key_base64).map_err(|error| {
         Failure::invalid_request(format!("key_base64 is not base64 ({error}); in a query, write + as %2B"))
     })?;
-    get(&broker, &topic, &key, query.format).await
+    get(&broker, &topic, &key, FormatQuery { format: query.format, decode: query.decode }).await
 }
 
-async fn get(broker: &Broker, topic: &str, key: &[u8], format: Format) -> Result<Encoded<KeyRecords>> {
+async fn get(broker: &Broker, topic: &str, key: &[u8], query: FormatQuery) -> Result<Encoded<KeyRecords>> {
     let found = look_up(&broker.topics().get(topic)?, key).await?;
+    let writer = RecordWriter::new(broker, query);
+    let body = if query.decodes() { blocking(move || body_of(&found, writer)).await } else { body_of(&found, writer) };
+    Ok(Encoded::new(([(header::CONTENT_TYPE, "application/json")], body)))
+}
+
+fn body_of(found: &weir_broker::KeyRecords, mut writer: RecordWriter) -> Vec<u8> {
     let mut body = br#"{"records":["#.to_vec();
     for (partition, record) in found.iter() {
-        encode::write_with_partition(partition, &record, format, &mut body);
+        writer.write(Some(partition), &record, &mut body);
         body.push(b',');
     }
     body.pop_if(|last| *last == b',');
@@ -59,5 +67,5 @@ async fn get(broker: &Broker, topic: &str, key: &[u8], format: Format) -> Result
         body.extend(format!(r#","unjudged":{}"#, Value::from_iter(places)).bytes());
     }
     body.push(b'}');
-    Ok(Encoded::new(([(header::CONTENT_TYPE, "application/json")], body)))
+    body
 }

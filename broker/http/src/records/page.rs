@@ -70,6 +70,31 @@ struct Record {
     #[serde(flatten)]
     pair: Pair,
     headers: Vec<Pair>,
+    #[serde(flatten)]
+    decoding: Decoding,
+}
+
+/// What came of decoding a key or a value that has a schema.
+#[derive(JsonSchema)]
+struct Decoding {
+    /// The id or GUID of the schema that the key was decoded with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key_schema_id: Option<Value>,
+    /// Its Protobuf message, unless that is the schema's first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key_message: Option<String>,
+    /// Why it is shown as it is stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key_error: Option<String>,
+    /// The id or GUID of the schema that the value was decoded with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value_schema_id: Option<Value>,
+    /// Its Protobuf message, unless that is the schema's first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value_message: Option<String>,
+    /// Why it is shown as it is stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value_error: Option<String>,
 }
 
 /// A key and a value, each under one of its two names. Bytes that are not UTF-8 come in base64.

@@ -14,7 +14,7 @@ use weir_log::Size;
 use weir_net::Gate;
 
 use super::chunk::Chunk;
-use super::encode::{self, Format, FormatQuery};
+use super::encode::{self, FormatQuery, RecordWriter};
 use super::page::TableLines;
 use crate::error::Result;
 use crate::reply::Encoded;
@@ -26,7 +26,7 @@ struct Reader {
     caller: Caller,
     topic: String,
     table: Table,
-    format: Format,
+    format: FormatQuery,
 }
 
 pub async fn table(
@@ -37,7 +37,7 @@ pub async fn table(
 ) -> Result<Encoded<TableLines>> {
     let table = Table::new(gate.broker().topics().get(&topic)?)?;
     // The first lines are read before the status is sent, so that a topic that cannot answer gets a plain error.
-    let (first, reader) = Reader { gate, caller, topic, table, format: query.format }.next().await?;
+    let (first, reader) = Reader { gate, caller, topic, table, format: query }.next().await?;
     let rest = stream::unfold(reader, |reader| async {
         let next = reader?.next().await;
         Some(next.unwrap_or_else(|failure| (format!("{}\n", json!(failure)).into(), None)))
@@ -53,8 +53,8 @@ impl Reader {
             // A stream may outlast its reader's rights.
             self.gate.broker().access().renew(&self.caller)?.check(Need::Topic(Right::Read, &self.topic))?;
             let Some(page) = self.table.next_page().await? else { return Ok((self.last_line(), None)) };
-            let format = self.format;
-            let bytes = blocking(move || lines(&page, format)).await;
+            let writer = RecordWriter::new(self.gate.broker(), self.format);
+            let bytes = blocking(move || lines(&page, writer)).await;
             if !bytes.is_empty() {
                 let share = self.gate.share();
                 share.settle(Size::of(&bytes));
@@ -74,11 +74,11 @@ impl Reader {
     }
 }
 
-fn lines(page: &TablePage, format: Format) -> Vec<u8> {
+fn lines(page: &TablePage, mut writer: RecordWriter) -> Vec<u8> {
     let mut out = Vec::new();
     for record in page.records() {
         let start = out.len();
-        encode::write_with_partition(page.partition, &record, format, &mut out);
+        writer.write(Some(page.partition), &record, &mut out);
         encode::join_lines(&mut out[start..]);
         out.push(b'\n');
     }
