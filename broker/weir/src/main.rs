@@ -9,6 +9,7 @@ mod dump;
 mod import;
 mod logging;
 mod output;
+mod schema_file;
 mod serve;
 mod trial;
 mod user;
@@ -51,6 +52,8 @@ enum Command {
     Hold(client::orders::Hold),
     /// Test, apply and list policies
     Policy(client::policy::Policy),
+    /// List, print, register, check and import schemas
+    Schema(client::schema::Schema),
     /// Make, build, deploy and list plugins
     Plugin(client::plugin::Plugin),
     /// Show a cluster's brokers, move replicas between them, or run three on this machine
@@ -83,6 +86,7 @@ fn main() -> ExitCode {
         Command::Erase(command) => command.run(),
         Command::Hold(command) => command.run(),
         Command::Policy(command) => command.run(),
+        Command::Schema(command) => command.run(),
         Command::Plugin(command) => command.run(),
         Command::Cluster(command) => command.run(),
         Command::Import(command) => command.run(),

@@ -38,6 +38,9 @@ pub struct Consume {
     /// Print each key and SEP before its value; \t is a tab
     #[arg(short = 'K', long, value_name = "SEP", value_parser = separator)]
     key_separator: Option<String>,
+    /// Leave Avro, Protobuf and JSON Schema records as they are stored
+    #[arg(long)]
+    raw: bool,
     #[command(flatten)]
     options: Options,
 }
@@ -74,6 +77,7 @@ struct Follower {
     /// Where to stop, if anywhere.
     end: Option<Offset>,
     is_stored: bool,
+    decodes: bool,
 }
 
 impl Consume {
@@ -132,6 +136,7 @@ impl Consume {
             from,
             end,
             is_stored: self.stored,
+            decodes: !self.raw,
         })
     }
 
@@ -158,9 +163,9 @@ impl Follower {
         let wait_ms = if self.end.is_some() { 0 } else { 30_000 };
         let view = if self.is_stored { "&view=stored" } else { "" };
         loop {
-            let Self { topic, partition, from, .. } = &self;
+            let Self { topic, partition, from, decodes, .. } = &self;
             let path = format!(
-                "{topic}/partitions/{partition}/records?offset={from}&max_records=5000&wait_ms={wait_ms}{view}"
+                "{topic}/partitions/{partition}/records?offset={from}&max_records=5000&wait_ms={wait_ms}&decode={decodes}{view}"
             );
             let Page { mut records, next_offset } = match self.client.get(&path) {
                 Ok(page) => page,

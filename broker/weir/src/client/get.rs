@@ -24,6 +24,9 @@ pub struct Get {
     /// The key is given in base64
     #[arg(long)]
     base64: bool,
+    /// Leave Avro, Protobuf and JSON Schema records as they are stored
+    #[arg(long)]
+    raw: bool,
     #[command(flatten)]
     options: Options,
 }
@@ -35,7 +38,8 @@ impl Get {
             key = BASE64_STANDARD.decode(key).context("the key is not base64; leave out --base64 if it is text")?;
         }
         ensure!(key.len() <= LONGEST_KEY, "the key is longer than {LONGEST_KEY} bytes; find it with `weir table`");
-        let path = format!("{}/keys?key_base64={}", topic_path(&self.topic), segment(&BASE64_STANDARD.encode(key)));
+        let key = segment(&BASE64_STANDARD.encode(key));
+        let path = format!("{}/keys?key_base64={key}&decode={}", topic_path(&self.topic), !self.raw);
         let reply: Value = self.options.client()?.get(&path)?;
         if self.options.json {
             return output::print(escaped_json(&reply));

@@ -11,6 +11,7 @@ pub mod plugin;
 pub mod policy;
 pub mod produce;
 mod records;
+pub mod schema;
 pub mod table;
 pub mod topic;
 
@@ -30,6 +31,7 @@ use ureq::http::header::AUTHORIZATION;
 use ureq::http::{Method, Request, Response};
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 use ureq::{Agent, Body};
+use weir_broker::settings::{NamedFile, RegistrySettings};
 
 use crate::output;
 
@@ -57,6 +59,11 @@ pub struct Options {
 
 impl Options {
     fn client(&self) -> Result<Client> {
+        self.client_under("/v1", "WEIR_SECRET")
+    }
+
+    /// One whose paths are under `root`, and whose user's secret is in this variable.
+    fn client_under(&self, root: &'static str, secret: &str) -> Result<Client> {
         // Errors show the address, and other users of the machine can see the flags.
         ensure!(!self.url.contains('@'), "the address has a user in it; give that with --user and WEIR_SECRET");
         let roots = self.ca.as_deref().map_or(Ok(RootCerts::WebPki), read_roots)?;
@@ -71,8 +78,20 @@ impl Options {
             format!("{scheme}{}", url.trim_end_matches('/'))
         };
         let urls: Arc<[String]> = self.url.split(',').map(str::trim).map(with_scheme).collect();
-        let authorization = self.user.as_deref().map(authorization).transpose()?;
-        Ok(Client { agent: config.build().into(), urls, chosen: Arc::default(), authorization })
+        let authorization = self.user.as_deref().map(|user| authorization(user, secret)).transpose()?;
+        Ok(Client { agent: config.build().into(), urls, root, chosen: Arc::default(), authorization })
+    }
+
+    /// The schema registry at `url`, or else the broker's, as this user would reach it.
+    fn registry(&self, url: Option<&str>) -> Result<RegistrySettings> {
+        let own = format!("{}/registry", self.client()?.choose());
+        let mut registry = RegistrySettings::at(url.unwrap_or(&own)).map_err(|cause| anyhow!(cause))?;
+        if let Some(user) = &self.user {
+            registry.login =
+                Some((user.clone(), NamedFile::given("WEIR_SECRET", secret_of(user, "WEIR_SECRET")?.into())));
+        }
+        registry.ca = self.ca.as_ref().map(std::fs::read).transpose()?.map(|pem| NamedFile::given("--ca", pem));
+        Ok(registry)
     }
 
     /// Prints a reply as it is with `--json`, and otherwise as `render` has it.
@@ -94,9 +113,13 @@ fn read_roots(path: &Path) -> Result<RootCerts> {
     Ok(RootCerts::new_with_certs(&roots))
 }
 
-fn authorization(user: &str) -> Result<String> {
-    ensure!(!user.contains(':'), "--user takes only the name; put the secret in WEIR_SECRET");
-    let secret = std::env::var("WEIR_SECRET").ok().context("--user needs its secret in WEIR_SECRET")?;
+fn secret_of(user: &str, variable: &str) -> Result<String> {
+    ensure!(!user.contains(':'), "--user takes only the name; put the secret in {variable}");
+    std::env::var(variable).ok().with_context(|| format!("--user needs its secret in {variable}"))
+}
+
+fn authorization(user: &str, variable: &str) -> Result<String> {
+    let secret = secret_of(user, variable)?;
     Ok(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{secret}"))))
 }
 
@@ -104,6 +127,7 @@ fn authorization(user: &str) -> Result<String> {
 pub struct Client {
     agent: Agent,
     urls: Arc<[String]>,
+    root: &'static str,
     /// The one that last answered.
     chosen: Arc<Mutex<Option<String>>>,
     authorization: Option<String>,
@@ -111,9 +135,10 @@ pub struct Client {
 
 /// The broker's answer to a request that it did not carry out.
 #[derive(Debug, Deserialize, thiserror::Error)]
-#[error("{message} ({error})")]
+#[error("{message}{}", error.as_ref().map_or(String::new(), |error| format!(" ({error})")))]
 struct Refusal {
-    error: String,
+    /// Other schema registries give none.
+    error: Option<String>,
     message: String,
 }
 
@@ -146,7 +171,7 @@ impl Client {
         self.send(Method::GET, path, "")
     }
 
-    /// `path` is under `/v1`, and `body` is JSON or empty.
+    /// `path` is under its root, and `body` is JSON or empty.
     pub fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: impl ToString) -> Result<T> {
         self.send_bytes(method, path, body.to_string().into_bytes())
     }
@@ -207,7 +232,7 @@ impl Client {
 
     /// Fails unless the broker has carried out the request.
     fn send_to(&self, url: &str, method: &Method, path: &str, body: &[u8]) -> Result<Response<Body>> {
-        let request = Request::builder().method(method).uri(format!("{url}/v1{path}"));
+        let request = Request::builder().method(method).uri(format!("{url}{}{path}", self.root));
         let request = self.authorization.iter().fold(request, |request, it| request.header(AUTHORIZATION, it));
         let request = request.body(body).with_context(|| format!("{url} is not a URL; check --url or WEIR_URL"))?;
         let response = self.agent.run(request).map_err(|error| unreachable(url, &error))?;

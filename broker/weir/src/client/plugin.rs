@@ -9,7 +9,7 @@ use ureq::http::Method;
 
 use super::policy::{Policies, PolicyEntry, next_steps, policy_path};
 use super::{Client, Options, segment, topic_path};
-use crate::authoring;
+use crate::authoring::{self, Language};
 use crate::output::{size, table};
 
 #[derive(clap::Args)]
@@ -22,14 +22,17 @@ pub struct Plugin {
 
 #[derive(clap::Subcommand)]
 enum PluginAction {
-    /// Make a crate for a new plugin, with a test and sample records
+    /// Make a folder for a new plugin, with a test and sample records
     New {
         /// Its name, which is also its folder's
         name: PathBuf,
+        /// Its language
+        #[arg(long, value_enum, default_value = "rust")]
+        lang: Language,
     },
-    /// Build a plugin's crate into NAME.wasm, in its folder
+    /// Build a plugin into NAME.wasm, in its folder
     Build {
-        /// The crate's folder
+        /// The plugin's folder
         #[arg(default_value = ".")]
         folder: PathBuf,
     },
@@ -73,7 +76,7 @@ impl Plugin {
         let row =
             |it: PluginEntry| [it.name, if it.stock { "stock" } else { "uploaded" }.into(), size(it.bytes), it.sha256];
         match self.action {
-            PluginAction::New { name } => authoring::new_crate(&name),
+            PluginAction::New { name, lang } => authoring::create(&name, lang),
             PluginAction::Build { folder } => authoring::build(&folder),
             PluginAction::Deploy(deploy) => {
                 let (reply, text) = deploy.run(&client)?;

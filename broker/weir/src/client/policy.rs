@@ -23,7 +23,7 @@ pub struct Policy {
 #[derive(clap::Subcommand)]
 enum PolicyAction {
     /// Run a policy over some records, without a broker, and show each one's facts and fate
-    Test(trial::Trial),
+    Test(Box<trial::Trial>),
     /// Send the [policies.NAME] sections of a TOML file to the broker
     Apply {
         /// The file; its other sections are left alone
@@ -61,7 +61,7 @@ impl Policy {
             [entry.name, kind, if entry.set_by_file { "file" } else { "request" }.into(), entry.topics.join(",")]
         };
         match self.action {
-            PolicyAction::Test(trial) => trial.run(options.json),
+            PolicyAction::Test(trial) => trial.run(options.json, |url| options.registry(url)),
             PolicyAction::List => options.show(client.get("/policies")?, |list: Policies| {
                 table(["POLICY", "KIND", "SET BY", "TOPICS"], list.policies.into_iter().map(row))
             }),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use ureq::http::Method;
 use weir_log::Size;
 
-use super::{Client, Options, Refusal, topic_path};
+use super::{Client, Options, Refusal, segment, topic_path};
 use crate::arguments::{pair, separator};
 use crate::output;
 
@@ -36,6 +36,15 @@ pub struct Produce {
     /// Send to this partition [default: chosen by the key]
     #[arg(short, long, value_name = "N")]
     partition: Option<u32>,
+    /// Encode each value, which is JSON, with this subject's latest schema
+    #[arg(long, value_name = "SUBJECT")]
+    schema: Option<String>,
+    /// The same for each key
+    #[arg(long, value_name = "SUBJECT")]
+    key_schema: Option<String>,
+    /// Which of a Protobuf schema's messages each value is [default: the first]
+    #[arg(long, value_name = "NAME", requires = "schema")]
+    message: Option<String>,
     #[command(flatten)]
     options: Options,
 }
@@ -63,15 +72,12 @@ impl Produce {
         let topic = topic_path(&self.topic);
         // The topic is looked up now, so that a wrong name is reported before the first line is typed.
         client.get::<Value>(&topic)?;
+        let subjects = [("key_schema", &self.key_schema), ("value_schema", &self.schema)];
+        let query =
+            subjects.iter().filter_map(|(name, subject)| Some(format!("{name}={}", segment(subject.as_ref()?))));
+        let path = format!("{topic}/records?{}", Vec::from_iter(query).join("&"));
         let offsets = self.options.json.then(Vec::new);
-        let mut sender = Sender {
-            client,
-            path: topic + "/records",
-            waiting: Vec::new(),
-            waiting_size: Size(0),
-            written: 0,
-            offsets,
-        };
+        let mut sender = Sender { client, path, waiting: Vec::new(), waiting_size: Size(0), written: 0, offsets };
 
         let read = self.send_lines(&mut sender);
         if let Err(error) = sender.flush().and(read) {
@@ -125,7 +131,11 @@ impl Produce {
         };
         let value = Some(value).filter(|value| !(self.tombstone && value.is_empty()));
         let headers = Vec::from_iter(self.header.iter().map(|(key, value)| json!({"key": key, "value": value})));
-        Ok(Some(json!({"key": key, "value": value, "headers": headers, "partition": self.partition})))
+        let mut record = json!({"key": key, "value": value, "headers": headers, "partition": self.partition});
+        if let Some(message) = &self.message {
+            record["value_message"] = message.as_str().into();
+        }
+        Ok(Some(record))
     }
 }
 

@@ -13,6 +13,14 @@ use crate::output::escaped;
 /// escaped.
 pub fn print(record: &Value, separator: Option<&str>, is_terminal: bool, out: &mut impl Write) -> Result<()> {
     let shown = |field: &str| -> Result<Vec<u8>> {
+        if let Some(cause) = record[format!("{field}_error")].as_str() {
+            writeln!(
+                std::io::stderr(),
+                "warning: offset {} is shown as stored: {}",
+                record["offset"],
+                escaped(cause.as_bytes())
+            )?;
+        }
         let bytes = match (record[field].as_str(), record[format!("{field}_base64")].as_str()) {
             (Some(text), _) => text.into(),
             (None, Some(base64)) => BASE64_STANDARD.decode(base64)?,

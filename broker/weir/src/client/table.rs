@@ -14,13 +14,16 @@ const INCOMPLETE: &str = "the table is incomplete";
 pub struct Table {
     /// The topic, which must be compacted
     topic: String,
+    /// Leave Avro, Protobuf and JSON Schema records as they are stored
+    #[arg(long)]
+    raw: bool,
     #[command(flatten)]
     options: Options,
 }
 
 impl Table {
     pub fn run(self) -> Result<()> {
-        let body = self.options.client()?.stream(&format!("{}/table", topic_path(&self.topic)))?;
+        let body = self.options.client()?.stream(&format!("{}/table?decode={}", topic_path(&self.topic), !self.raw))?;
         let mut out = BufWriter::new(io::stdout().lock());
         for line in BufReader::new(body).lines() {
             let line: Value = serde_json::from_str(&line.context(INCOMPLETE)?).context(INCOMPLETE)?;

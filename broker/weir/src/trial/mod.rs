@@ -1,5 +1,7 @@
 //! `weir policy test`: a broker without a listener, in a temporary folder, with a clock that stands still.
 
+mod schemas;
+
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -8,14 +10,16 @@ use std::sync::mpsc::{Receiver, sync_channel};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
-use weir_broker::settings::{ConfigFile, FilePolicy, FileTopic, PolicySpec, TopicConfig};
+use serde_json::{Map, Value, json};
+use weir_broker::settings::{ConfigFile, FilePolicy, FileTopic, PolicySpec, RegistrySettings, TopicConfig};
 use weir_broker::{Broker, Explanation, PolicyChoice, Prepared};
+use weir_http::Encoders;
 use weir_log::segment::{FileKind, FileName, Stage};
 use weir_log::{Clock, ManualClock, OsDisk, SystemClock, Timestamp};
 
 use crate::arguments::pair;
 use crate::output::{Bar, escaped, escaped_json, time};
+use schemas::SchemaOptions;
 
 const POLICY: &str = "test";
 const RECORDS_PER_WRITE: usize = 5000;
@@ -56,6 +60,8 @@ pub struct Trial {
     /// Each line of the file is just a record's value
     #[arg(long)]
     values: bool,
+    #[command(flatten)]
+    schemas: SchemaOptions,
 }
 
 fn moment(text: &str) -> Result<Timestamp> {
@@ -70,10 +76,12 @@ fn moment(text: &str) -> Result<Timestamp> {
 }
 
 impl Trial {
-    pub fn run(self, as_json: bool) -> Result<()> {
+    /// `reach` says how to reach the schema registry at a URL, or else the broker's.
+    pub fn run(self, as_json: bool, reach: impl FnOnce(Option<&str>) -> Result<RegistrySettings>) -> Result<()> {
         let folder = tempfile::tempdir()?;
         let bar = Bar::new();
-        let (file, name) = self.configuration(folder.path())?;
+        let (mut file, name) = self.configuration(folder.path())?;
+        self.schemas.choose_registry(&mut file, reach)?;
         // Records without timestamps are written at the present, so that a later --now ages them.
         let present = SystemClock.now();
         let now = self.now.unwrap_or(SystemClock.now());
@@ -83,11 +91,14 @@ impl Trial {
         };
 
         let broker = open(present.min(now))?;
+        let encoders = runtime.block_on(self.schemas.register(&broker))?;
         if !self.input.is_dir() {
-            runtime.block_on(self.produce(&broker, &name, &bar)).with_context(|| self.input.display().to_string())?;
+            runtime
+                .block_on(self.produce(&broker, &name, &encoders, &bar))
+                .with_context(|| self.input.display().to_string())?;
         }
         runtime.block_on(broker.close())?;
-        drop(broker);
+        drop((encoders, broker));
         if self.input.is_dir() {
             copy_logs(&self.input, &folder.path().join(format!("{name}-0")), &bar)?;
         }
@@ -171,14 +182,15 @@ impl Trial {
                 .map(|path| path.display().to_string())
         };
         let plugin = self.plugin.clone().map_or_else(built, Ok)?;
-        let table =
-            [("plugin".into(), json!(plugin)), ("config".into(), self.plugin_config.clone().unwrap_or(json!({})))];
-        let spec =
-            PolicySpec::from_json(&table.into_iter().collect(), Some(Path::new(""))).map_err(|cause| anyhow!(cause))?;
+        let mut table = Map::new();
+        table.insert("plugin".into(), json!(plugin));
+        table.insert("config".into(), self.plugin_config.clone().unwrap_or(json!({})));
+        table.extend(self.schemas.formats().map(|setting| (setting.into(), json!("registry"))));
+        let spec = PolicySpec::from_json(&table, Some(Path::new(""))).map_err(|cause| anyhow!(cause))?;
         Ok(FilePolicy { place: plugin, spec })
     }
 
-    async fn produce(&self, broker: &Broker, topic: &str, bar: &Bar) -> Result<()> {
+    async fn produce(&self, broker: &Broker, topic: &str, encoders: &Encoders, bar: &Bar) -> Result<()> {
         let topic = broker.topics().get(topic)?;
         let input = std::fs::File::open(&self.input)?;
         let mut prepared = Prepared::new(&topic);
@@ -192,7 +204,7 @@ impl Trial {
                 if line.trim().is_empty() {
                     Ok(())
                 } else {
-                    weir_http::read_record(&self.record(line)?, &mut prepared).map_err(|cause| anyhow!(cause))
+                    weir_http::read_record(&self.record(line)?, encoders, &mut prepared).map_err(|cause| anyhow!(cause))
                 }
             });
             pushed.with_context(|| format!("line {number}"))?;
@@ -204,13 +216,13 @@ impl Trial {
         Ok(prepared.produce().await.map(drop)?)
     }
 
-    /// The record on `line`, without the offset and partition that `weir consume --json` adds.
+    /// The record on `line`, without the places and errors that `weir consume --json` adds.
     fn record(&self, line: &str) -> Result<Vec<u8>> {
         if self.values {
             return Ok(serde_json::to_vec(&json!({"value": line}))?);
         }
         let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(line).context("it is not a JSON object")?;
-        fields.retain(|name, _| name != "offset" && name != "partition");
+        fields.retain(|name, _| !["offset", "partition", "key_error", "value_error"].contains(&name.as_str()));
         ensure!(
             fields.keys().any(|name| name.starts_with("value")),
             "it has no `value`; if each line is just a value, add --values"
