@@ -3,6 +3,7 @@
 
 mod brokers;
 mod report;
+mod schemas;
 mod trials;
 mod workload;
 
@@ -45,6 +46,7 @@ struct Options {
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Trial {
     Cleaning,
+    Schemas,
     Traffic,
     Latency,
     Transactions,
@@ -78,6 +80,7 @@ impl Trial {
         let scratch = tempfile::tempdir_in(&options.scratch)?;
         match (self, &options.kafka) {
             (Self::Cleaning, _) => trials::cleaning::run(options, scratch.path(), report)?,
+            (Self::Schemas, _) => trials::cleaning::with_schemas(options, scratch.path(), report)?,
             (Self::Growth, _) => trials::growth::run(options, scratch.path(), report)?,
             (Self::Lookups, _) => trials::lookups::run(options, scratch.path(), report)?,
             (Self::Topics, _) => trials::topics::run(options, scratch.path(), report)?,

@@ -12,6 +12,8 @@ use weir_log::{
     BatchBuilder, Clock, Codec, Folder, LeaderEpoch, Log, LogConfig, NewRecord, Offset, OsDisk, Size, SystemClock,
 };
 
+use crate::schemas::OrderSchema;
+
 pub const SEGMENT_SIZE: Size = Size::mib(64);
 const BATCH_SIZE: Size = Size::kib(16);
 
@@ -31,6 +33,8 @@ pub enum Keys {
 }
 
 pub struct Workload {
+    /// That of its values, unless they are JSON.
+    pub schema: Option<OrderSchema>,
     folder: PathBuf,
     records: u32,
     /// The offset of each key's last record, in order.
@@ -41,6 +45,18 @@ pub struct Workload {
 
 impl Workload {
     pub fn write(scratch: &Path, keys: Keys, records: u32, codec: Codec) -> Result<Self> {
+        Self::write_in(None, scratch, keys, records, codec)
+    }
+
+    /// The same, with values of a `schema`.
+    pub fn write_in(
+        schema: Option<OrderSchema>,
+        scratch: &Path,
+        keys: Keys,
+        records: u32,
+        codec: Codec,
+    ) -> Result<Self> {
+        let encode = schema.map(OrderSchema::encoder).transpose()?;
         let folder = tempfile::tempdir_in(scratch)?.keep();
         let config = LogConfig { segment_size: SEGMENT_SIZE, ..LogConfig::default() };
         let log = Log::open(Folder::new(Arc::new(OsDisk), &folder), Arc::new(SystemClock), config)?;
@@ -56,10 +72,11 @@ impl Workload {
                         _ => offset - records / 100,
                     };
                     let (key, value) = order(id, offset);
+                    let encoded = encode.as_ref().map(|encode| encode(&value)).transpose()?;
                     batches.push(NewRecord {
                         timestamp,
                         key: Some(key.as_bytes()),
-                        value: Some(value.as_bytes()),
+                        value: Some(encoded.as_deref().unwrap_or(value.as_bytes())),
                         headers: &[],
                     });
                     newest[id as usize] = Some(Offset(offset.into()));
@@ -72,7 +89,7 @@ impl Workload {
         let newest = Vec::from_iter((0..).zip(newest).filter_map(|(id, offset)| Some((id, offset?))));
         let mut survivors = Vec::from_iter(newest.iter().map(|&(_, offset)| offset));
         survivors.sort_unstable();
-        Ok(Self { folder, records, survivors, newest })
+        Ok(Self { schema, folder, records, survivors, newest })
     }
 
     /// One of its keys, with the offset of its last record.

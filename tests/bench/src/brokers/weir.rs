@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use super::{Cost, Process};
@@ -99,6 +99,9 @@ pub fn call(url: &str, body: Option<&str>) -> Result<Vec<u8>> {
 /// A request with any method, whose reply does not matter.
 pub fn send(method: &str, url: &str, body: &str) -> Result<()> {
     let request = ureq::http::Request::builder().method(method).uri(url).body(body)?;
-    AGENT.run(request).with_context(|| url.to_owned())?.into_body().read_to_vec()?;
+    let request = AGENT.configure_request(request).http_status_as_error(false).build();
+    let mut reply = AGENT.run(request).with_context(|| url.to_owned())?;
+    let body = reply.body_mut().read_to_string()?;
+    ensure!(reply.status().is_success(), "{url}: {body}");
     Ok(())
 }

@@ -8,6 +8,7 @@ use weir_log::Codec;
 use crate::Options;
 use crate::brokers::{Cost, Kafka, Process, Weir, call, clients};
 use crate::report::{Against, Report, Unit};
+use crate::schemas::{AVRO, PROTOBUF};
 use crate::workload::{JSON_FIELDS, Keys, SCRIPT, Workload};
 
 pub fn run(options: &Options, scratch: &Path, report: &mut Report) -> Result<()> {
@@ -16,14 +17,7 @@ pub fn run(options: &Options, scratch: &Path, report: &mut Report) -> Result<()>
         (write(Keys::Churn, Codec::None)?, write(Keys::Churn, Codec::Lz4)?, write(Keys::FollowUp, Codec::None)?);
     let workloads = [("churn", &churn), ("lz4", &lz4), ("follow", &follow_up)];
     let kafka = options.kafka.as_ref().map(|jars| prepare(options, jars, scratch, &workloads)).transpose()?;
-    let by_kafka = |(name, workload): (&str, &Workload), run: u32| {
-        let clean = |(kafka, broker): &(Kafka, Process)| {
-            let cost = kafka.clean(broker, &format!("{name}{run}"))?;
-            let partition = kafka.partition(&format!("{name}{run}"));
-            workload.verify(&partition).map(|()| cost)
-        };
-        kafka.as_ref().map(clean).transpose()
-    };
+    let by_kafka = |workload: (&str, &Workload), run: u32| by_kafka(kafka.as_ref(), workload, run);
     let key_suffix = format!("{{ plugin = {:?} }}", options.plugin);
 
     report.repeat(options.runs, |run, report| {
@@ -52,6 +46,31 @@ pub fn run(options: &Options, scratch: &Path, report: &mut Report) -> Result<()>
         }
         Ok(())
     })
+}
+
+/// Churn in Avro and in Protobuf. Kafka cleans those same files, which are smaller than the ones with JSON.
+pub fn with_schemas(options: &Options, scratch: &Path, report: &mut Report) -> Result<()> {
+    let write = |schema| Workload::write_in(Some(schema), scratch, Keys::Churn, options.records, Codec::None);
+    let workloads = [("Avro", &write(AVRO)?), ("Protobuf", &write(PROTOBUF)?)];
+    let kafka = options.kafka.as_ref().map(|jars| prepare(options, jars, scratch, &workloads)).transpose()?;
+    report.repeat(options.runs, |run, report| {
+        for (name, workload) in workloads {
+            let theirs = by_kafka(kafka.as_ref(), (name, workload), run)?.map(|cost| cost.seconds);
+            for (what, policy, goal) in [("a script", SCRIPT, 3.0), ("`json-fields`", JSON_FIELDS, 2.0)] {
+                let policy = policy.replacen('{', "{ value_format = 'registry',", 1);
+                let ours = first_pass(options, scratch, workload, Some(&policy))?.seconds;
+                report.add(format!("Churn in {name}, {what}"), Unit::Seconds, ours, Against::Kafka(theirs), goal);
+            }
+        }
+        Ok(())
+    })
+}
+
+fn by_kafka(kafka: Option<&(Kafka, Process)>, (name, workload): (&str, &Workload), run: u32) -> Result<Option<Cost>> {
+    let Some((kafka, broker)) = kafka else { return Ok(None) };
+    let topic = format!("{name}{run}");
+    let cost = kafka.clean(broker, &topic)?;
+    workload.verify(&kafka.partition(&topic)).map(|()| Some(cost))
 }
 
 /// Starts Kafka with a copy of each workload for each run, all under `delete` until their turn.
@@ -86,7 +105,9 @@ fn prepare(
 fn holding(options: &Options, scratch: &Path, workload: &Workload, policy: Option<&str>) -> Result<(Weir, Process)> {
     let mut weir = Weir::for_cleaning(&options.weir, scratch, &["t".into()], policy)?;
     workload.install_for_weir(&weir.partition("t"))?;
-    weir.start().map(|broker| (weir, broker))
+    let broker = weir.start()?;
+    workload.schema.iter().try_for_each(|schema| schema.register(&weir.url))?;
+    Ok((weir, broker))
 }
 
 pub fn first_pass(options: &Options, scratch: &Path, workload: &Workload, policy: Option<&str>) -> Result<Cost> {

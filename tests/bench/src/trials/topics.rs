@@ -28,7 +28,8 @@ pub fn run(options: &Options, scratch: &Path, report: &mut Report) -> Result<()>
     let brokers = weirs.iter_mut().map(Weir::start).collect::<Result<_>>()?;
     let mut cluster = Cluster { weirs, brokers, _etcd: etcd };
 
-    cluster.create(0..few)?;
+    // A broker that has just started may not have heard of all the others.
+    (0..few).try_for_each(|number| patiently(|| cluster.create(number..number + 1)))?;
     cluster.settle()?;
     let among_few: Vec<f64> = (0..=options.runs).map(|_| cluster.cpu_to_create(few..2 * few)).collect::<Result<_>>()?;
     cluster.create(few..many)?;
@@ -131,9 +132,13 @@ impl Cluster {
 }
 
 fn write_until_acknowledged(url: &str) -> Result<()> {
+    patiently(|| call(url, Some(r#"{"records": [{"value": "v"}]}"#)).map(drop))
+}
+
+fn patiently(attempt: impl Fn() -> Result<()>) -> Result<()> {
     let began = Instant::now();
-    while let Err(error) = call(url, Some(r#"{"records": [{"value": "v"}]}"#)) {
-        ensure!(began.elapsed() < PATIENCE, "writes never resumed: {error:#}");
+    while let Err(error) = attempt() {
+        ensure!(began.elapsed() < PATIENCE, "it never succeeded: {error:#}");
         std::thread::sleep(Duration::from_millis(50));
     }
     Ok(())
