@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::harness::{Broker, MANUAL, repository, run, weir};
 
-fn page(name: &str) -> String {
+pub fn page(name: &str) -> String {
     std::fs::read_to_string(repository().join(name)).unwrap()
 }
 
@@ -19,7 +19,7 @@ fn pages() -> Vec<PathBuf> {
 }
 
 /// The fenced blocks of `text` whose info string is `language`.
-fn blocks(text: &str, language: &str) -> Vec<String> {
+pub fn blocks(text: &str, language: &str) -> Vec<String> {
     let fenced = text.split("```").skip(1).step_by(2);
     fenced.filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.to_owned())).collect()
 }
@@ -63,13 +63,20 @@ fn the_page_about_reading_gives_what_it_shows() {
 }
 
 #[test]
+fn the_page_about_schemas_gives_what_it_shows() {
+    let broker = Broker::with(&blocks(&page("docs/schemas.md"), "toml")[0]);
+    std::fs::write(broker.path("order.avsc"), &blocks(&page("docs/schemas.md"), "json")[0]).unwrap();
+    run_sessions("docs/schemas.md", &broker);
+}
+
+#[test]
 fn every_configuration_shown_is_valid() {
     let examples: Vec<String> =
         pages().iter().flat_map(|path| blocks(&std::fs::read_to_string(path).unwrap(), "toml")).collect();
     let (mut broker, stock) = (Broker::new(""), repository().join("plugins/json-fields/json-fields.wasm"));
     crate::access::issue_certificate(&mut broker);
     std::fs::copy(broker.path("cert.pem"), broker.path("ca.pem")).unwrap();
-    ["cluster.secret", "etcd.password"]
+    ["cluster.secret", "etcd.password", "registry.password"]
         .iter()
         .for_each(|name| std::fs::write(broker.path(name), "x".repeat(16)).unwrap());
     assert!(examples.len() > 5);
@@ -99,6 +106,15 @@ fn the_settings_page_has_every_topic_setting() {
     }
 }
 
+/// Runs a script in the broker's folder, with `weir` on its path.
+pub fn shell(broker: &Broker, script: &str) -> String {
+    let path = weir().parent().unwrap().display().to_string();
+    let mut bash = Command::new("bash");
+    bash.args(["-e", "-c", &format!("PATH={path}:$PATH; {script}")]).current_dir(broker.path(""));
+    run(bash.env("WEIR_URL", &broker.url).env("CARGO_TARGET_DIR", format!("{}/guide", env!("CARGO_TARGET_TMPDIR"))), "")
+        .ok()
+}
+
 fn broker_with_plugin(wasm: &[u8]) -> Broker {
     let mut broker = Broker::new(&format!("{MANUAL}{}", blocks(&page("docs/plugins.md"), "toml").last().unwrap()));
     std::fs::write(broker.path("newest.wasm"), wasm).unwrap();
@@ -119,13 +135,7 @@ fn the_guest_in_the_abi_page_keeps_the_newest_by_timestamp() {
 fn the_guides_commands_take_a_new_plugin_to_a_live_topic() {
     let (guide, broker) = (page("docs/plugins.md"), Broker::with("[topics.prices]\ncleanup.policy = 'compact'"));
     broker.produce("prices", [2, 1].map(|rev| json!({"key": rev, "value": {"id": "a", "rev": rev}})));
-    let shell = |script: &str| {
-        let (path, target) =
-            (weir().parent().unwrap().display().to_string(), format!("{}/guide", env!("CARGO_TARGET_TMPDIR")));
-        let mut bash = Command::new("bash");
-        bash.args(["-e", "-c", &format!("PATH={path}:$PATH; {script}")]).current_dir(broker.path(""));
-        run(bash.env("WEIR_URL", &broker.url).env("CARGO_TARGET_DIR", target), "").ok()
-    };
+    let shell = |script: &str| shell(&broker, script);
     let commands = &blocks(&guide, "sh")[0];
     assert_eq!(commands.lines().count(), 6);
     assert!(shell(commands).contains("2 dead, 2 live"));

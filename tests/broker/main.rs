@@ -29,5 +29,7 @@ mod peers;
 mod plugins;
 mod policies;
 mod recipes;
+mod schemas;
 mod soak;
 mod views;
+mod wasi;

@@ -119,8 +119,8 @@ fn a_plugin_whose_reply_is_short_long_or_nonsense() {
 
 #[test]
 fn a_plugin_that_imports_unknown_functions() {
-    let wasm = module(r#"(import "wasi_snapshot_preview1" "fd_write" (func))"#, DEFAULT_FACTS);
-    let cause = "imports wasi_snapshot_preview1.fd_write";
+    let wasm = module(r#"(import "env" "open" (func))"#, DEFAULT_FACTS);
+    let cause = "imports env.open";
     blocks(&wasm, cause).weir("check -c weir.toml", "").fails_with(cause);
 }
 

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Kafka Connect and Debezium's connectors, which the tests run against real databases. -->
+<!-- Kafka Connect, Debezium's connectors and Apicurio's Avro converter, which the tests run against real databases. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>weir</groupId>
@@ -30,6 +30,11 @@
       <groupId>io.debezium</groupId>
       <artifactId>debezium-connector-mysql</artifactId>
       <version>3.7.1.Final</version>
+    </dependency>
+    <dependency>
+      <groupId>io.apicurio</groupId>
+      <artifactId>apicurio-registry-utils-converter</artifactId>
+      <version>2.6.13.Final</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>

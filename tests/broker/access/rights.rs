@@ -28,9 +28,17 @@ fn filled(route: &str) -> String {
 
 /// The routes that do not answer `login` with `status`.
 fn not_refused(broker: &mut Broker, login: Option<String>, status: u16) -> Vec<&'static str> {
+    let is_without_rights = login == bearer("nobody");
     broker.login = login;
+    // tests/broker/schemas has the rights within the registry.
+    let is_decided_here = |route: &&str| status == 401 || is_without_rights || !route.contains("/registry");
     let passes = |route: &&str| broker.raw(&filled(route), &[], b"").status() != status;
-    weir_http::routes().into_iter().filter(passes).filter(|route| !OPEN.contains(route)).collect()
+    weir_http::routes()
+        .into_iter()
+        .filter(is_decided_here)
+        .filter(passes)
+        .filter(|route| !OPEN.contains(route))
+        .collect()
 }
 
 fn wire_of(broker: &Broker, user: &str) -> Wire {
@@ -78,9 +86,10 @@ fn each_right_opens_its_own_routes_and_no_others() {
     assert!(read.iter().all(|route| ["holds", "erasures", "polic", "plugin"].iter().all(|part| !route.contains(part))));
 
     let owned = not_refused(&mut broker, bearer("owner"), 403);
-    let is_topics = |route: &&str| route.contains("/topics") || route.contains("/groups");
+    let is_topics = |route: &&str| route.contains("/v1/topics") || route.contains("/v1/groups");
     assert_eq!(owned, Vec::from_iter(weir_http::routes().into_iter().filter(is_topics)));
-    assert_eq!(not_refused(&mut broker, bearer("root"), 403).len(), weir_http::routes().len() - OPEN.len());
+    let own = weir_http::routes().into_iter().filter(|route| !route.contains("/registry"));
+    assert_eq!(not_refused(&mut broker, bearer("root"), 403).len(), own.count() - OPEN.len());
 }
 
 #[test]
@@ -179,7 +188,8 @@ fn each_act_of_an_admin_is_logged_with_their_name_and_no_secret_or_erased_subjec
     let mut broker = guarded();
     let erasure = json!({"subject": "someone-forgotten"}).to_string();
     let is_act = |route: &&str| !route.starts_with("GET") && !route.ends_with("records") && !route.ends_with("offsets");
-    let acts = Vec::from_iter(weir_http::routes().into_iter().filter(is_act));
+    let acts =
+        Vec::from_iter(weir_http::routes().into_iter().filter(is_act).filter(|route| !route.contains("/registry")));
     let count = |broker: &Broker| {
         broker.log().lines().filter(|it| it.contains("asks to") && it.contains(r#"user="root""#)).count()
     };

@@ -13,6 +13,7 @@ mod joining;
 mod network;
 mod outages;
 mod reading;
+mod schemas;
 mod serving;
 
 use std::collections::BTreeMap;

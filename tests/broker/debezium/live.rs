@@ -10,8 +10,8 @@ use super::database::{Database, Kind};
 use super::{Table, id_of, payload, table_of};
 use crate::harness::{Broker, MANUAL, eventually};
 
-/// Envelopes with schemas, envelopes without schemas and without nulls, and flattened rows.
-const CONNECTORS: [&str; 3] = ["whole", "bare", "flat"];
+/// Envelopes with schemas, envelopes without schemas and without nulls, flattened rows, and envelopes in Avro.
+const CONNECTORS: [&str; 4] = ["whole", "bare", "flat", "avro"];
 
 const WRITERS: u64 = 4;
 const TRANSACTIONS_PER_WRITER: usize = 250;
@@ -49,8 +49,10 @@ struct Pipeline {
 
 impl Pipeline {
     fn start(kind: Kind) -> Self {
-        let policy = "[policies.rows]\nplugin = 'debezium'\nconfig = { subject = '/customer' }";
-        let broker = Broker::for_kafka(&format!("{MANUAL}{policy}"));
+        let policy = "plugin = 'debezium'\nconfig = { subject = '/customer' }";
+        let formats = "key_format = 'registry'\nvalue_format = 'registry'";
+        let broker =
+            Broker::for_kafka(&format!("{MANUAL}[policies.rows]\n{policy}\n[policies.avro-rows]\n{policy}\n{formats}"));
         Self { connect: Connect::start(&broker), database: Database::start(kind), broker, round: 0 }
     }
 
@@ -106,6 +108,15 @@ impl Pipeline {
                 "topic.creation.default.delete.retention.ms": 0,
             });
             settings.as_object_mut().unwrap().extend(common.as_object().unwrap().clone());
+            if name == "avro" {
+                settings["topic.creation.default.weir.policy"] = "avro-rows".into();
+                for part in ["key", "value"] {
+                    settings[format!("{part}.converter")] = "io.apicurio.registry.utils.converter.AvroConverter".into();
+                    settings[format!("{part}.converter.apicurio.registry.url")] =
+                        format!("{}/registry/apis/registry/v2", self.broker.url).into();
+                    settings[format!("{part}.converter.apicurio.registry.auto-register")] = true.into();
+                }
+            }
             self.connect.call("PUT", &format!("{name}/config"), settings);
         }
     }

@@ -69,6 +69,13 @@ fn start_kafka(beside: &Broker) -> (Running, String) {
     (kafka, address)
 }
 
+/// One of the scripts in `tests/peers/python`.
+pub fn python(script: &str) -> Command {
+    let mut python = Command::new(peers().join("python/bin/python"));
+    python.args(["-u", "-B"]).arg(repository().join("tests/peers/python").join(script));
+    python
+}
+
 /// One of the programs in `tests/peers`.
 #[derive(Clone, Copy, PartialEq)]
 enum Client {
@@ -82,11 +89,6 @@ enum Client {
 
 impl Client {
     fn command(self, arguments: &str) -> Command {
-        let python = |script: &str| {
-            let mut python = Command::new(peers().join("python/bin/python"));
-            python.arg("-u").arg(repository().join("tests/peers/python").join(script));
-            python
-        };
         let mut command = match self {
             Self::Java => java("Client"),
             Self::FranzGo => Command::new(peers().join("go/franz")),

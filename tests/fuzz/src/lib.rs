@@ -8,6 +8,7 @@ mod batches;
 mod files;
 mod frames;
 mod replies;
+mod schemas;
 
 /// One parser under test.
 pub struct Target {
@@ -20,13 +21,16 @@ pub struct Target {
 }
 
 /// Every target.
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: [Target; 9] = [
     Target { name: "batches", run: batches::run, samples: batches::samples },
     Target { name: "indexes", run: files::indexes, samples: files::samples },
     Target { name: "facts", run: files::facts, samples: files::samples },
     Target { name: "folders", run: files::folders, samples: files::samples },
     Target { name: "replies", run: replies::run, samples: replies::samples },
     Target { name: "frames", run: frames::run, samples: frames::samples },
+    Target { name: "avro", run: schemas::avro, samples: schemas::avro_samples },
+    Target { name: "protobuf", run: schemas::protobuf, samples: schemas::protobuf_samples },
+    Target { name: "schemas", run: schemas::schemas, samples: schemas::schema_samples },
 ];
 
 #[test]
