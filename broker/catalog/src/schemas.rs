@@ -124,8 +124,7 @@ pub enum Mode {
 pub struct RegistryRecord {
     /// For subjects that have none of their own.
     pub settings: SubjectSettings,
-    /// The last id that it has given out.
-    pub last_id: Option<u32>,
+
     /// That of all schemas' texts.
     pub size: Size,
     /// The ids and GUIDs that records have been left unjudged for.

@@ -125,7 +125,7 @@ fn the_registrys_entries_keep_their_form() {
         {"put": ["schemas/d2", {"schema_type": "AVRO", "text": "\"A\"", "references": [[{"name": "A", "subject": "a", "version": 1}, "d1"]]}]},
         {"put": ["schema-ids/7", {"digest": "d2", "id": 7, "guid": null, "origin": "https://registry.example"}]},
         {"put": ["subjects/a/b", {"versions": {"2": {"id": 7, "is_deleted": true}}, "settings": {"compatibility": "FULL_TRANSITIVE", "mode": "READONLY"}}]},
-        {"put": ["registry", {"settings": {"compatibility": null, "mode": null}, "last_id": 9, "size": 5, "missing": ["8"], "has_more_missing": false, "generation": 3}]},
+        {"put": ["registry", {"settings": {"compatibility": null, "mode": null}, "size": 5, "missing": ["8"], "has_more_missing": false, "generation": 3}]},
     ]);
     let mut catalog = Catalog::default();
     serde_json::from_value::<Vec<Change>>(entries.clone())

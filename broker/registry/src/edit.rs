@@ -52,7 +52,7 @@ impl Edit {
             return Err(RegistryError::Incompatible { subject: subject.into(), causes });
         }
         let known = ids::get(&self.0.schemas, ids::guid_of(&new.digest)).and_then(|known| known.id);
-        let id = known.map_or_else(|| ids::allocate(&mut self.0.schemas), Ok)?;
+        let id = known.unwrap_or_else(|| ids::allocate(&self.0.schemas, &new.digest));
         self.add(subject, &new, Import { id, guid: None, version: None })
     }
 

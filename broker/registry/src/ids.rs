@@ -1,5 +1,6 @@
 //! Ids and GUIDs. Each stands for one schema for good.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use uuid::Uuid;
@@ -8,8 +9,8 @@ use weir_schema::SchemaId;
 
 use crate::error::{RegistryError, Result};
 
-/// Other registries count from 1 or from 100,001. Their records must not be read with a schema that was registered here.
-const FIRST_ID: u32 = 1_000_001;
+/// The ids that weir gives out. Other registries count from 1 or from 100,001, and never come near.
+const OWN_IDS: Range<u32> = 1_000_000_000..2_000_000_000;
 /// Clients take an id for a signed number.
 pub const LAST_ID: u32 = i32::MAX as u32;
 
@@ -25,14 +26,32 @@ pub fn get(schemas: &Schemas, id: SchemaId) -> Option<&IdRecord> {
     schemas.ids.get(&id.to_string())
 }
 
-/// The next id that is free. One that a stored record has is not, even if its schema is unknown.
-pub fn allocate(schemas: &mut Schemas) -> Result<u32> {
-    let is_free =
-        |id: &u32| !schemas.ids.contains_key(&id.to_string()) && !schemas.registry.missing.contains(&id.to_string());
-    let first = schemas.registry.last_id.map_or(FIRST_ID, |last| last + 1);
-    let id = (first..=LAST_ID).find(is_free).ok_or_else(|| RegistryError::Full(format!("ids up to {LAST_ID}")))?;
-    Arc::make_mut(&mut schemas.registry).last_id = Some(id);
-    Ok(id)
+/// A free id that follows from the schema's content. If ids were counted, any two clusters would disagree on all of them.
+///
+/// One that a stored record is waiting for is free too: that record came from a cluster that has this very schema.
+pub fn allocate(schemas: &Schemas, digest: &str) -> u32 {
+    let hash = u64::from_str_radix(&digest[..16], 16).expect("a digest is in hex");
+    let first = OWN_IDS.start + (hash % OWN_IDS.len() as u64) as u32;
+    let mut candidates = (first..OWN_IDS.end).chain(OWN_IDS);
+    candidates.find(|&id| get(schemas, SchemaId::Id(id)).is_none()).expect("there are more ids than schemas")
+}
+
+/// Whether no other registry would give `id` to another schema.
+pub fn is_unique(id: SchemaId) -> bool {
+    match id {
+        SchemaId::Id(number) | SchemaId::Global(number) => OWN_IDS.contains(&number),
+        SchemaId::Guid(_) => true,
+    }
+}
+
+/// The global id that Apicurio's clients are told. An imported id is moved past those that Apicurio itself gives out.
+pub fn global_id_of(id: u32) -> u32 {
+    if OWN_IDS.contains(&id) { id } else { id.saturating_add(OWN_IDS.end) }
+}
+
+/// The id that a global id stands for, if it is one of weir's.
+pub fn id_of_global(global_id: u32) -> Option<u32> {
+    if OWN_IDS.contains(&global_id) { Some(global_id) } else { global_id.checked_sub(OWN_IDS.end) }
 }
 
 /// Has `id` stand for the schema of `record`, unless it does already.

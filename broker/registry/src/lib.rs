@@ -20,6 +20,7 @@ mod writers;
 pub use compatibility::check;
 pub use edit::{Edit, Import};
 pub use error::RegistryError;
+pub use ids::{global_id_of, id_of_global};
 pub use registry::Registry;
 pub use subjects::{Deleted, Subjects, Submitted, Version, VersionChoice};
 pub use weir_catalog::{Compatibility, IdRecord, Mode, Reference, SchemaRecord, SubjectSettings};

@@ -3,7 +3,7 @@
 //! A policy's facts are cached, so they may rest only on what the catalog has. A schema from another registry is stored
 //! before it is used. So is the id of one that nobody has, and when that turns up, the registry's generation moves on.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,8 +29,8 @@ pub struct Writers {
     remote: Option<Remote>,
     /// Held while the other registry is asked. It has that one's last failure.
     asking: Mutex<Option<(Instant, Error)>>,
-    /// For ids that did not come from the other registry, whether it has the same schema under them, or none.
-    agreement: Mutex<HashMap<SchemaId, bool>>,
+    /// Ids that did not come from the other registry, and that it has been found to agree on.
+    agreed: Mutex<HashSet<SchemaId>>,
     /// The missing ids that have been asked for again, since all of them last had been.
     asked_again: Mutex<HashSet<SchemaId>>,
 }
@@ -41,7 +41,7 @@ impl Writers {
             store,
             remote,
             asking: Mutex::default(),
-            agreement: Mutex::default(),
+            agreed: Mutex::default(),
             asked_again: Mutex::default(),
         })
     }
@@ -121,38 +121,42 @@ impl Writers {
     /// The schema, if the catalog that was last seen has it.
     fn stored(&self, id: SchemaId, schemas: &Schemas) -> Result<Option<Arc<Schema>>, Undecoded> {
         let Some(identity) = ids::get(schemas, id) else { return Ok(None) };
-        if let Some(remote) = self.remote.as_ref().filter(|remote| identity.origin.as_deref() != Some(remote.url()))
-            && !self.agrees(remote, id, identity).map_err(unavailable)?
-        {
-            return Err(Undecoded::Unavailable(format!(
-                "{} has another schema {id} than the one that weir has kept, so no record with that id can be trusted; \
-                 go back to the earlier registry, or to one with its ids",
-                remote.url()
-            )));
+        if let Some(remote) = self.remote.as_ref().filter(|remote| identity.origin.as_deref() != Some(remote.url())) {
+            self.check_agrees(remote, id, identity)?;
         }
         let parsed = self.store.cache.get(&identity.digest, schemas);
         parsed.map(Some).map_err(|error| Undecoded::Unavailable(format!("schema {id}: {error}")))
     }
 
-    fn agrees(&self, remote: &Remote, id: SchemaId, kept: &IdRecord) -> Result<bool> {
-        if let Some(&agrees) = self.agreement.lock().get(&id) {
-            return Ok(agrees);
+    fn check_agrees(&self, remote: &Remote, id: SchemaId, kept: &IdRecord) -> Result<(), Undecoded> {
+        if self.agreed.lock().contains(&id) {
+            return Ok(());
         }
-        let agrees = self.fetch(remote, id)?.is_none_or(|fetched| fetched.digest == kept.digest);
-        self.agreement.lock().insert(id, agrees);
-        Ok(agrees)
+        let difference = match self.fetch(remote, id).map_err(unavailable)? {
+            Some(fetched) if fetched.digest != kept.digest => {
+                format!("has another schema {id} than the one that weir has kept")
+            }
+            None if !ids::is_unique(id) => format!("lacks schema {id}, and may give that id to another"),
+            _ => {
+                self.agreed.lock().insert(id);
+                return Ok(());
+            }
+        };
+        Err(Undecoded::Unavailable(format!(
+            "{} {difference}, so no record with that id can be trusted; go back to the earlier registry, or to one with its ids",
+            remote.url()
+        )))
     }
 
     /// The id under which the schema would be stored.
     fn own_name_of(&self, id: SchemaId) -> Result<SchemaId, Undecoded> {
-        match id {
-            SchemaId::Global(_) if self.remote.is_some() => Err(Undecoded::NoSchema(
-                "it has one of Apicurio's global ids, which only weir's own registry can look up; write content ids"
-                    .into(),
-            )),
-            SchemaId::Global(number) => Ok(SchemaId::Id(number)),
-            _ => Ok(id),
-        }
+        let SchemaId::Global(global_id) = id else { return Ok(id) };
+        let foreign = || {
+            Undecoded::NoSchema(
+                "it has a global id from an Apicurio registry, which weir cannot look up; write content ids".into(),
+            )
+        };
+        ids::id_of_global(global_id).map(SchemaId::Id).ok_or_else(foreign)
     }
 }
 

@@ -14,7 +14,8 @@ pub enum Language {
 
 /// Its type, which by default follows from its extension, and its text.
 pub fn read(path: &Path, language: Option<Language>) -> Result<(SchemaType, String)> {
-    let schema_type = match (language, path.extension().and_then(|extension| extension.to_str())) {
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    let schema_type = match (language, extension.to_str()) {
         (Some(Language::Avro), _) | (None, Some("avsc")) => SchemaType::Avro,
         (Some(Language::Protobuf), _) | (None, Some("proto")) => SchemaType::Protobuf,
         (Some(Language::Json), _) | (None, Some("json")) => SchemaType::Json,

@@ -1,6 +1,6 @@
 //! What Apicurio's serializers call, in versions 2 and 3 of its API.
 //!
-//! An artifact is a subject, and its content id and its global id are both the schema's id.
+//! An artifact is a subject, and its content id is the schema's id.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weir_broker::access::Caller;
-use weir_broker::registry::{Deleted, Edit, IdRecord, Reference, RegistryError, Subjects, Submitted, Version};
+use weir_broker::registry::{self, Deleted, Edit, IdRecord, Reference, RegistryError, Subjects, Submitted, Version};
 use weir_broker::schema::SchemaType;
 use weir_broker::{Broker, ErrorKind, Result};
 
@@ -64,7 +64,7 @@ impl Artifact {
             "artifactId": self.artifact_id,
             "id": self.artifact_id,
             "version": version.number.to_string(),
-            "globalId": version.id,
+            "globalId": registry::global_id_of(version.id),
             "contentId": version.id,
             "artifactType": schema_type,
             "type": schema_type,
@@ -241,10 +241,21 @@ pub struct ById {
     id: String,
 }
 
-pub async fn content_by_id(State(broker): Shared, Extension(caller): By, Path(ById { id }): Path<ById>) -> Response {
-    as_text(ask_by_id(&broker, caller, id, |subjects, identity, _| Ok(subjects.text(identity, false)?)).await)
+impl ById {
+    /// Content ids and global ids do not overlap, so one route takes both.
+    fn schema_id(self) -> String {
+        self.id.parse().ok().and_then(registry::id_of_global).map_or(self.id, |id| id.to_string())
+    }
 }
 
-pub async fn references_by_id(State(broker): Shared, Extension(caller): By, Path(ById { id }): Path<ById>) -> Response {
-    as_json(ask_by_id(&broker, caller, id, |subjects, identity, _| Ok(references_of(subjects, identity))).await)
+pub async fn content_by_id(State(broker): Shared, Extension(caller): By, Path(by): Path<ById>) -> Response {
+    as_text(
+        ask_by_id(&broker, caller, by.schema_id(), |subjects, identity, _| Ok(subjects.text(identity, false)?)).await,
+    )
+}
+
+pub async fn references_by_id(State(broker): Shared, Extension(caller): By, Path(by): Path<ById>) -> Response {
+    as_json(
+        ask_by_id(&broker, caller, by.schema_id(), |subjects, identity, _| Ok(references_of(subjects, identity))).await,
+    )
 }

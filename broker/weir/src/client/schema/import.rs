@@ -38,9 +38,8 @@ impl Import {
         let url = RegistrySettings::at(&self.from).map_err(|cause| anyhow!(cause))?.url;
         let from = Options { url, user: self.from_user, ca: self.from_ca, json: false }
             .client_under("", "WEIR_FROM_SECRET")?;
-        let mut found = read_all(&from).with_context(|| format!("cannot read the registry at {}", self.from))?;
-        // A schema is registered after those that it refers to, and so has a higher id.
-        found.sort_by_key(|version| version.schema["id"].as_i64());
+        let found = read_all(&from).with_context(|| format!("cannot read the registry at {}", self.from))?;
+        let found = references_first(found);
 
         let mut failures = Vec::new();
         let mut copied = Vec::new();
@@ -62,13 +61,18 @@ impl Import {
         subjects.iter().try_for_each(|subject| copy_level(subject, &from, to))?;
 
         let (versions, subjects) = (copied.len(), subjects.len());
-        let summary = format!("copied {versions} versions of {subjects} subjects");
+        let summary = format!("weir has {versions} versions of {subjects} subjects from there");
         ensure!(failures.is_empty(), "{}\n{summary}, and not those above", failures.join("\n"));
         Ok(if as_json { json!({"versions": versions, "subjects": subjects}).to_string() } else { summary })
     }
 }
 
 impl Found {
+    fn references(&self) -> impl Iterator<Item = (String, i64)> {
+        let references = self.schema["references"].as_array().into_iter().flatten();
+        references.filter_map(|it| Some((it["subject"].as_str()?.into(), it["version"].as_i64()?)))
+    }
+
     fn name(&self) -> String {
         format!("version {} of {}", self.number, quoted(&self.subject))
     }
@@ -89,6 +93,22 @@ fn read_all(from: &Client) -> Result<Vec<Found>> {
         }
     }
     Ok(found)
+}
+
+/// Puts each version after those that it refers to. Ids do not tell that order.
+fn references_first(mut waiting: Vec<Found>) -> Vec<Found> {
+    let mut ordered = Vec::new();
+    loop {
+        let names = BTreeSet::from_iter(waiting.iter().map(|version| (version.subject.clone(), version.number)));
+        let is_ready = |version: &mut Found| version.references().all(|reference| !names.contains(&reference));
+        let before = ordered.len();
+        ordered.extend(waiting.extract_if(.., is_ready));
+        if ordered.len() == before {
+            // What is left refers to itself, and the registry will say so.
+            ordered.append(&mut waiting);
+            return ordered;
+        }
+    }
 }
 
 fn copy(version: &Found, to: &Client) -> Result<()> {

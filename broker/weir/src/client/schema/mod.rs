@@ -116,6 +116,9 @@ impl Schema {
             }
             SchemaAction::Check(submission) => {
                 let reply = submission.send(&client, "/compatibility")?;
+                if !client.get::<Vec<String>>("/subjects")?.contains(&submission.subject) {
+                    eprintln!("warning: {} has no versions to check against", escaped(submission.subject.as_bytes()));
+                }
                 let Verdict { is_compatible, messages } = serde_json::from_value(reply.clone())?;
                 if options.json || is_compatible {
                     options.show(reply, |_: Value| "it is compatible".into())?;
