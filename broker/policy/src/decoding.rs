@@ -63,11 +63,8 @@ impl Decoding {
     }
 
     fn record_decoder(&self) -> RecordDecoder {
-        let style = Style {
-            limit: self.limits.memory,
-            marks_times: self.inner.has_typed_times(),
-            refuses_unknown_fields: false,
-        };
+        let style =
+            Style { limit: self.limits.memory, marks_times: self.inner.has_typed_times(), keeps_keys_apart: false };
         RecordDecoder::new(self.formats, &self.schemas.source, &self.wanted, style)
     }
 }
@@ -96,7 +93,9 @@ impl Policy for Decoding {
     }
 
     fn judge(&self, partition: PartitionName<'_>) -> Result<Box<dyn Judge>, String> {
-        Ok(Box::new(DecodingJudge { inner: self.inner.judge(partition)?, decoder: self.record_decoder() }))
+        let mut decoder = self.record_decoder();
+        decoder.shows_undecodable_values = self.inner.can_pass_over_values();
+        Ok(Box::new(DecodingJudge { inner: self.inner.judge(partition)?, decoder }))
     }
 }
 
@@ -138,8 +137,9 @@ impl Judge for DecodingJudge {
         }
         let mut verdicts = verdicts.into_iter();
         let mut errors = errors.into_iter().peekable();
-        let verdict = |position: usize| match errors.next_if(|&(failed, _)| failed == position) {
-            Some((_, cause)) => Some(Err(cause)),
+        let verdict = |position: usize| match errors.next_if(|error| error.position == position) {
+            Some(error) if error.is_shown => verdicts.next().map(|verdict| verdict.map_err(|_| error.cause)),
+            Some(error) => Some(Err(error.cause)),
             None => verdicts.next(),
         };
         Ok((0..records.len()).map_while(verdict).collect())
@@ -151,9 +151,5 @@ impl Judge for DecodingJudge {
 
     fn decoded_key(&mut self, record: &Record<'_>) -> Result<Option<Vec<u8>>, Failure> {
         self.decoder.key_of(record)
-    }
-
-    fn reads_only_keys(&self) -> bool {
-        self.inner.reads_only_keys()
     }
 }

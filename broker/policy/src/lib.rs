@@ -23,7 +23,7 @@ pub use groups::Groups;
 pub use limits::Limits;
 pub use loaded::LoadedPolicy;
 pub use printable::printable;
-pub use record_decoder::{Decoded, RecordDecoder};
+pub use record_decoder::{Decoded, RecordDecoder, as_decoded_key};
 pub use script::{EXPRESSIONS, Script, ScriptFault};
 pub use upgrade::UpgradeCheck;
 pub use wasm::{CompileLimits, Plugin, Sandbox};

@@ -26,6 +26,11 @@ pub trait LoadedPolicy: Policy {
         false
     }
 
+    /// Whether it fails on a value that is not JSON exactly if it reads that. Then it is asked about undecodable ones too.
+    fn can_pass_over_values(&self) -> bool {
+        false
+    }
+
     /// What its records pass through before it sees them, if anything.
     fn decoder(&self) -> Option<RecordDecoder> {
         None

@@ -3,13 +3,18 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use weir_cleaner::Failure;
 use weir_log::{Record, Size};
-use weir_schema::{Decoders, Part, SchemaSource, Style, Undecoded, Wanted};
+use weir_schema::{Decoders, Frame, Malformed, Part, SchemaSource, Style, Undecoded, Wanted};
 use weir_values::canonical::bare;
 
 use crate::formats::{Format, Formats};
 use crate::printable;
+
+/// Stands in for a value that cannot be decoded. It is not JSON, which the value's own bytes might happen to be.
+const UNDECODABLE: &[u8] = b"?";
 
 /// Where a decoded part is in the buffer. `None` if the part is null, or is not decoded.
 type Span = Option<Range<usize>>;
@@ -21,14 +26,23 @@ pub struct RecordDecoder {
     limit: Size,
     /// The decoded parts of the last records, back to back.
     buffer: Vec<u8>,
+    /// Whether a record whose value cannot be decoded is still among those that are.
+    pub(crate) shows_undecodable_values: bool,
 }
 
 /// Some records, decoded.
 pub struct Decoded<'a> {
     /// Those that could be.
     pub records: Vec<Record<'a>>,
-    /// The others' positions among all, and why each could not.
-    pub errors: Vec<(usize, String)>,
+    pub(crate) errors: Vec<DecodeError>,
+}
+
+pub(crate) struct DecodeError {
+    /// The record's, among all.
+    pub position: usize,
+    pub cause: String,
+    /// Whether the record is among the decoded ones, with a stand-in for its value.
+    pub is_shown: bool,
 }
 
 impl RecordDecoder {
@@ -41,12 +55,13 @@ impl RecordDecoder {
         let decoders = |format: Format, wanted: Arc<Wanted>, style: Style| {
             (format == Format::Registry).then(|| Decoders::new(source.clone(), wanted, style))
         };
-        let of_keys = Style { marks_times: false, refuses_unknown_fields: true, ..of_values };
+        let of_keys = Style { marks_times: false, keeps_keys_apart: true, ..of_values };
         Self {
             keys: decoders(formats.key, Arc::new(Wanted::all().clone()), of_keys),
             values: decoders(formats.value, wanted.clone(), of_values),
             limit: of_values.limit,
             buffer: Vec::new(),
+            shows_undecodable_values: false,
         }
     }
 
@@ -60,10 +75,19 @@ impl RecordDecoder {
             if Size::of(&self.buffer) > self.limit {
                 return Err(Failure::Trap("the records are too large together, once they are decoded".into()));
             }
-            match self.key(record).and_then(|key| Ok((record, key, self.value(record)?))) {
-                Ok(found) => spans.push(found),
-                Err(error) => errors.push((position, fault_of_record(error)?)),
-            }
+            let (key, value) = match self.key(record) {
+                Ok(key) => (Some(key), self.value(record)),
+                Err(error) => (None, Err(error)),
+            };
+            let value = match value {
+                Ok(value) => Some(value),
+                Err(error) => {
+                    let is_shown = key.is_some() && self.shows_undecodable_values;
+                    errors.push(DecodeError { position, cause: fault_of_record(error)?, is_shown });
+                    is_shown.then(|| self.push(UNDECODABLE))
+                }
+            };
+            spans.extend(key.zip(value).map(|(key, value)| (record, key, value)));
         }
         let buffer = &self.buffer;
         let decoded = |(record, key, value): (&Record<'a>, Span, Span)| {
@@ -96,17 +120,39 @@ impl RecordDecoder {
             return Err(Undecoded::Malformed("the key decodes to null, which would pass for the string null".into()));
         }
         let key = bare(json).map_err(|cause| Undecoded::Malformed(format!("the key cannot be compared: {cause}")))?;
+        Ok(self.push(&key))
+    }
+
+    fn push(&mut self, part: &[u8]) -> Span {
         let start = self.buffer.len();
-        self.buffer.extend_from_slice(&key);
-        Ok(Some(start..self.buffer.len()))
+        self.buffer.extend_from_slice(part);
+        Some(start..self.buffer.len())
     }
 
     #[inline]
     fn value(&mut self, record: &Record<'_>) -> Result<Span, Undecoded> {
         let Some(decoders) = &mut self.values else { return Ok(None) };
         let start = self.buffer.len();
-        Ok(decoders.decode(record, Part::Value, &mut self.buffer)?.map(|_| start..self.buffer.len()))
+        match decoders.decode(record, Part::Value, &mut self.buffer) {
+            Ok(writer) => Ok(writer.map(|_| start..self.buffer.len())),
+            Err(_) if is_plain_json_object(record) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
+}
+
+/// A topic may have had JSON before it had schemas. Shorter JSON, such as `2`, may be Avro that has lost its header.
+fn is_plain_json_object(record: &Record<'_>) -> bool {
+    let value = record.value.unwrap_or_default();
+    Frame::of(record, Part::Value).is_err_and(|cause| cause == Malformed::Unframed)
+        && value.trim_ascii_start().starts_with(b"{")
+        && serde_json::from_slice::<IgnoredAny>(value).is_ok()
+}
+
+/// A key as a reader is shown it or types it, spelt as decoded keys are compared. `None` if it is not JSON.
+pub fn as_decoded_key(shown: &[u8]) -> Option<Vec<u8>> {
+    let json: &RawValue = serde_json::from_slice(shown).ok()?;
+    bare(json.get()).ok().map(Vec::from)
 }
 
 /// Fails if the fault is not the record's, but the registry's.

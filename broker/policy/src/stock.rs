@@ -22,6 +22,9 @@ pub const ALL: [(&str, &[u8]); 3] = [
 /// Where a row can be in a value of Debezium's: in an envelope or flattened, with or without a schema.
 const DEBEZIUM_ROWS: [&str; 6] = ["/after", "/payload/after", "", "/payload", "/before", "/payload/before"];
 
+/// Where `json-fields` finds none of these, a record goes that should stay, or stays that should be erased.
+const PROTECTING_FACTS: [&str; 3] = ["subject", "keep_until", "keep_versions"];
+
 /// The stock plugin called `name`.
 pub fn find(name: &str) -> Option<Code<'static>> {
     ALL.into_iter().find(|&(stock, _)| stock == name).map(|(name, wasm)| Code::Stock { name, wasm })
@@ -42,8 +45,14 @@ pub(crate) fn named_fields(plugin: &str, config: &Value) -> Vec<NamedField> {
 pub(crate) fn wanted_by_json_fields(config: &Value) -> Wanted {
     let unescaped = |name: &str| name.replace("~1", "/").replace("~0", "~");
     let mut wanted = Wanted::default();
-    for pointer in config.as_object().into_iter().flatten().flat_map(|(_, it)| sources(it)).filter_map(pointer_of) {
-        wanted.add(&Vec::from_iter(pointer.split('/').skip(1).map(unescaped)), true);
+    for (fact, setting) in config.as_object().into_iter().flatten() {
+        for pointer in sources(setting).iter().filter_map(pointer_of) {
+            let path = Vec::from_iter(pointer.split('/').skip(1).map(unescaped));
+            wanted.add(&path, true);
+            if PROTECTING_FACTS.contains(&fact.as_str()) {
+                wanted.require(path);
+            }
+        }
     }
     wanted
 }

@@ -44,14 +44,23 @@ impl Decoder {
         let Self { schema, wanted, plan, root, scratch, .. } = self;
         match &schema.0 {
             Parsed::Avro(schema) => {
+                if root.is_none() {
+                    wanted.check_required(|path| schema.declares(schema.root, path))?;
+                }
                 let (_, pick) = *root.get_or_insert_with(|| (schema.root, schema.plan(schema.root, wanted, plan)));
                 schema.decode(frame.payload, pick, plan, json)?;
             }
             Parsed::Protobuf(schema) => {
                 let (message, payload) = schema.message_of(frame)?;
                 root.take_if(|(last, _)| *last != message);
+                if root.is_none() {
+                    wanted.check_required(|path| schema.layout.declares(message, path))?;
+                }
                 let (_, pick) = *root.get_or_insert_with(|| (message, schema.layout.plan(message, wanted, plan)));
+                let tag = json.style.keeps_keys_apart.then(|| schema.name_unless_first(message)).flatten();
+                tag.inspect(|tag| json.open_tag(tag));
                 schema.layout.decode(message, payload, pick, plan, scratch, json)?;
+                tag.inspect(|_| json.close(b'}'));
             }
             Parsed::Json(_) => {
                 let text = str::from_utf8(frame.payload).map_err(|_| Malformed::NotUtf8)?;

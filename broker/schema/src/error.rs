@@ -8,6 +8,10 @@ use std::fmt;
 pub struct InvalidSchema(String);
 
 impl InvalidSchema {
+    pub(crate) fn long_name() -> Self {
+        Self(format!("a type's full name has more than {} bytes", crate::LONGEST_NAME))
+    }
+
     pub(crate) fn new(cause: impl fmt::Display) -> Self {
         Self(cause.to_string())
     }
@@ -29,6 +33,11 @@ pub enum Malformed {
     Disallowed(&'static str),
     #[error("it has a string that is not UTF-8")]
     NotUtf8,
+    #[error(
+        "the schema lacks the field that the policy takes `subject`, `keep_until` or `keep_versions` from; \
+         a script can read it under another name, or as optional"
+    )]
+    Undeclared,
     #[error("it is not JSON")]
     NotJson,
     #[error("it does not name one of the schema's messages")]

@@ -32,8 +32,9 @@ pub struct Style {
     pub limit: Size,
     /// Whether times are written so that [`marked_time`] can tell them from strings.
     pub marks_times: bool,
-    /// Whether a field that the schema lacks is an error. Keys that differ only in one must not pass for equal.
-    pub refuses_unknown_fields: bool,
+    /// Whether different records of one schema have to give different JSON. Then a field that the schema lacks is an error,
+    /// and a value that could be of several types is the only member of an object, under its type's name.
+    pub keeps_keys_apart: bool,
 }
 
 /// The time that this JSON string is, if it was written as one under [`Style::marks_times`].
@@ -86,6 +87,12 @@ impl<'a> JsonWriter<'a> {
     #[inline]
     pub fn raw(&mut self, json: &[u8]) {
         self.out.extend_from_slice(json);
+    }
+
+    /// Opens an object whose only member has this name.
+    pub fn open_tag(&mut self, name: &str) {
+        self.raw(b"{");
+        self.raw(&label(name));
     }
 
     /// Follows each member or item.

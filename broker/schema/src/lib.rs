@@ -22,5 +22,8 @@ pub use json::{Style, marked_time};
 pub use schema::{Schema, SchemaType};
 pub use wanted::Wanted;
 
+/// In bytes, with its namespace. Parsers copy a type's name for each of its fields and references.
+const LONGEST_NAME: usize = 512;
+
 #[cfg(test)]
 mod tests;

@@ -2,14 +2,18 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use crate::error::Malformed;
+
 /// The parts of a value that a policy can reach. By default, that is only whether it is null.
 #[derive(Clone, Debug, Default)]
 pub struct Wanted {
     all: bool,
     fields: BTreeMap<String, Wanted>,
+    /// The paths of fields that a writer's schema has to have.
+    required: Vec<Vec<String>>,
 }
 
-static ALL: Wanted = Wanted { all: true, fields: BTreeMap::new() };
+static ALL: Wanted = Wanted { all: true, fields: BTreeMap::new(), required: Vec::new() };
 
 impl Wanted {
     /// The whole value.
@@ -20,6 +24,15 @@ impl Wanted {
     /// Adds the field at `path`: `all` of it, or only whether it is there.
     pub fn add(&mut self, path: &[String], all: bool) {
         path.iter().fold(self, |wanted, name| wanted.fields.entry(name.clone()).or_default()).all |= all;
+    }
+
+    /// Refuses records whose schema has no field at `path`. It may have been renamed, and must not pass for one that is not set.
+    pub fn require(&mut self, path: Vec<String>) {
+        self.required.push(path);
+    }
+
+    pub(crate) fn check_required(&self, is_declared: impl Fn(&[String]) -> bool) -> Result<(), Malformed> {
+        if self.required.iter().all(|path| is_declared(path)) { Ok(()) } else { Err(Malformed::Undeclared) }
     }
 
     /// Whether it is the whole value.

@@ -10,6 +10,7 @@ use weir_base::{NodeId, Result, TopicId, blocking};
 use weir_cleaner::KeyOffsets;
 use weir_log::{Batch, Log, Offset, Record, Size};
 use weir_partition::Partition;
+use weir_policy::as_decoded_key;
 
 use crate::asking::{
     ANSWER_LIMIT, INDEX_PATIENCE, await_index_until, check_is_compacted, leader_of, outlasting_elections,
@@ -59,7 +60,13 @@ pub(crate) fn plain_records(batches: &[u8]) -> impl Iterator<Item = Record<'_>> 
 /// The live records that the topic's policy gives this `key`, as of now. It fails if there are none.
 pub async fn look_up(topic: &Arc<Topic>, key: &[u8]) -> Result<KeyRecords> {
     check_is_compacted(topic)?;
-    let found = outlasting_elections(topic, || ask_leaders(topic, key)).await?;
+    let mut found = outlasting_elections(topic, || ask_leaders(topic, key)).await?;
+    if found.parts.is_empty()
+        && found.unjudged.is_empty()
+        && let Some(key) = respelt(topic, key)
+    {
+        found = outlasting_elections(topic, || ask_leaders(topic, &key)).await?;
+    }
     if found.parts.is_empty() {
         let topic = topic.name().into();
         return Err(match found.unjudged.first() {
@@ -69,6 +76,12 @@ pub async fn look_up(topic: &Arc<Topic>, key: &[u8]) -> Result<KeyRecords> {
     }
     topic.counts().bytes_out.add(Size::of(&found.batches).0);
     Ok(found)
+}
+
+/// The spelling that a decoded key is compared in, if `key` is another of the same JSON.
+fn respelt(topic: &Topic, key: &[u8]) -> Option<Vec<u8>> {
+    let policy = topic.rules().policy.as_ref()?.last_loaded().ok()?;
+    as_decoded_key(key).filter(|respelt| policy.decodes_keys() && respelt != key)
 }
 
 async fn ask_leaders(topic: &Arc<Topic>, key: &[u8]) -> Result<KeyRecords> {

@@ -32,6 +32,12 @@ pub fn order_schema(others: &[Value]) -> String {
     json!({"type": "record", "name": "Order", "fields": ([others, &own].concat())}).to_string()
 }
 
+/// It reads an order's `rev` as its `customer`, and the reverse.
+fn swapped_schema() -> String {
+    let fields = ["customer", "rev"].map(|name| json!({"name": name, "type": "long"}));
+    json!({"type": "record", "name": "Order", "fields": fields}).to_string()
+}
+
 fn optional(name: &str) -> Value {
     json!({"name": name, "type": ["null", "string"], "default": null})
 }

@@ -79,7 +79,7 @@ fn a_malformed_record_is_unjudged_and_the_others_are_cleaned() {
         (framed(1, &[2]), "cut short"),
         (framed(1, &[2, 2, 2]), "left over"),
         (framed(nulls, &endless), "far more values"),
-        ("e30=".into(), "no schema id"),
+        ("Mg==".into(), "no schema id"),
     ];
     broker.produce("orders", bad.iter().map(|(value, _)| json!({"key": "a", "value_base64": value})));
     broker.produce("orders", [order(1, "a", 2, 1), order(1, "a", 1, 1)]);
@@ -110,13 +110,98 @@ fn records_of_an_unknown_id_are_judged_once_it_is_imported_even_after_a_restart(
 }
 
 #[test]
-fn a_new_schema_never_gets_an_id_that_a_stored_record_is_waiting_for() {
+fn records_from_another_weir_are_read_with_no_schema_but_their_own() {
+    let id = register(&Broker::with(""), "orders-value", &order_schema(&[]));
     let broker = Broker::with(&format!("{MANUAL}{NEWEST}"));
-    let next = register(&broker, "other", r#""int""#) + 1;
-    broker.produce("orders", [order(next, "a", 2, 1), order(next, "a", 1, 1)]);
-    broker.clean("orders");
-    assert_eq!(register(&broker, "orders-value", &order_schema(&[])), next + 1);
+    register(&broker, "other", &swapped_schema());
+    broker.produce("orders", [order(id, "a", 2, 1), order(id, "a", 1, 2)]);
     assert_eq!(broker.clean("orders")["unjudged"], 2);
+
+    assert_eq!(register(&broker, "orders-value", &order_schema(&[])), id);
+    broker.clean("orders");
+    assert_eq!(broker.offsets("orders"), [0]);
+}
+
+#[test]
+fn apicurios_own_global_ids_are_not_taken_for_imported_ids() {
+    let broker = Broker::with(&format!("{MANUAL}{NEWEST}"));
+    import(&broker, 2);
+    let artifacts = "/apis/registry/v2/groups/default/artifacts";
+    let global_id = get(&broker, &format!("{artifacts}/orders-value/meta"))["globalId"].as_u64().unwrap();
+    assert_eq!(get(&broker, &format!("/apis/registry/v2/ids/globalIds/{global_id}"))["name"], "Order");
+    let value = |id: u64| BASE64_STANDARD.encode([&[0], &id.to_be_bytes()[..], &[2, 2]].concat());
+    broker.produce("orders", [2, global_id].map(|id| json!({"key": "a", "value_base64": value(id)})));
+    assert_eq!([0, 1].map(|offset| explain(&broker, offset)["fate"].take()), ["unjudged", "live"]);
+}
+
+/// Writes `at` to a key, with a schema that has it as a time or as a number.
+fn write_at(broker: &Broker, key: &str, is_time: bool, at: i64) {
+    let of_type = if is_time { json!({"type": "long", "logicalType": "timestamp-millis"}) } else { json!("long") };
+    let schema = json!({"type": "record", "name": "R", "fields": [{"name": "at", "type": of_type}]});
+    let id = register(broker, "orders-value", &schema.to_string());
+    broker.produce("orders", [json!({"key": key, "value": {"at": at}, "value_schema_id": id})]);
+}
+
+#[test]
+fn a_version_that_is_a_time_does_not_beat_a_later_number() {
+    let broker = with_policy("value_format = 'registry'\nversion = 'value.at'", "");
+    write_at(&broker, "a", true, 1_700_000_000_000);
+    write_at(&broker, "a", false, 1_800_000_000_000);
+    write_at(&broker, "b", true, 1_800_000_000_000);
+    write_at(&broker, "b", true, 1_700_000_000_000);
+    broker.clean("orders");
+    assert_eq!(broker.offsets("orders"), [1, 2]);
+}
+
+#[test]
+fn a_field_that_has_become_a_time_is_not_unequal_to_a_number() {
+    for (tombstone, expected) in [
+        ("value.at != 0", "unjudged"),
+        ("!(value.at == 0.0)", "unjudged"),
+        ("!(value.at in [0, null])", "unjudged"),
+        ("value.?at != optional.of(0)", "unjudged"),
+        ("!(value.at in [0, timestamp(0)])", "live"),
+        ("type(value.at) == int ? value.at != 0 : value.at != timestamp(0)", "live"),
+    ] {
+        let policy = format!("value_format = 'registry'\ntombstone = {tombstone:?}");
+        let broker = with_policy(&policy, "delete.retention.ms = 0");
+        write_at(&broker, "a", false, 0);
+        write_at(&broker, "b", true, 0);
+        broker.clean("orders");
+        broker.clean("orders");
+        assert_eq!([0, 1].map(|offset| explain(&broker, offset)["fate"].take()), ["live", expected], "{tombstone}");
+    }
+}
+
+#[test]
+fn json_fields_keeps_an_erasure_pending_once_the_subjects_field_is_renamed() {
+    let avro = order_schema(&[]);
+    let protobuf = "syntax = 'proto3'; message Order { int64 rev = 1; optional int64 customer = 2; }";
+    for (schema_type, schema) in [("AVRO", avro.as_str()), ("PROTOBUF", protobuf)] {
+        let policy = "value_format = 'registry'\nplugin = 'json-fields'\nconfig = { subject = '/customer' }";
+        let broker = with_policy(policy, "");
+        for name in ["customer", "buyer"] {
+            let body = json!({"schemaType": schema_type, "schema": schema.replace("customer", name)});
+            ok(&broker, &format!("POST /subjects/{name}/versions"), body);
+            encode(&broker, &format!("value_schema={name}"), json!([{"key": name, "value": {"rev": 1, name: 42}}]));
+        }
+        let erasure = broker.ok("POST /v1/topics/orders/erasures", json!({"subject": 42}))["id"].take();
+        broker.clean("orders");
+        assert!(!broker.offsets("orders").contains(&0));
+        assert_eq!(broker.get(&format!("/topics/orders/erasures/{erasure}"))["state"], "pending");
+        assert!(explain(&broker, 1)["message"].as_str().unwrap().contains("lacks the field"));
+    }
+}
+
+#[test]
+fn an_erasure_reads_plain_json_and_a_script_can_pass_over_a_malformed_record() {
+    let broker = with_policy("value_format = 'registry'\nsubject = 'offset == 0 ? null : value.customer'", "");
+    import(&broker, 1);
+    broker.produce("orders", [json!({"key": "a", "value_base64": framed(1, &[2])}), order(1, "b", 1, 42)]);
+    broker.produce("orders", [42, 7].map(|customer| json!({"key": customer, "value": {"customer": customer}})));
+    broker.weir("erase orders --subject 42 --wait", "").ok();
+    let left = broker.read_from("orders", 0, "");
+    assert_eq!(offsets(&Vec::from_iter(left.into_iter().filter(|it| it["headers"] == json!([])))), [0, 3]);
 }
 
 #[test]
@@ -146,11 +231,43 @@ fn a_key_is_one_key_under_any_schema_and_a_null_stays_while_it_hides_an_unjudged
     write(["shop", "id"], 2, Value::Null);
     write(["id", "shop"], 3, json!("not JSON"));
     write(["shop", "id"], 3, Value::Null);
-    assert_eq!(broker.weir(r#"get orders {"id":1,"shop":9}"#, "").ok(), "{\"rev\":2}\n");
+    for key in [r#"{"id":1,"shop":9}"#, r#"{"shop":9,"id":1.0}"#] {
+        assert_eq!(broker.weir(&format!("get orders {key}"), "").ok(), "{\"rev\":2}\n");
+    }
     for _ in 0..3 {
         broker.clean("orders");
     }
     assert_eq!(broker.offsets("orders"), [1, 4, 5]);
+}
+
+#[test]
+fn keys_of_different_types_in_one_schema_do_not_compete() {
+    let broker = with_policy("key_format = 'registry'", "");
+    let record = |name: &str| json!({"type": "record", "name": name, "fields": [{"name": "id", "type": "long"}]});
+    let avro = register(&broker, "avro", &json!([record("Customer"), record("Order")]).to_string());
+    let text = "syntax = 'proto3'; message Shop { int64 id = 1; } message Item { int64 id = 1; }";
+    let protobuf = ok(&broker, "POST /subjects/p/versions", json!({"schemaType": "PROTOBUF", "schema": text}));
+    let protobuf = protobuf["id"].as_u64().unwrap();
+    let keys =
+        [framed(avro, &[0, 14]), framed(avro, &[2, 14]), framed(protobuf, &[0, 8, 7]), framed(protobuf, &[2, 2, 8, 7])];
+    broker.produce("orders", keys.iter().chain(&keys).map(|key| json!({"key_base64": key, "value": "v"})));
+    broker.clean("orders");
+    assert_eq!(broker.offsets("orders"), [4, 5, 6, 7]);
+    assert_eq!(broker.weir(r#"get orders {"Order":{"id":7}}"#, "").ok(), "v\n");
+}
+
+#[test]
+fn a_null_stays_while_it_may_hide_a_record_whose_key_has_an_unknown_schema() {
+    let broker = with_policy("key_format = 'registry'", "delete.retention.ms = 0");
+    let known = register(&broker, "orders-key", r#""long""#);
+    let records = [(7, json!("v")), (known, Value::Null)];
+    broker.produce("orders", records.map(|(id, value)| json!({"key_base64": framed(id, &[2]), "value": value})));
+    let clean = || (0..3).for_each(|_| drop(broker.clean("orders")));
+    clean();
+    assert_eq!(broker.offsets("orders"), [0, 1]);
+    ok(&broker, "POST /subjects/old/versions", json!({"schema": r#""int""#, "id": 7}));
+    clean();
+    assert_eq!(broker.offsets("orders"), [0; 0]);
 }
 
 #[test]

@@ -18,24 +18,25 @@ fn a_schema_has_one_id_however_it_is_spelt_and_keeps_it_after_a_kill() {
     let id = register(&broker, "a-value", &order_schema(&[]));
     let spaced = format!("\u{feff}{:#}\r\n", serde_json::from_str::<Value>(&order_schema(&[])).unwrap());
     assert_eq!([register(&broker, "a-value", &spaced), register(&broker, "with%2Fslash", &spaced)], [id, id]);
-    assert_eq!(register(&broker, "a-value", &order_schema(&[optional("note")])), id + 1);
+    let second = register(&broker, "a-value", &order_schema(&[optional("note")]));
+    assert_ne!(second, id);
 
     broker.stop(Signal::KILL);
     broker.start();
     assert_eq!(get(&broker, "/subjects"), json!(["a-value", "with/slash"]));
     assert_eq!(get(&broker, "/subjects?subjectPrefix=a&limit=-1"), json!(["a-value"]));
     assert_eq!(get(&broker, "/subjects/a-value/versions/"), json!([1, 2]));
-    assert_eq!(get(&broker, "/subjects/a-value/versions/latest")["id"], id + 1);
+    assert_eq!(get(&broker, "/subjects/a-value/versions/latest")["id"], second);
     let found = ok(&broker, "POST /subjects/a-value?normalize=False&deleted=False", body(&spaced));
     assert_eq!((&found["version"], &found["schema"]), (&json!(1), &json!(order_schema(&[]))));
     assert_eq!(get(&broker, &format!("/schemas/guids/{}", found["guid"].as_str().unwrap()))["id"], id);
     assert_eq!(get(&broker, &format!("/schemas/ids/{id}/subjects")), json!(["a-value", "with/slash"]));
     assert_eq!(
-        get(&broker, &format!("/schemas/ids/{}/versions", id + 1)),
+        get(&broker, &format!("/schemas/ids/{}/versions", second)),
         json!([{"subject": "a-value", "version": 2}])
     );
     assert_eq!(get(&broker, &format!("/schemas/ids/{id}/schema"))["name"], "Order");
-    assert_eq!(register(&broker, "b", r#""int""#), id + 2);
+    assert_eq!(register(&broker, "b", &spaced), id);
 
     refuses(&broker, "GET /subjects/nope/versions", NOTHING, (40401, "no subject"));
     refuses(&broker, "GET /subjects/a-value/versions/3", NOTHING, (40402, "no version 3"));
@@ -136,13 +137,14 @@ fn a_referenced_version_stays_and_a_deleted_schema_still_decodes() {
 fn an_imported_id_is_kept_and_never_given_to_another_schema() {
     let broker = Broker::with("");
     let own = register(&broker, "own", r#""int""#);
+    let wanted = register(&Broker::with(""), "s", r#""double""#);
     let guid = "67e55044-10b1-426f-9247-bb680e5fe0c8";
-    let imported = json!({"schema": r#""long""#, "id": own + 1, "version": 7, "guid": guid});
+    let imported = json!({"schema": r#""long""#, "id": wanted, "version": 7, "guid": guid});
     for _ in 0..2 {
         assert_eq!(ok(&broker, "POST /subjects/s/versions", imported.clone())["version"], 7);
     }
-    assert_eq!(get(&broker, &format!("/schemas/guids/{guid}"))["id"], own + 1);
-    assert_eq!(register(&broker, "s", r#""double""#), own + 2);
+    assert_eq!(get(&broker, &format!("/schemas/guids/{guid}"))["id"], wanted);
+    assert_eq!(register(&broker, "s", r#""double""#), wanted + 1);
     refuses(
         &broker,
         "POST /subjects/s/versions",

@@ -156,14 +156,15 @@ fn a_kept_schema_is_not_used_for_another_registrys_records_of_the_same_id() {
     import(&broker, 7);
     import(&broker, 8);
     let registry = Broker::with("");
-    let swapped = order_schema(&[]).replace("rev", "x").replace("customer", "rev").replace(r#""x""#, r#""customer""#);
-    ok(&registry, "POST /subjects/s/versions", json!({"schema": swapped, "id": 7}));
-    import(&registry, 8);
+    ok(&registry, "POST /subjects/s/versions", json!({"schema": swapped_schema(), "id": 7}));
     broker.configure(&format!("{MANUAL}registry.url = '{}'\n{NEWEST}", url_of(&registry)));
     broker.refuses("POST /v1/config/reload", "", (400, "invalid_config", "restart"));
     broker.restart();
 
     broker.produce("orders", [order(8, "a", 2, 1), order(8, "a", 1, 1)]);
+    broker.refuses("POST /v1/topics/orders/clean", "", (409, "blocked", "lacks schema 8"));
+    import(&registry, 8);
+    broker.clean("orders");
     assert_eq!(offsets(&broker.read_from("orders", 0, "")), [0]);
     broker.produce("orders", [order(7, "b", 2, 1), order(7, "b", 1, 2)]);
     broker.refuses("POST /v1/topics/orders/clean", "", (409, "blocked", "another schema 7"));

@@ -46,7 +46,7 @@ static PARSED: LazyLock<[(Arc<Schema>, Vec<u8>); 3]> = LazyLock::new(|| {
 });
 
 fn decode(schema: &Arc<Schema>, wanted: Wanted, record: &[u8]) -> Result<Value, Malformed> {
-    let style = Style { limit: Size::mib(1), marks_times: true, refuses_unknown_fields: false };
+    let style = Style { limit: Size::mib(1), marks_times: true, keeps_keys_apart: false };
     let mut json = Vec::new();
     Decoder::new(schema.clone(), Arc::new(wanted), style).decode(Frame::prefixed(record)?, &mut json)?;
     serde_json::from_slice::<&serde_json::value::RawValue>(&json).expect("a decoder writes JSON");

@@ -23,7 +23,7 @@ use weir_log::{Offset, Segment, Size};
 
 pub use file::{Coverage, SegmentFacts, SortedRun};
 pub use judge::ask_again;
-pub use rows::{Hashed, KeyRow, SubjectRow, TimelineRow};
+pub use rows::{Hashed, KeyRow, SubjectRow, TimelineRow, UnjudgedRow};
 pub use sample::sample_keys;
 pub use session::PolicySession;
 pub use share::Share;

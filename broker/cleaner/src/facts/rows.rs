@@ -171,7 +171,17 @@ pub struct TimelineRow {
 #[repr(C, packed)]
 pub struct UnjudgedRow {
     pub index: u32,
-    pub trapped: u8,
+    pub flags: u8,
+}
+
+impl UnjudgedRow {
+    pub const TRAPPED: u8 = 1 << 0;
+    /// Its key could not be decoded, so any later tombstone may be its own.
+    pub const UNKNOWN_KEY: u8 = 1 << 1;
+
+    pub fn is(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
 }
 
 /// A marker for a record that had a subject.

@@ -3,6 +3,7 @@
 use weir_log::batch::{Flaw, Records};
 use weir_log::{Aborts, Batch, Record, Size};
 
+use super::rows::UnjudgedRow;
 use super::writer::FactsWriter;
 use crate::marker::Marker;
 use crate::policy::MAX_TRAPS_IN_A_ROW;
@@ -86,7 +87,7 @@ impl<'a> PolicySession<'a> {
         match (self.policy, marker) {
             (None, _) => out.push(record, &Facts::of(record))?,
             (Some(policy), Some(marker)) => out.push(record, &marker.facts(record, policy.ranking()))?,
-            (Some(_), None) => out.push_unjudged(record, false)?,
+            (Some(_), None) => out.push_unjudged(record, 0)?,
         }
         if let Some(marker) = &marker {
             out.note_marker(record, marker);
@@ -144,7 +145,8 @@ impl<'a> PolicySession<'a> {
                     return Err(Error::Traps { last: record.offset, cause });
                 }
                 let keys = self.decoded_keys(records)?;
-                Ok(out.push_unjudged(&as_readers_see(record, keys.first()), true)?)
+                let flags = UnjudgedRow::TRAPPED | key_flag(record, keys.first());
+                Ok(out.push_unjudged(&as_readers_see(record, keys.first()), flags)?)
             }
         }
     }
@@ -188,13 +190,17 @@ impl<'a> PolicySession<'a> {
                     out.push(&as_if_own, &facts)?;
                 }
                 Ok(facts) => out.push(record, &facts)?,
-                Err(_) => out.push_unjudged(record, false)?,
+                Err(_) => out.push_unjudged(record, key_flag(record, keys.get(index)))?,
             }
         }
         self.judge = Some(judge);
         self.traps_in_a_row = 0;
         Ok(Ok(()))
     }
+}
+
+fn key_flag(record: &Record<'_>, decoded_key: Option<&Option<Vec<u8>>>) -> u8 {
+    if record.key.is_some() && decoded_key == Some(&None) { UnjudgedRow::UNKNOWN_KEY } else { 0 }
 }
 
 /// A null has to be matched with the records that readers take it to delete, whichever schemas their keys have.

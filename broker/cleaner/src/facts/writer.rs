@@ -101,17 +101,17 @@ impl FactsWriter {
         Ok(())
     }
 
-    pub fn push_unjudged(&mut self, record: &Record<'_>, trapped: bool) -> Result<()> {
+    pub fn push_unjudged(&mut self, record: &Record<'_>, flags: u8) -> Result<()> {
         if self.leaves_out(None, record.offset) {
             return Ok(());
         }
         // Neighbours in a share were not in a row.
-        let trapped = trapped && self.share.is_none();
+        let flags = if self.share.is_some() { flags & !UnjudgedRow::TRAPPED } else { flags };
         let index = self.begin_record(record.offset, 1)?;
         if let Some(key) = record.key {
             self.keys.push(KeyRow::unjudged(self.seed.hash(key), index));
         }
-        self.unjudged.push(UnjudgedRow { index, trapped: trapped.into() });
+        self.unjudged.push(UnjudgedRow { index, flags });
         Ok(())
     }
 
@@ -125,7 +125,7 @@ impl FactsWriter {
         match facts.map(|facts| facts.subject) {
             Some(Some(subject)) => self.subjects.push(SubjectRow { hash: self.seed.hash(subject), index, erases: 0 }),
             Some(None) => {}
-            None => self.unjudged.push(UnjudgedRow { index, trapped: 0 }),
+            None => self.unjudged.push(UnjudgedRow { index, flags: 0 }),
         }
         Ok(())
     }
@@ -182,7 +182,8 @@ impl FactsWriter {
         // Traps that become neighbours because what lay between them went were not in a row.
         let thinned = survivors < run.len();
         self.unjudged.extend(run.unjudged.iter().filter_map(|row| {
-            Some(UnjudgedRow { index: new(row.index)?, trapped: if thinned { 0 } else { row.trapped } })
+            let flags = if thinned { row.flags & !UnjudgedRow::TRAPPED } else { row.flags };
+            Some(UnjudgedRow { index: new(row.index)?, flags })
         }));
         Ok(())
     }

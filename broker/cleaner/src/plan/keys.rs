@@ -58,7 +58,7 @@ impl<'a> Walker<'a> {
     /// Whether a record that does not compete for this key was written with it before `tombstone`.
     /// Readers take that record for deleted, and so would see it come back.
     fn hides_a_non_competitor(&mut self, plan: &Plan<'_>, key: &Key<'_, '_>, tombstone: &Contender<'_>) -> bool {
-        let mut hides_unjudged = false;
+        let mut hides_unjudged = plan.first_unknown_key.is_some_and(|number| number < tombstone.rank.number);
         let mut hides_rekeyed = false;
         key.on_disk(plan.states, |number, _, row| {
             if number < tombstone.rank.number {

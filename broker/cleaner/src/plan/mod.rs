@@ -22,7 +22,7 @@ use weir_log::{Offset, Timestamp};
 pub use clocks::{StoredClocks, TombstoneClocks};
 pub use states::room_for_states;
 
-use crate::facts::{SegmentFacts, SortedRun, TimelineRow};
+use crate::facts::{SegmentFacts, SortedRun, TimelineRow, UnjudgedRow};
 use crate::policy::MAX_TRAPS_IN_A_ROW;
 use crate::{CleanerConfig, MarkedReasons, OnError, Orders, Reason, Removal};
 use states::{PackedState, PackedStates};
@@ -79,6 +79,8 @@ pub struct Plan<'a> {
     scope: usize,
     /// How many of one key's records to rank at a time.
     page_len: usize,
+    /// The number of the first record whose key could not be decoded.
+    first_unknown_key: Option<usize>,
 }
 
 /// What a round found that must stay, and when to look again.
@@ -104,9 +106,12 @@ impl<'a> Plan<'a> {
             total += run.len();
             NumberedRun { first: total - run.len(), run }
         };
-        let runs = facts.iter().flat_map(SegmentFacts::runs).map(number).collect();
+        let runs: Vec<NumberedRun<'a>> = facts.iter().flat_map(SegmentFacts::runs).map(number).collect();
+        let first_unknown_key = runs.iter().find_map(|at| {
+            at.run.unjudged.iter().find(|row| row.is(UnjudgedRow::UNKNOWN_KEY)).map(|row| at.first + row.index as usize)
+        });
         let page_len = inputs.config.sort_capacity().div_ceil(2);
-        let mut plan = Self { inputs, facts, runs, states: PackedStates(room), scope: 0, page_len };
+        let mut plan = Self { inputs, facts, runs, states: PackedStates(room), scope: 0, page_len, first_unknown_key };
         plan.scope = plan.count_below(inputs.scope_end);
         plan
     }
@@ -237,7 +242,7 @@ impl<'a> Plan<'a> {
     pub fn trap_streak(&self) -> Option<Offset> {
         let mut streak = 0..0;
         for NumberedRun { first, run } in &self.runs {
-            for row in run.unjudged.iter().filter(|row| row.trapped != 0) {
+            for row in run.unjudged.iter().filter(|row| row.is(UnjudgedRow::TRAPPED)) {
                 let number = first + row.index as usize;
                 streak = if number == streak.end { streak.start } else { number }..number + 1;
                 if streak.len() >= MAX_TRAPS_IN_A_ROW {

@@ -8,6 +8,7 @@ use cel::{Env, IdedExpr};
 use regex::{Regex, RegexBuilder};
 use weir_schema::Wanted;
 
+use super::comparisons::Comparison;
 use super::guards::Guard;
 
 use super::names::{self, is_null};
@@ -178,7 +179,14 @@ impl Walk<'_> {
                     wrap(&mut select.operand, Guard::Object);
                 }
             }
-            Expr::Call(call) => self.call(id, call)?,
+            Expr::Call(call) => {
+                self.call(id, call)?;
+                if self.compiler.value_format == Format::Registry
+                    && let Some(comparison) = Comparison::of_operator(&call.func_name)
+                {
+                    call.func_name = comparison.function_name();
+                }
+            }
             Expr::List(list) => list.elements.iter_mut().try_for_each(|element| self.metered(element))?,
             Expr::Map(map) => {
                 for entry in &mut map.entries {

@@ -10,6 +10,7 @@ use regex::Regex;
 
 use weir_schema::Wanted;
 
+use super::comparisons::Comparison;
 use super::guards::Guard;
 use super::json;
 use super::meter::Meter;
@@ -75,6 +76,17 @@ pub fn install(context: &mut Context<'_, '_>, meter: &Arc<Meter>, patterns: &Arc
             Box::new(move |call| {
                 let outcome = (function.run)(&Call { args: &call.args, meter: &meter, patterns: &patterns });
                 outcome.map(CowVal::Owned).map_err(|cause| ExecutionError::function_error(function.name, cause))
+            }),
+        );
+    }
+    for comparison in Comparison::ALL {
+        add(
+            &comparison.function_name(),
+            Box::new(move |call| {
+                let [left, right] = &call.args[..] else { return Err(ExecutionError::MissingArgumentOrTarget) };
+                let outcome = comparison.apply(left.as_ref(), right.as_ref());
+                let holds = outcome.map_err(|cause| ExecutionError::function_error("", cause))?;
+                Ok(CowVal::Owned(Box::new(CelBool::from(holds))))
             }),
         );
     }

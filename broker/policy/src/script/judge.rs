@@ -17,7 +17,7 @@ use super::compile::Expression;
 use super::meter::Meter;
 use super::{Compiled, errors, functions, json, results};
 use crate::formats::with_remedy;
-use crate::printable;
+use crate::{Format, printable};
 
 pub struct ScriptJudge {
     script: Arc<Compiled>,
@@ -103,10 +103,13 @@ impl ScriptJudge {
         }
         let [key, version, tombstone, keep_versions, keep_until, expire_at, subject, erases_subject, _] =
             &self.script.expressions;
+        let version = scope.read(version, results::version)?.value();
+        // A new schema can make a number a time, and then neither is newer for being larger.
+        let is_decoded_time = self.script.value_format == Format::Registry && version.is_some_and(|it| it.is_time);
         let facts = Facts {
             key: None,
-            version: scope.read(version, results::version)?.value(),
-            timeline: None,
+            version: version.map(|it| it.number),
+            timeline: is_decoded_time.then_some(b"time"),
             cross_check: None,
             tombstone: scope.read(tombstone, results::flag)?.or(record.value.is_none()),
             keep_versions: scope.read(keep_versions, results::integer)?.value().unwrap_or(1),

@@ -3,6 +3,7 @@
 //! The `cel` crate parses and evaluates. Around it, `compile` refuses unknown names and meters
 //! every step that could grow, so that no script and no record can exhaust the broker.
 
+mod comparisons;
 mod compile;
 mod errors;
 mod functions;
@@ -158,6 +159,10 @@ impl LoadedPolicy for Script {
     }
 
     fn has_typed_times(&self) -> bool {
+        true
+    }
+
+    fn can_pass_over_values(&self) -> bool {
         true
     }
 

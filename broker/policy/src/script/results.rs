@@ -38,15 +38,20 @@ pub fn integer(value: Value, meter: &Meter) -> Result<i64, String> {
     }
 }
 
-/// A time counts as nanoseconds.
-pub fn version(value: Value, meter: &Meter) -> Result<i64, String> {
-    match value {
-        Value::Timestamp(time) => {
-            time.timestamp_nanos_opt().ok_or_else(|| "the time is not between 1678 and 2262".into())
-        }
-        Value::Int(_) | Value::UInt(_) | Value::Float(_) => integer(value, meter),
-        _ => Err(wrong(&value, "an integer, a timestamp")),
-    }
+#[derive(Clone, Copy)]
+pub struct Version {
+    /// A time counts as nanoseconds.
+    pub number: i64,
+    pub is_time: bool,
+}
+
+pub fn version(value: Value, meter: &Meter) -> Result<Version, String> {
+    let number = match value {
+        Value::Timestamp(time) => time.timestamp_nanos_opt().ok_or("the time is not between 1678 and 2262")?,
+        Value::Int(_) | Value::UInt(_) | Value::Float(_) => integer(value.clone(), meter)?,
+        _ => return Err(wrong(&value, "an integer, a timestamp")),
+    };
+    Ok(Version { number, is_time: matches!(value, Value::Timestamp(_)) })
 }
 
 /// A number is refused: seconds taken for milliseconds would expire everything at once.

@@ -1,5 +1,7 @@
 //! Reads an Avro datum. All of it is walked, so that a record of another schema is likely to be caught.
 
+use std::collections::BTreeSet;
+
 use chrono::NaiveTime;
 use uuid::Uuid;
 use weir_log::batch::varint;
@@ -26,6 +28,29 @@ impl AvroSchema {
             }
             _ => Pick::All,
         }
+    }
+
+    /// Whether a value of the type at `position` can have a field at `path`.
+    pub fn declares(&self, position: usize, path: &[String]) -> bool {
+        let mut reached = BTreeSet::from([position]);
+        for name in path {
+            let branches = |position: &usize| match &self.types[*position] {
+                Type::Union(branches) => branches.clone(),
+                _ => vec![*position],
+            };
+            let owners = BTreeSet::from_iter(reached.iter().flat_map(branches));
+            reached.clear();
+            for owner in owners {
+                match &self.types[owner] {
+                    Type::Record { fields, .. } => {
+                        reached.extend(fields.iter().filter(|field| field.name == *name).map(|field| field.of_type));
+                    }
+                    Type::Array(inner) | Type::Map(inner) => reached.extend([*inner]),
+                    _ => {}
+                }
+            }
+        }
+        !reached.is_empty()
     }
 
     pub fn decode(&self, payload: &[u8], pick: Pick, plan: &Plan, json: &mut JsonWriter<'_>) -> Result<()> {
@@ -64,7 +89,10 @@ impl<'a> Reader<'a, '_> {
             }
             Type::Union(branches) => {
                 let branch = self.branch(branches)?;
+                let tag = self.json.style.keeps_keys_apart.then(|| self.tag_of(branches, branch)).flatten();
+                tag.inspect(|tag| self.json.open_tag(tag));
                 self.value(branches[branch], self.plan.part(pick, branch))?;
+                tag.inspect(|_| self.json.close(b'}'));
             }
             Type::Array(items) => {
                 self.json.raw(b"[");
@@ -102,6 +130,13 @@ impl<'a> Reader<'a, '_> {
             }
         }
         Ok(())
+    }
+
+    /// The name of a union's branch, if it has one and another has too. Only their names tell those apart.
+    fn tag_of(&self, branches: &[usize], branch: usize) -> Option<&'a str> {
+        let types = self.types;
+        let name = types[branches[branch]].name()?;
+        branches.iter().filter_map(|&position| types[position].name()).nth(1).map(|_| name.full.as_str())
     }
 
     #[inline]

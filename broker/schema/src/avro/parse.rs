@@ -6,6 +6,7 @@ use apache_avro::schema::{self as parsed, FixedSchema, InnerDecimalSchema, Recor
 use serde_json::{Map, Value, json};
 
 use super::types::{AvroSchema, Binary, Field, Name, Time, Type};
+use crate::LONGEST_NAME;
 use crate::error::InvalidSchema;
 use crate::json::label;
 
@@ -23,7 +24,7 @@ impl AvroSchema {
         for text in imports.iter().map(|&(_, text)| text).chain([text]) {
             let json =
                 serde_json::from_str(text).map_err(|error| InvalidSchema::new(format!("it is not JSON: {error}")))?;
-            let mut json = normalized(json, "");
+            let mut json = normalized(json, "")?;
             normal_form = json.to_string();
             hide_defaults_and_aliases(&mut json);
             files.push(json!({"name": format!("file{}", files.len()), "type": json}));
@@ -45,37 +46,43 @@ fn full_name(name: &str, namespace: &str) -> String {
 }
 
 /// The same schema with full names, and without what says nothing. Whatever is malformed is left for the parser.
-fn normalized(json: Value, namespace: &str) -> Value {
-    match json {
+fn normalized(json: Value, namespace: &str) -> Result<Value, InvalidSchema> {
+    Ok(match json {
         Value::String(name) if PRIMITIVES.contains(&name.as_str()) => name.into(),
         Value::String(name) => full_name(&name, namespace).into(),
-        Value::Array(branches) => branches.into_iter().map(|branch| normalized(branch, namespace)).collect(),
+        Value::Array(branches) => {
+            branches.into_iter().map(|branch| normalized(branch, namespace)).collect::<Result<_, _>>()?
+        }
         Value::Object(mut object) => {
             match object.get("type").and_then(Value::as_str) {
-                Some("record" | "error" | "enum" | "fixed") => normalize_named(&mut object, namespace),
-                Some("array") => normalize_member(&mut object, "items", namespace),
-                Some("map") => normalize_member(&mut object, "values", namespace),
+                Some("record" | "error" | "enum" | "fixed") => normalize_named(&mut object, namespace)?,
+                Some("array") => normalize_member(&mut object, "items", namespace)?,
+                Some("map") => normalize_member(&mut object, "values", namespace)?,
                 _ if object.len() == 1 && object.contains_key("type") => {
                     return normalized(object["type"].take(), namespace);
                 }
-                _ => normalize_member(&mut object, "type", namespace),
+                _ => normalize_member(&mut object, "type", namespace)?,
             }
             object.into()
         }
         other => other,
-    }
+    })
 }
 
-fn normalize_member(object: &mut Map<String, Value>, member: &str, namespace: &str) {
+fn normalize_member(object: &mut Map<String, Value>, member: &str, namespace: &str) -> Result<(), InvalidSchema> {
     if let Some(json) = object.get_mut(member) {
-        *json = normalized(json.take(), namespace);
+        *json = normalized(json.take(), namespace)?;
     }
+    Ok(())
 }
 
-fn normalize_named(object: &mut Map<String, Value>, enclosing: &str) {
+fn normalize_named(object: &mut Map<String, Value>, enclosing: &str) -> Result<(), InvalidSchema> {
     let stated = object.remove("namespace");
-    let Some(name) = object.get("name").and_then(Value::as_str) else { return };
+    let Some(name) = object.get("name").and_then(Value::as_str) else { return Ok(()) };
     let name = full_name(name, stated.as_ref().and_then(Value::as_str).unwrap_or(enclosing));
+    if name.len() > LONGEST_NAME {
+        return Err(InvalidSchema::long_name());
+    }
     let namespace = name.rsplit_once('.').map_or("", |(namespace, _)| namespace);
     if namespace.is_empty() && !enclosing.is_empty() {
         object.insert("namespace".into(), "".into());
@@ -87,9 +94,10 @@ fn normalize_named(object: &mut Map<String, Value>, enclosing: &str) {
     }
     for field in fields_of(object) {
         field.retain(|member, json| member != "order" || json != "ascending");
-        normalize_member(field, "type", namespace);
+        normalize_member(field, "type", namespace)?;
     }
     object.insert("name".into(), name.into());
+    Ok(())
 }
 
 fn fields_of(record: &mut Map<String, Value>) -> impl Iterator<Item = &mut Map<String, Value>> {

@@ -6,13 +6,14 @@ use std::sync::LazyLock;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use prost_reflect::prost::Message;
-use prost_reflect::prost_types::FileDescriptorProto;
+use prost_reflect::prost_types::{DescriptorProto, EnumDescriptorProto, FileDescriptorProto};
 use prost_reflect::{DynamicMessage, FileDescriptor, ReflectMessage, Value};
 use protox::Compiler;
 use protox::file::{File, FileResolver, GoogleFileResolver};
 use regex::Regex;
 
 use super::known;
+use crate::LONGEST_NAME;
 use crate::error::InvalidSchema;
 
 /// What Confluent's clients call the schema's own file.
@@ -37,7 +38,11 @@ pub fn compile(text: &str, imports: &[(&str, &str)]) -> Result<FileDescriptor, I
     }
     let mut files = HashMap::new();
     for &(name, text) in imports.iter().chain([&(OWN_NAME, text)]) {
-        files.insert(name.to_owned(), parse(name, text)?);
+        let file = parse(name, text)?;
+        if longest_name(file.file_descriptor_proto()) > LONGEST_NAME {
+            return Err(InvalidSchema::long_name());
+        }
+        files.insert(name.to_owned(), file);
     }
     let mut compiler = Compiler::with_file_resolver(Files(files));
     compiler.open_file(OWN_NAME).map_err(explain)?;
@@ -60,6 +65,10 @@ fn as_message(descriptor: &[u8]) -> Result<DynamicMessage, InvalidSchema> {
 fn parse(name: &str, text: &str) -> Result<File, InvalidSchema> {
     let Some(descriptor) = descriptor_in(text) else {
         check_nesting(text)?;
+        // A comment would run on to the file's end.
+        if text.trim_ascii().contains('\r') && !text.trim_ascii().contains('\n') {
+            return Err(InvalidSchema::new("its lines end in CR alone; save it with LF or CRLF"));
+        }
         return File::from_source(name, text).map_err(explain);
     };
     let mut message = as_message(&descriptor)?;
@@ -69,6 +78,15 @@ fn parse(name: &str, text: &str) -> Result<File, InvalidSchema> {
     // Those who import it know it by its reference's name.
     message.set_field_by_name("name", Value::String(name.into()));
     File::decode_file_descriptor_proto(message.encode_to_vec().as_slice()).map_err(InvalidSchema::new)
+}
+
+fn longest_name(file: &FileDescriptorProto) -> usize {
+    fn longest_of(messages: &[DescriptorProto], enums: &[EnumDescriptorProto]) -> usize {
+        let messages = messages.iter().map(|it| it.name().len() + longest_of(&it.nested_type, &it.enum_type));
+        messages.chain(enums.iter().map(|it| it.name().len())).max().map_or(0, |len| ".".len() + len)
+    }
+    let services = file.service.iter().map(|it| ".".len() + it.name().len());
+    file.package().len() + services.fold(longest_of(&file.message_type, &file.enum_type), usize::max)
 }
 
 fn has_raw_options(message: &DynamicMessage) -> bool {

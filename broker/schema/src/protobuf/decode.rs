@@ -73,7 +73,7 @@ impl Reader<'_, '_> {
                 let (number, wire_type) = cursor.tag()?;
                 let wire = cursor.value(number, wire_type)?;
                 let Some(slot) = message.slot_of(number) else {
-                    if self.json.style.refuses_unknown_fields {
+                    if self.json.style.keeps_keys_apart {
                         return Err(Malformed::Disallowed("a field"));
                     }
                     continue;

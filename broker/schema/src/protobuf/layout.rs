@@ -119,6 +119,17 @@ impl Layout {
         })
     }
 
+    /// Whether the message at `position` can have a field at `path`. Within a list, a map or a `Struct`, it may.
+    pub fn declares(&self, position: usize, path: &[String]) -> bool {
+        let message = &self.messages[position];
+        let Some((name, rest)) = path.split_first().filter(|_| message.form == Form::Object) else { return true };
+        let Some(field) = message.fields.iter().find(|field| field.name == *name) else { return false };
+        match (&field.of_type, field.shape) {
+            (Type::Message(inner), Shape::Optional) => self.declares(*inner, rest),
+            _ => true,
+        }
+    }
+
     fn message(&self, descriptor: MessageDescriptor) -> Message {
         let mut oneofs = HashMap::new();
         for (index, oneof) in descriptor.oneofs().filter(|oneof| oneof.fields().len() > 1).enumerate() {

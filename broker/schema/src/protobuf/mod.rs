@@ -62,7 +62,9 @@ impl ProtobufSchema {
         let message = message.ok_or_else(unknown)?;
         let descriptor = self.layout.messages[message].descriptor.clone();
         let mut parser = serde_json::Deserializer::from_str(json);
-        let parsed = DynamicMessage::deserialize(descriptor.clone(), &mut parser).map_err(Unencodable::new)?;
+        let misfit =
+            |cause: serde_json::Error| Unencodable::new(format!("as the message {}: {cause}", descriptor.full_name()));
+        let parsed = DynamicMessage::deserialize(descriptor.clone(), &mut parser).map_err(misfit)?;
         parser.end().map_err(Unencodable::new)?;
         indexes::write(&descriptor, out);
         out.extend(parsed.encode_to_vec());

@@ -159,3 +159,11 @@ fn a_change_within_a_reference_or_of_a_decimals_scale_is_incompatible() {
     assert_reads(&using(decimal(12, 2)), &using(decimal(9, 2)), "");
     assert_reads(&using(decimal(9, 3)), &using(decimal(9, 2)), "decimal(9, 2) cannot be read as decimal(9, 3)");
 }
+
+#[test]
+fn a_name_that_would_be_copied_at_great_length_is_refused() {
+    let named = |len: usize| json!({"type": "record", "namespace": "n".repeat(len), "name": "R", "fields": []});
+    schema(named(510));
+    let refusal = Schema::parse(crate::SchemaType::Avro, &named(511).to_string(), &[]).err().unwrap();
+    assert!(refusal.to_string().contains("512 bytes"), "{refusal}");
+}

@@ -35,7 +35,7 @@ fn an_unknown_field_is_passed_over_except_in_a_key_and_a_wrong_type_never_is() {
     let one = schema("message M { int32 a = 1; }");
     let extra = message(&[0x08, 1, 0x10, 2]);
     assert_eq!(decode(&one, &extra).unwrap(), r#"{"a":1}"#);
-    assert!(decode_with(&one, Wanted::all().clone(), Style { refuses_unknown_fields: true, ..STYLE }, &extra).is_err());
+    assert!(decode_with(&one, Wanted::all().clone(), Style { keeps_keys_apart: true, ..STYLE }, &extra).is_err());
     assert!(decode_with(&one, Wanted::default(), STYLE, &message(&[0x0a, 0])).is_err());
 }
 
@@ -138,4 +138,12 @@ fn only_changes_that_keep_records_readable_are_compatible() {
     assert_reads(&with, &without, "the reader requires it");
     assert_reads(&without, &with, "the writer requires it");
     assert_reads(&without, &schema("message M {}"), "package");
+}
+
+#[test]
+fn a_very_long_name_and_lines_that_end_in_cr_alone_are_refused() {
+    let nested = |len: usize| format!("package p; message {0} {{ message {0} {{}} }}", "M".repeat(len));
+    assert!(parse(&nested(254)).is_ok());
+    assert!(parse(&nested(255)).err().unwrap().contains("512 bytes"));
+    assert!(parse("package p;\r// A comment\rmessage M {}\r").err().unwrap().contains("CR alone"));
 }
