@@ -216,6 +216,8 @@ impl Pipeline {
             self.connect.stop_connector(name);
             self.connect.resume_connector(name);
         }
+        // A worker that is still settling restarts tasks, which stores their offsets and shortens the replay.
+        self.catch_up("the connectors resumed");
         self.race(false);
         let table_at_kill = self.catch_up("writers raced");
         let before_kill = self.records("bare");

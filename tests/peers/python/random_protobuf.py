@@ -11,8 +11,11 @@ import random
 import struct
 import sys
 from importlib import import_module
+from itertools import chain
+from pkgutil import iter_modules
 from typing import Any
 
+import google.type
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
@@ -20,16 +23,17 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import FieldDescriptor as Field
 from protoc import compile_files, pool_of
 
-KEYS = "int32 int64 uint32 uint64 sint32 sint64 fixed32 fixed64 sfixed32 sfixed64 bool string".split()
+KEYS = [f"{kind}{bits}" for kind in ("int", "uint", "sint", "fixed", "sfixed") for bits in (32, 64)]
+KEYS += ["bool", "string"]
 # Files that the serializer leaves for the registry to know, and the type that each declares.
 KNOWN = {
     "google/protobuf/timestamp": "google.protobuf.Timestamp",
     "google/protobuf/wrappers": "google.protobuf.Int64Value",
 }
-for file in """calendar_period color date datetime dayofweek decimal expr fraction interval latlng localized_text money
-    month phone_number postal_address quaternion timeofday""".split():
-    declared = import_module(f"google.type.{file}_pb2").DESCRIPTOR
-    first_type, *_ = *declared.message_types_by_name.values(), *declared.enum_types_by_name.values()
+for module in iter_modules(google.type.__path__):
+    file = module.name.removesuffix("_pb2")
+    declared = import_module(f"google.type.{module.name}").DESCRIPTOR
+    first_type = next(chain(declared.message_types_by_name.values(), declared.enum_types_by_name.values()))
     KNOWN[f"google/type/{file}"] = first_type.full_name
 
 RECORDS = 20
