@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use weir_cleaner::{Failure, Fingerprint, Judge, OnError, PartitionName, Policy, SegmentView, Verdict};
 use weir_log::Record;
-use weir_schema::{Schema, SchemaId, SchemaSource, Style, Undecoded, Wanted};
+use weir_schema::{Decoders, Schema, SchemaId, SchemaSource, Style, Undecoded, Wanted};
 
 use crate::fingerprint::hash;
 use crate::formats::{Format, Formats};
@@ -62,10 +62,12 @@ impl Decoding {
         hash(&[&inner.0, &[self.formats.key as u8, self.formats.value as u8]])
     }
 
+    fn style(&self) -> Style {
+        Style { limit: self.limits.memory, marks_times: self.inner.has_typed_times(), keeps_keys_apart: false }
+    }
+
     fn record_decoder(&self) -> RecordDecoder {
-        let style =
-            Style { limit: self.limits.memory, marks_times: self.inner.has_typed_times(), keeps_keys_apart: false };
-        RecordDecoder::new(self.formats, &self.schemas.source, &self.wanted, style)
+        RecordDecoder::new(self.formats, &self.schemas.source, &self.wanted, self.style())
     }
 }
 
@@ -95,7 +97,12 @@ impl Policy for Decoding {
     fn judge(&self, partition: PartitionName<'_>) -> Result<Box<dyn Judge>, String> {
         let mut decoder = self.record_decoder();
         decoder.shows_undecodable_values = self.inner.can_pass_over_values();
-        Ok(Box::new(DecodingJudge { inner: self.inner.judge(partition)?, decoder }))
+        let general = Box::new(DecodingJudge { inner: self.inner.judge(partition)?, decoder });
+        if self.decodes_keys() {
+            return Ok(general);
+        }
+        let values = Decoders::new(self.schemas.source.clone(), self.wanted.clone(), self.style());
+        Ok(self.inner.with_shortcut(general, values))
     }
 }
 

@@ -1,7 +1,7 @@
 //! What scripts and plugins both tell the broker.
 
-use weir_cleaner::{Fingerprint, PartitionName, Policy};
-use weir_schema::Wanted;
+use weir_cleaner::{Fingerprint, Judge, PartitionName, Policy};
+use weir_schema::{Decoders, Wanted};
 
 use crate::{Groups, NamedField, RecordDecoder, UpgradeCheck};
 
@@ -29,6 +29,11 @@ pub trait LoadedPolicy: Policy {
     /// Whether it fails on a value that is not JSON exactly if it reads that. Then it is asked about undecodable ones too.
     fn can_pass_over_values(&self) -> bool {
         false
+    }
+
+    /// A judge that answers as the `general` one does, and faster if it can read what it needs from `values` by itself.
+    fn with_shortcut(&self, general: Box<dyn Judge>, _values: Decoders) -> Box<dyn Judge> {
+        general
     }
 
     /// What its records pass through before it sees them, if anything.

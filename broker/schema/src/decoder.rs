@@ -7,7 +7,8 @@ use serde::de::IgnoredAny;
 use crate::error::Malformed;
 use crate::framing::Frame;
 use crate::json::{JsonWriter, Style};
-use crate::protobuf::Scratch;
+use crate::protobuf::{self, Scratch};
+use crate::scalars::{Scalars, Slots};
 use crate::schema::{Parsed, Schema};
 use crate::wanted::{Pick, Plan, Wanted};
 
@@ -19,19 +20,46 @@ pub struct Decoder {
     plan: Plan,
     /// The type of the last record, and what is picked from it.
     root: Option<(usize, Pick)>,
+    /// The same for its scalars.
+    slots: Option<(usize, Slots)>,
     scratch: Scratch,
 }
 
 impl Decoder {
     /// One for records that were written with `schema`.
     pub fn new(schema: Arc<Schema>, wanted: Arc<Wanted>, style: Style) -> Self {
-        Self { schema, wanted, style, plan: Plan::default(), root: None, scratch: Scratch::default() }
+        Self { schema, wanted, style, plan: Plan::default(), root: None, slots: None, scratch: Scratch::default() }
     }
 
     /// Appends the record as JSON, which has the wanted fields and may have others. If it fails, it appends nothing.
     pub fn decode(&mut self, frame: Frame<'_>, out: &mut Vec<u8>) -> Result<(), Malformed> {
         let start = out.len();
         self.write(frame, &mut JsonWriter::new(out, self.style, frame.payload)).inspect_err(|_| out.truncate(start))
+    }
+
+    /// Finds the record's wanted scalars. Each is as [`Self::decode`] gives it, and if this fails, that says why.
+    #[inline]
+    pub fn scalars<'r, 's>(&'s mut self, frame: Frame<'r>, found: &mut Scalars<'r, 's>) -> Result<(), Malformed> {
+        let Self { schema, wanted, slots, style, .. } = self;
+        match &schema.0 {
+            Parsed::Avro(schema) => {
+                let (_, slots) = slots.get_or_insert_with(|| (schema.root, schema.slots(wanted)));
+                schema.scalars(
+                    frame.payload,
+                    slots,
+                    &mut JsonWriter::new(&mut Vec::new(), *style, frame.payload),
+                    found,
+                )
+            }
+            Parsed::Protobuf(schema) => {
+                let (position, payload) = schema.message_of(frame)?;
+                let message = &schema.layout.messages[position];
+                slots.take_if(|(last, _)| *last != position);
+                let (_, slots) = slots.get_or_insert_with(|| (position, protobuf::scalars::slots(message, wanted)));
+                protobuf::scalars::read(message, payload, slots, found)
+            }
+            Parsed::Json(_) => Ok(()),
+        }
     }
 
     /// The name of a Protobuf record's message, unless that is its schema's first.

@@ -8,6 +8,7 @@ use weir_log::Record;
 use crate::decoder::Decoder;
 use crate::framing::{Frame, Part, SchemaId};
 use crate::json::Style;
+use crate::scalars::Scalars;
 use crate::schema::Schema;
 use crate::wanted::Wanted;
 
@@ -81,15 +82,27 @@ impl Decoders {
         let frame = Frame::of(record, part);
         let frame = frame.map_err(|cause| Undecoded::NoSchema(format!("the {part} cannot be decoded: {cause}")))?;
         let Some(frame) = frame else { return Ok(None) };
-        let position = match self.last {
-            Some((id, position)) if id == frame.id => position,
-            _ => self.switch_to(frame.id)?,
-        };
-        let decoder = &mut self.all[position];
+        let decoder = self.decoder_of(frame.id)?;
         let id = frame.id;
         let malformed = |cause| Undecoded::Malformed(format!("the {part} cannot be decoded with schema {id}: {cause}"));
         decoder.decode(frame, out).map_err(malformed)?;
         Ok(Some(Writer { frame, decoder }))
+    }
+
+    /// Finds the wanted scalars of the record's value, and says whether that has one which can be decoded.
+    #[inline]
+    pub fn scalars<'r, 's>(&'s mut self, record: &Record<'r>, found: &mut Scalars<'r, 's>) -> Result<bool, Undecoded> {
+        let Ok(Some(frame)) = Frame::of(record, Part::Value) else { return Ok(false) };
+        Ok(self.decoder_of(frame.id)?.scalars(frame, found).is_ok())
+    }
+
+    #[inline]
+    fn decoder_of(&mut self, id: SchemaId) -> Result<&mut Decoder, Undecoded> {
+        let position = match self.last {
+            Some((last, position)) if last == id => position,
+            _ => self.switch_to(id)?,
+        };
+        Ok(&mut self.all[position])
     }
 
     fn switch_to(&mut self, id: SchemaId) -> Result<usize, Undecoded> {

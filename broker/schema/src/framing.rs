@@ -54,7 +54,7 @@ pub enum SchemaId {
     Id(u32),
     /// Confluent's GUID.
     Guid(Uuid),
-    /// Apicurio's global id, which is the same as the id only in weir's own registry.
+    /// Apicurio's global id, which it counts apart from ids.
     Global(u32),
 }
 

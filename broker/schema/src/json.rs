@@ -131,6 +131,14 @@ impl<'a> JsonWriter<'a> {
     #[inline]
     pub fn string(&mut self, bytes: &[u8]) -> Result<(), Malformed> {
         self.check_room(bytes.len())?;
+        let is_plain = |byte: u8| (b' '..=b'~').contains(&byte) & (byte != b'"') & (byte != b'\\');
+        // Most strings need no escape, and this test has no branch to mispredict.
+        if bytes.iter().fold(true, |all, &byte| all & is_plain(byte)) {
+            self.out.push(b'"');
+            self.raw(bytes);
+            self.out.push(b'"');
+            return Ok(());
+        }
         self.serialize(&str::from_utf8(bytes).map_err(|_| Malformed::NotUtf8)?);
         Ok(())
     }

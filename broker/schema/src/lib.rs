@@ -11,6 +11,7 @@ mod framing;
 mod json;
 mod json_schema;
 mod protobuf;
+mod scalars;
 mod schema;
 mod wanted;
 
@@ -19,6 +20,7 @@ pub use decoders::{Decoders, SchemaSource, Undecoded, Writer};
 pub use error::{Incompatible, InvalidSchema, Malformed, Unencodable};
 pub use framing::{Frame, Part, SchemaId};
 pub use json::{Style, marked_time};
+pub use scalars::{Scalar, Scalars};
 pub use schema::{Schema, SchemaType};
 pub use wanted::Wanted;
 

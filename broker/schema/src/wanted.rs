@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::error::Malformed;
+use crate::scalars::MAX_SCALARS;
 
 /// The parts of a value that a policy can reach. By default, that is only whether it is null.
 #[derive(Clone, Debug, Default)]
@@ -38,6 +39,11 @@ impl Wanted {
     /// Whether it is the whole value.
     pub fn is_all(&self) -> bool {
         self.all
+    }
+
+    /// Where a field of the value itself is among the [`Scalars`](crate::Scalars), if it is there.
+    pub fn slot_of(&self, name: &str) -> Option<usize> {
+        self.fields.keys().take(MAX_SCALARS).position(|wanted| wanted == name)
     }
 
     /// What is wanted of a field, if anything.

@@ -34,6 +34,39 @@ fn a_script_and_json_fields_read_each_record_with_its_writers_schema() {
 }
 
 #[test]
+fn a_plain_script_gives_the_facts_that_the_interpreter_gives() {
+    let avro = json!({"type": "record", "name": "R", "fields": [
+        {"name": "a", "type": ["null", "string", "long", "boolean", "double"]},
+        {"name": "b", "type": {"type": "enum", "name": "E", "symbols": ["x", "y"]}}]});
+    let protobuf = "syntax = 'proto3'; message R { optional uint64 a = 1; E b = 2; } enum E { x = 0; y = 1; }";
+    let facts = |fact: &str, expression: &str| {
+        let broker = with_policy(&format!("value_format = 'registry'\n{fact} = {expression:?}"), "");
+        register(&broker, "avro", &avro.to_string());
+        ok(&broker, "POST /subjects/protobuf/versions", json!({"schemaType": "PROTOBUF", "schema": protobuf}));
+        let values = [json!(null), json!("x"), json!("\"é"), json!(""), json!(-7), json!(true), json!(2.0)];
+        encode(&broker, "value_schema=avro", values.map(|a| json!({"key": "k", "value": {"a": a, "b": "y"}})).into());
+        let values = [json!({}), json!({"a": 0, "b": 5}), json!({"a": u64::MAX, "b": "y"}), json!(null)];
+        encode(&broker, "value_schema=protobuf", values.map(|value| json!({"key": "k", "value": value})).into());
+        Vec::from_iter((0..10).map(|offset| explain(&broker, offset)["facts"].take()))
+    };
+    for (fact, field, rest) in [
+        ("key", "value.a", ""),
+        ("subject", "value.a", ""),
+        ("subject", "value.b", ""),
+        ("version", "value.a", ""),
+        ("tombstone", "value.a", ""),
+        ("tombstone", "value.a", " == 'x'"),
+        ("tombstone", "value.b", " == 'x'"),
+    ] {
+        assert_eq!(
+            facts(fact, &format!("{field}{rest}")),
+            facts(fact, &format!("dyn({field}){rest}")),
+            "{fact} {field}{rest}"
+        );
+    }
+}
+
+#[test]
 fn a_json_policy_names_the_remedy_and_a_dry_run_names_a_misspelt_field() {
     for table in ["version = 'value.rev'", "plugin = 'json-fields'\nconfig = { version = '/rev' }"] {
         let broker = with_policy(table, "");

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
 use weir_log::Size;
-use weir_schema::{Decoder, Frame, Malformed, Schema, SchemaId, SchemaType, Style, Wanted};
+use weir_schema::{Decoder, Frame, Malformed, Scalar, Scalars, Schema, SchemaId, SchemaType, Style, Wanted};
 
 const AVRO: &str = r#"{"type": "record", "name": "Order", "fields": [
     {"name": "id", "type": "string"},
@@ -13,7 +13,8 @@ const AVRO: &str = r#"{"type": "record", "name": "Order", "fields": [
     {"name": "total", "type": {"type": "bytes", "logicalType": "big-decimal"}},
     {"name": "state", "type": {"type": "enum", "name": "State", "symbols": ["A", "B"]}},
     {"name": "tags", "type": {"type": "map", "values": {"type": "array", "items": ["null", "double", "boolean"]}}},
-    {"name": "parent", "type": ["null", "Order"]}]}"#;
+    {"name": "parent", "type": ["null", "Order"]},
+    {"name": "count", "type": ["int", "long", "boolean", "null", "float"], "default": 0}]}"#;
 const AVRO_RECORD: &str = r#"{"id": "a", "at": 5, "total": 1.5, "state": "B", "tags": {"t": [null, 2.5, true]},
     "parent": {"id": "b", "at": 6, "total": 0, "state": "A", "tags": {}}}"#;
 
@@ -22,10 +23,12 @@ const PROTOBUF: &str = r#"syntax = "proto2";
     message Order { optional string id = 1 [default = "x"]; optional google.protobuf.Timestamp at = 2;
         repeated sint32 counts = 3 [packed = true]; map<int32, Order> lines = 4;
         oneof kind { Order parent = 5; float weight = 6; } optional group Extra = 7 { optional State state = 1; }
-        optional google.protobuf.Value any = 8; optional google.protobuf.Duration took = 9; }
+        optional google.protobuf.Value any = 8; optional google.protobuf.Duration took = 9;
+        optional State state = 10; optional uint64 count = 11; optional int32 day = 12; optional sfixed32 total = 13; }
     enum State { A = 1; B = 2; }"#;
 const PROTOBUF_RECORD: &str = r#"{"id": "a", "at": "2030-01-31T12:00:00Z", "counts": [1, -2], "lines": {"1": {"weight": 2}},
-    "parent": {"id": "b"}, "extra": {"state": "B"}, "any": [{"k": null}], "took": "1.5s"}"#;
+    "parent": {"id": "b"}, "extra": {"state": "B"}, "any": [{"k": null}], "took": "1.5s",
+    "state": "A", "count": 3, "day": -1, "total": -2}"#;
 
 const JSON: &str = r##"{"type": "object", "properties": {"id": {"oneOf": [{"type": "string", "pattern": "a"}, {"enum": [1]}]},
     "lines": {"items": {"$ref": "#/definitions/line"}}}, "definitions": {"line": {"minimum": 1}}, "required": ["id"]}"##;
@@ -45,13 +48,38 @@ static PARSED: LazyLock<[(Arc<Schema>, Vec<u8>); 3]> = LazyLock::new(|| {
     })
 });
 
+const STYLE: Style = Style { limit: Size::mib(1), marks_times: true, keeps_keys_apart: false };
+
 fn decode(schema: &Arc<Schema>, wanted: Wanted, record: &[u8]) -> Result<Value, Malformed> {
-    let style = Style { limit: Size::mib(1), marks_times: true, keeps_keys_apart: false };
     let mut json = Vec::new();
-    Decoder::new(schema.clone(), Arc::new(wanted), style).decode(Frame::prefixed(record)?, &mut json)?;
+    Decoder::new(schema.clone(), Arc::new(wanted), STYLE).decode(Frame::prefixed(record)?, &mut json)?;
     serde_json::from_slice::<&serde_json::value::RawValue>(&json).expect("a decoder writes JSON");
     // A number may be too long for this parser, or a value too deep.
     Ok(serde_json::from_slice(&json).unwrap_or_default())
+}
+
+/// Whatever is read as a scalar is in the JSON too.
+fn check_scalars(schema: &Arc<Schema>, record: &[u8]) {
+    let Ok(frame) = Frame::prefixed(record) else { return };
+    for name in ["id", "at", "day", "total", "state", "count", "weight"] {
+        let mut wanted = Wanted::default();
+        wanted.add(&[name.into()], true);
+        let mut decoder = Decoder::new(schema.clone(), Arc::new(wanted.clone()), STYLE);
+        let mut found = Scalars::default();
+        let (Ok(()), [Some(scalar), ..]) = (decoder.scalars(frame, &mut found), found) else { continue };
+        let expected: Value = match scalar {
+            Scalar::Null => Value::Null,
+            Scalar::Bool(flag) => flag.into(),
+            Scalar::Integer(number) => number.into(),
+            Scalar::Text(text) => text.into(),
+            Scalar::Symbol(name) => name.into(),
+        };
+        match decode(schema, wanted, record) {
+            // Scalars take fewer steps.
+            Err(Malformed::TooManyValues) => {}
+            json => assert_eq!(json.expect("it has a scalar").get(name), Some(&expected)),
+        }
+    }
 }
 
 /// What is decoded is JSON, and a part of it is the same when it is decoded alone.
@@ -59,6 +87,7 @@ fn run_record(schema: &Arc<Schema>, record: &[u8]) -> bool {
     let mut wanted = Wanted::default();
     wanted.add(&["parent".into(), "id".into()], true);
     let part = decode(schema, wanted, record);
+    check_scalars(schema, record);
     let Ok(whole) = decode(schema, Wanted::all().clone(), record) else { return false };
     let part = part.expect("a part of a sound record is sound");
     assert!(whole.is_null() || part["parent"]["id"] == whole["parent"]["id"]);

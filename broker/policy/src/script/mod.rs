@@ -15,6 +15,7 @@ mod names;
 mod nulls;
 mod plain;
 mod results;
+mod shortcut;
 mod times;
 
 use std::collections::BTreeMap;
@@ -23,13 +24,14 @@ use std::sync::Arc;
 use cel::Env;
 use regex::Regex;
 use weir_cleaner::{Fingerprint, Judge, OnError, PartitionName, Policy};
-use weir_schema::Wanted;
+use weir_schema::{Decoders, Wanted};
 
 use crate::fingerprint::{RANKING_FACTS, hash};
 use crate::{Format, Groups, Limits, LoadedPolicy, NamedField, UpgradeCheck, upgrade};
 use compile::{Compiler, Expression, Reads};
 use judge::ScriptJudge;
 use plain::PlainScript;
+use shortcut::{Reading, ShortcutJudge};
 
 /// The names that a script may give an expression.
 pub const EXPRESSIONS: [&str; 9] = [
@@ -164,6 +166,13 @@ impl LoadedPolicy for Script {
 
     fn can_pass_over_values(&self) -> bool {
         true
+    }
+
+    fn with_shortcut(&self, general: Box<dyn Judge>, values: Decoders) -> Box<dyn Judge> {
+        match self.0.plain.as_ref().and_then(|plain| Reading::all_of(plain, &self.0.reads.value)) {
+            Some(readings) => Box::new(ShortcutJudge::new(readings, values, general)),
+            None => general,
+        }
     }
 
     fn deciding_groups(&self) -> Groups {

@@ -14,8 +14,8 @@ use super::names::is_named;
 #[derive(Clone, Debug)]
 pub struct Plain {
     /// From the value to a field. It is not empty.
-    path: Vec<String>,
-    equals: Option<String>,
+    pub path: Vec<String>,
+    pub equals: Option<String>,
 }
 
 impl Plain {

@@ -6,9 +6,10 @@ use chrono::NaiveTime;
 use uuid::Uuid;
 use weir_log::batch::varint;
 
-use super::types::{AvroSchema, Binary, DURATION_PARTS, NANOS_PER_SECOND, SECONDS_PER_DAY, Time, Type};
+use super::types::{AvroSchema, Binary, DURATION_PARTS, Field, NANOS_PER_SECOND, SECONDS_PER_DAY, Time, Type};
 use crate::error::Malformed;
 use crate::json::{JsonWriter, label};
+use crate::scalars::{Scalar, Scalars, Slots};
 use crate::wanted::{Pick, Plan, Wanted};
 
 type Result<T> = std::result::Result<T, Malformed>;
@@ -58,21 +59,50 @@ impl AvroSchema {
         if let Type::Bytes(None) = self.types[self.root] {
             return json.bytes(payload);
         }
-        let mut reader = Reader { types: &self.types, plan, rest: payload, json };
-        reader.value(self.root, pick)?;
+        let mut reader = Reader { types: &self.types, rest: payload, json };
+        reader.value(self.root, pick, plan)?;
+        if reader.rest.is_empty() { Ok(()) } else { Err(Malformed::BytesLeftOver) }
+    }
+
+    fn root_fields(&self) -> Option<&[Field]> {
+        if let Type::Record { fields, .. } = &self.types[self.root] { Some(fields) } else { None }
+    }
+
+    pub fn slots(&self, wanted: &Wanted) -> Slots {
+        self.root_fields().unwrap_or_default().iter().map(|field| wanted.slot_of(&field.name)).collect()
+    }
+
+    /// `budget` only counts the steps.
+    #[inline]
+    pub fn scalars<'r, 's>(
+        &'s self,
+        payload: &'r [u8],
+        slots: &Slots,
+        budget: &mut JsonWriter<'_>,
+        found: &mut Scalars<'r, 's>,
+    ) -> Result<()> {
+        let Some(fields) = self.root_fields() else { return Ok(()) };
+        let mut reader = Reader { types: &self.types, rest: payload, json: budget };
+        reader.json.descend()?;
+        for (field, slot) in fields.iter().zip(&slots.of_fields) {
+            match slot {
+                Some(slot) => found[usize::from(*slot)] = reader.scalar(field.of_type)?,
+                None => reader.skip(field.of_type)?,
+            }
+        }
         if reader.rest.is_empty() { Ok(()) } else { Err(Malformed::BytesLeftOver) }
     }
 }
 
-struct Reader<'a, 'out> {
-    types: &'a [Type],
-    plan: &'a Plan,
-    rest: &'a [u8],
+/// Reads a record that lives for `'r`, with a schema that lives for `'s`.
+struct Reader<'r, 's, 'a, 'out> {
+    types: &'s [Type],
+    rest: &'r [u8],
     json: &'a mut JsonWriter<'out>,
 }
 
-impl<'a> Reader<'a, '_> {
-    fn value(&mut self, position: usize, pick: Pick) -> Result<()> {
+impl<'r, 's> Reader<'r, 's, '_, '_> {
+    fn value(&mut self, position: usize, pick: Pick, plan: &Plan) -> Result<()> {
         self.json.charge(1)?;
         match &self.types[position] {
             Type::Null => self.json.raw(b"null"),
@@ -91,13 +121,13 @@ impl<'a> Reader<'a, '_> {
                 let branch = self.branch(branches)?;
                 let tag = self.json.style.keeps_keys_apart.then(|| self.tag_of(branches, branch)).flatten();
                 tag.inspect(|tag| self.json.open_tag(tag));
-                self.value(branches[branch], self.plan.part(pick, branch))?;
+                self.value(branches[branch], plan.part(pick, branch), plan)?;
                 tag.inspect(|_| self.json.close(b'}'));
             }
             Type::Array(items) => {
                 self.json.raw(b"[");
                 self.blocks(|reader| {
-                    reader.value(*items, Pick::All)?;
+                    reader.value(*items, Pick::All, plan)?;
                     reader.json.comma()
                 })?;
                 self.json.close(b']');
@@ -107,7 +137,7 @@ impl<'a> Reader<'a, '_> {
                 self.blocks(|reader| {
                     reader.string()?;
                     reader.json.raw(b":");
-                    reader.value(*values, Pick::All)?;
+                    reader.value(*values, Pick::All, plan)?;
                     reader.json.comma()
                 })?;
                 self.json.close(b'}');
@@ -116,11 +146,11 @@ impl<'a> Reader<'a, '_> {
                 self.json.descend()?;
                 self.json.raw(b"{");
                 for (position, field) in fields.iter().enumerate() {
-                    match self.plan.part(pick, position) {
+                    match plan.part(pick, position) {
                         Pick::Skip => self.skip(field.of_type)?,
                         pick => {
                             self.json.raw(&field.label);
-                            self.value(field.of_type, pick)?;
+                            self.value(field.of_type, pick, plan)?;
                             self.json.comma()?;
                         }
                     }
@@ -133,13 +163,31 @@ impl<'a> Reader<'a, '_> {
     }
 
     /// The name of a union's branch, if it has one and another has too. Only their names tell those apart.
-    fn tag_of(&self, branches: &[usize], branch: usize) -> Option<&'a str> {
+    fn tag_of(&self, branches: &[usize], branch: usize) -> Option<&'s str> {
         let types = self.types;
         let name = types[branches[branch]].name()?;
         branches.iter().filter_map(|&position| types[position].name()).nth(1).map(|_| name.full.as_str())
     }
 
-    #[inline]
+    /// Passes over a value that is no scalar.
+    #[inline(always)]
+    fn scalar(&mut self, mut position: usize) -> Result<Option<Scalar<'r, 's>>> {
+        let types = self.types;
+        if let Type::Union(branches) = &types[position] {
+            position = branches[self.branch(branches)?];
+        }
+        Ok(Some(match &types[position] {
+            Type::Null => Scalar::Null,
+            Type::Boolean => Scalar::Bool(self.boolean()?),
+            Type::Int(None) => Scalar::Integer(self.int()?),
+            Type::Long(None) => Scalar::Integer(self.long()?),
+            Type::String => Scalar::Text(str::from_utf8(self.bytes()?).map_err(|_| Malformed::NotUtf8)?),
+            Type::Enum { symbols, .. } => Scalar::Symbol(self.symbol(symbols)?),
+            _ => return self.skip(position).map(|()| None),
+        }))
+    }
+
+    #[inline(always)]
     fn skip(&mut self, position: usize) -> Result<()> {
         self.json.charge(1)?;
         match &self.types[position] {
@@ -156,6 +204,7 @@ impl<'a> Reader<'a, '_> {
         }
     }
 
+    #[inline(never)]
     fn skip_compound(&mut self, compound: &Type) -> Result<()> {
         match compound {
             Type::Union(branches) => self.branch(branches).and_then(|branch| self.skip(branches[branch])),
@@ -163,7 +212,9 @@ impl<'a> Reader<'a, '_> {
             Type::Map(values) => self.blocks(|reader| reader.bytes().and_then(|_| reader.skip(*values))),
             Type::Record { fields, .. } => {
                 self.json.descend()?;
-                fields.iter().try_for_each(|field| self.skip(field.of_type))?;
+                for field in fields {
+                    self.skip(field.of_type)?;
+                }
                 self.json.ascend();
                 Ok(())
             }
@@ -183,7 +234,9 @@ impl<'a> Reader<'a, '_> {
                 // The block's size in bytes follows.
                 self.long()?;
             }
-            (0..count.unsigned_abs()).try_for_each(|_| read(self))?;
+            for _ in 0..count.unsigned_abs() {
+                read(self)?;
+            }
         }
         self.json.ascend();
         Ok(())
@@ -210,7 +263,7 @@ impl<'a> Reader<'a, '_> {
     }
 
     #[inline]
-    fn take(&mut self, len: usize) -> Result<&'a [u8]> {
+    fn take(&mut self, len: usize) -> Result<&'r [u8]> {
         self.rest.split_off(..len).ok_or(Malformed::CutShort)
     }
 
@@ -220,7 +273,7 @@ impl<'a> Reader<'a, '_> {
     }
 
     #[inline]
-    fn bytes(&mut self) -> Result<&'a [u8]> {
+    fn bytes(&mut self) -> Result<&'r [u8]> {
         varint::read_bytes(&mut self.rest)?.ok_or(Malformed::CutShort)
     }
 
@@ -231,7 +284,7 @@ impl<'a> Reader<'a, '_> {
     }
 
     #[inline]
-    fn symbol<'s>(&mut self, symbols: &'s [String]) -> Result<&'s String> {
+    fn symbol(&mut self, symbols: &'s [String]) -> Result<&'s String> {
         let index = usize::try_from(self.long()?).ok();
         index.and_then(|index| symbols.get(index)).ok_or(Malformed::Disallowed("a symbol of an enum"))
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::layout::{Field, Form, Layout, Message, Shape, Type};
-use super::wire::{Cursor, Wire, WireType};
+use super::wire::{Cursor, Wire};
 use crate::error::Malformed;
 use crate::json::JsonWriter;
 use crate::wanted::{Pick, Plan};
@@ -79,9 +79,7 @@ impl Reader<'_, '_> {
                     continue;
                 };
                 let field = &message.fields[slot];
-                if wire_type != field.wire_type && !(wire_type == WireType::Delimited && may_be_packed(field)) {
-                    return Err(Malformed::Disallowed("a field of another type"));
-                }
+                field.check_takes(wire_type)?;
                 if field.oneof.is_some() || self.plan.part(pick, slot) != Pick::Skip {
                     self.json.check_room(size_of_val(self.found.as_slice()))?;
                     self.found.push(Found { slot, wire });
@@ -182,7 +180,7 @@ impl Reader<'_, '_> {
         for index in occurrences {
             match (&field.of_type, self.found[index].wire) {
                 (Type::Message(inner), _) => self.message(*inner, index..index + 1, Pick::All)?,
-                (scalar, Wire::Span { start, end }) if may_be_packed(field) => {
+                (scalar, Wire::Span { start, end }) if field.may_be_packed() => {
                     let mut cursor = Cursor::new(self.record, start..end);
                     while !cursor.is_done() {
                         self.scalar(scalar, cursor.value(field.number, field.wire_type)?)?;
@@ -248,8 +246,4 @@ impl Reader<'_, '_> {
         }
         Ok(())
     }
-}
-
-fn may_be_packed(field: &Field) -> bool {
-    field.shape == Shape::List && !matches!(field.wire_type, WireType::Delimited | WireType::Group)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use prost_reflect::{Cardinality, DescriptorPool, EnumDescriptor, FieldDescriptor, Kind, MessageDescriptor};
 
 use super::wire::WireType;
+use crate::error::Malformed;
 use crate::json::label;
 use crate::wanted::{Pick, Plan, Wanted};
 
@@ -37,7 +38,7 @@ pub enum Form {
 
 pub struct Field {
     pub number: u32,
-    name: String,
+    pub name: String,
     /// The name as it opens a member in JSON.
     pub label: Box<[u8]>,
     pub of_type: Type,
@@ -185,6 +186,18 @@ fn form_of(name: &str) -> Form {
         ) => Form::OnlyField,
         _ if name == "confluent.type.Decimal" => Form::Decimal,
         _ => Form::Object,
+    }
+}
+
+impl Field {
+    pub fn may_be_packed(&self) -> bool {
+        self.shape == Shape::List && !matches!(self.wire_type, WireType::Delimited | WireType::Group)
+    }
+
+    #[inline]
+    pub fn check_takes(&self, wire_type: WireType) -> Result<(), Malformed> {
+        let fits = wire_type == self.wire_type || (wire_type == WireType::Delimited && self.may_be_packed());
+        if fits { Ok(()) } else { Err(Malformed::Disallowed("a field of another type")) }
     }
 }
 

@@ -7,6 +7,7 @@ mod indexes;
 mod known;
 mod layout;
 mod print;
+pub mod scalars;
 mod wire;
 
 use base64::Engine;
