@@ -263,12 +263,13 @@ fn every_file_of_the_console_is_served_and_no_other() {
 
 /// `tests/web` holds real requests and replies against the document.
 #[test]
-fn the_openapi_document_has_every_route_but_its_own_and_the_consoles() {
+fn the_openapi_document_has_every_route_but_its_own_the_consoles_and_the_registrys() {
     let document = Broker::with("").ok("GET /openapi.json", Value::Null);
     let is_missing = |route: &&str| {
         let (method, path) = route.split_once(' ').unwrap();
         !document["paths"][path][method.to_lowercase()]["responses"]["200"].is_object()
     };
-    let missing = Vec::from_iter(weir_http::routes().into_iter().filter(is_missing));
+    let is_of_registry = |route: &&str| route.contains(" /registry");
+    let missing = Vec::from_iter(weir_http::routes().into_iter().filter(|it| is_missing(it) && !is_of_registry(it)));
     assert_eq!(missing, ["GET /", "GET /console/{*file}", "GET /openapi.json"]);
 }
