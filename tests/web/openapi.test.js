@@ -44,15 +44,18 @@ const TOUR = [
   [`PATCH ${TOPIC}`, { config: { "segment.bytes": 4096, "retention.ms": null } }],
   [`POST ${TOPIC}/records`, { records: RECORDS }],
   [`POST ${TOPIC}/records?atomic=false`, { records: [RECORDS[3]] }],
+  [`POST ${TOPIC}/records?key_schema=text&value_schema=text`, { records: [{ key: "c", value: "encoded" }] }],
   [`GET ${TOPIC}`],
   ["GET /v1/topics"],
   ["GET /v1/policies"],
   [`GET ${PARTITION}/records`],
-  [`GET ${PARTITION}/records?offset=earliest&max_records=9&max_bytes=9999&wait_ms=1&format=json&view=stored`],
-  [`GET ${TOPIC}/keys/{key}?format=json`],
-  [`GET ${TOPIC}/keys?key_base64=Yg%3D%3D&format=base64`],
+  [
+    `GET ${PARTITION}/records?offset=earliest&max_records=9&max_bytes=9999&wait_ms=1&format=json&view=stored&decode=true`,
+  ],
+  [`GET ${TOPIC}/keys/{key}?format=json&decode=true`],
+  [`GET ${TOPIC}/keys?key_base64=Yg%3D%3D&format=base64&decode=false`],
   [`GET ${TOPIC}/keys?key_base64=YQ%3D%3D`, undefined, 404],
-  [`GET ${TOPIC}/table?format=text`],
+  [`GET ${TOPIC}/table?format=text&decode=true`],
   [`GET ${PARTITION}/offsets?timestamp=1`],
   [`GET ${PARTITION}/offsets?timestamp=9000000000000`],
   [`GET ${PARTITION}/segments`],
@@ -83,6 +86,10 @@ const TOUR = [
 
 test("every route takes and gives what the document says, and gives nothing more", async (t) => {
   const { url } = await serve(t, MANUAL);
+  await fetch(`${url}/registry/subjects/text/versions`, {
+    method: "POST",
+    body: JSON.stringify({ schema: '"string"' }),
+  });
   const text = await (await fetch(`${url}/openapi.json`)).text();
   assert.deepEqual(await new Validator().validate(JSON.parse(text)), { valid: true });
 
