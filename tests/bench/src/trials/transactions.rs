@@ -1,6 +1,7 @@
 //! Small transactions, one after another, with both brokers syncing each record, marker and decision.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
@@ -10,6 +11,7 @@ use crate::brokers::{Kafka, Weir};
 use crate::report::{Against, Report, Unit};
 
 const RECORDS_IN_EACH: usize = 12;
+const MARKER_PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) -> Result<()> {
     let kafka = Kafka::new(jars, scratch)?;
@@ -41,7 +43,13 @@ fn commit(jars: &Path, address: &str, producers: u32, each: u32) -> Result<(f64,
     let arguments = format!("-Dorg.slf4j.simpleLogger.defaultLogLevel=error Commits {address} t {producers} {each}");
     let said = output(&mut java(jars, &arguments)).with_context(|| format!("cannot commit at {address}"))?;
     let expected = 2 * (producers * each) as usize * RECORDS_IN_EACH;
-    ensure!(committed()? - before == expected, "{address} does not have {expected} more committed records");
+    // A commit is acknowledged before its markers are written.
+    let started = Instant::now();
+    let mut found = committed()? - before;
+    while found < expected && started.elapsed() < MARKER_PATIENCE {
+        found = committed()? - before;
+    }
+    ensure!(found == expected, "{address} has {found} more committed records, and should have {expected}");
     let (rate, p99) = said.trim().split_once(' ').context("no figures")?;
     Ok((rate.parse()?, p99.parse()?))
 }
