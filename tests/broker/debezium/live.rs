@@ -127,7 +127,11 @@ impl Pipeline {
 
     /// Each partition's records in order. There are none before the connector has made the topic.
     fn records(&self, connector: &str) -> Vec<Value> {
-        let consumed = self.broker.weir(&format!("consume {} --exit --json", self.topic(connector)), "");
+        self.consume(connector, "")
+    }
+
+    fn consume(&self, connector: &str, flags: &str) -> Vec<Value> {
+        let consumed = self.broker.weir(&format!("consume {} --exit --json{flags}", self.topic(connector)), "");
         consumed.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
@@ -216,11 +220,9 @@ impl Pipeline {
             self.connect.stop_connector(name);
             self.connect.resume_connector(name);
         }
-        // A worker that is still settling restarts tasks, which stores their offsets and shortens the replay.
-        self.catch_up("the connectors resumed");
         self.race(false);
         let table_at_kill = self.catch_up("writers raced");
-        let before_kill = self.records("bare");
+        let before_kill = self.consume("bare", " --stored");
 
         self.connect.kill_and_restart();
         self.race(false);
@@ -234,7 +236,8 @@ impl Pipeline {
         let places_before = BTreeSet::from_iter(before_kill.iter().map(place));
         let time = |record: &Value| payload(&record["value"])["source"]["ts_us"].as_i64().unwrap();
         let time_of_kill = before_kill.iter().map(time).max().unwrap();
-        let mut replay = self.records("bare");
+        // The current view leaves a replay out.
+        let mut replay = self.consume("bare", " --stored");
         replay.retain(|record| !places_before.contains(&place(record)) && time(record) < time_of_kill);
         let mut times = Vec::from_iter(replay.iter().map(time));
         times.sort_unstable();
