@@ -144,12 +144,21 @@ public class RandomAvro {
                 List<Schema> branches = new ArrayList<>(List.of(Schema.create(Schema.Type.NULL)));
                 for (int left = 1 + shape.nextInt(3); left > 0; left--) {
                     Schema branch = type(depth + 1, false);
-                    if (branches.stream().noneMatch(it -> it.getFullName().equals(branch.getFullName())) && !isChanged(20)) {
+                    if (branches.stream().noneMatch(it -> clash(it, branch)) && !isChanged(20)) {
                         branches.add(branch);
                     }
                 }
                 return Schema.createUnion(branches);
         }
+    }
+
+    /** Java's writer takes any decimal for a union's first. */
+    static boolean clash(Schema one, Schema other) {
+        return one.getFullName().equals(other.getFullName()) || isDecimal(one) && isDecimal(other);
+    }
+
+    static boolean isDecimal(Schema schema) {
+        return schema.getLogicalType() != null && schema.getLogicalType().getName().endsWith("decimal");
     }
 
     Schema remember(Schema schema) {
