@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use prost_reflect::prost::Message;
 use prost_reflect::prost_types::{DescriptorProto, EnumDescriptorProto, FileDescriptorProto};
-use prost_reflect::{DynamicMessage, FileDescriptor, ReflectMessage, Value};
+use prost_reflect::{Cardinality, DynamicMessage, FileDescriptor, Kind, MessageDescriptor, ReflectMessage, Value};
 use protox::Compiler;
 use protox::file::{File, FileResolver, GoogleFileResolver};
 use regex::Regex;
@@ -46,7 +46,20 @@ pub fn compile(text: &str, imports: &[(&str, &str)]) -> Result<FileDescriptor, I
     }
     let mut compiler = Compiler::with_file_resolver(Files(files));
     compiler.open_file(OWN_NAME).map_err(explain)?;
-    Ok(compiler.descriptor_pool().get_file_by_name(OWN_NAME).expect("it has been compiled"))
+    let pool = compiler.descriptor_pool();
+    pool.all_messages().filter(MessageDescriptor::is_map_entry).try_for_each(|entry| check_map_entry(&entry))?;
+    Ok(pool.get_file_by_name(OWN_NAME).expect("it has been compiled"))
+}
+
+/// The compiler takes any message that is marked as one, and the encoder would then panic.
+fn check_map_entry(entry: &MessageDescriptor) -> Result<(), InvalidSchema> {
+    let single = |number: u32| entry.get_field(number).filter(|field| field.cardinality() != Cardinality::Repeated);
+    let can_be_key =
+        |kind: Kind| !matches!(kind, Kind::Double | Kind::Float | Kind::Bytes | Kind::Enum(_) | Kind::Message(_));
+    if entry.fields().len() == 2 && single(1).is_some_and(|key| can_be_key(key.kind())) && single(2).is_some() {
+        return Ok(());
+    }
+    Err(InvalidSchema::new(format!("{} is a map's entry, and needs just a key and a value", entry.full_name())))
 }
 
 /// The file's `FileDescriptorProto`, without comments and positions.
@@ -74,6 +87,13 @@ fn parse(name: &str, text: &str) -> Result<File, InvalidSchema> {
     let mut message = as_message(&descriptor)?;
     if has_raw_options(&message) {
         return Err(InvalidSchema::new("the descriptor has uninterpreted options; send one that protoc has compiled"));
+    }
+    // The compiler panics as it words this error.
+    let syntax = message.get_field_by_name("syntax");
+    if !matches!(syntax.as_deref().and_then(Value::as_str), Some("" | "proto2" | "proto3")) {
+        return Err(InvalidSchema::new(
+            "the descriptor's syntax is neither proto2 nor proto3; editions are not supported",
+        ));
     }
     // Those who import it know it by its reference's name.
     message.set_field_by_name("name", Value::String(name.into()));

@@ -147,3 +147,17 @@ fn a_very_long_name_and_lines_that_end_in_cr_alone_are_refused() {
     assert!(parse(&nested(255)).err().unwrap().contains("512 bytes"));
     assert!(parse("package p;\r// A comment\rmessage M {}\r").err().unwrap().contains("CR alone"));
 }
+
+#[test]
+fn a_map_entry_that_is_not_a_key_and_a_value_is_refused() {
+    for fields in ["int32 key = 1;", "float key = 1; int32 value = 2;", "int32 key = 1; repeated int32 value = 2;"] {
+        let text = format!("syntax = 'proto3'; message E {{ option map_entry = true; {fields} }}");
+        assert!(parse(&text).err().unwrap().contains("a map's entry"), "{fields}");
+    }
+}
+
+#[test]
+fn a_descriptor_of_another_syntax_is_refused_by_name() {
+    // Its only field is `syntax: "editions"`.
+    assert!(parse("YghlZGl0aW9ucw==").err().unwrap().contains("editions are not supported"));
+}
