@@ -1,13 +1,15 @@
 //! Compiles a schema from `.proto` text or from a descriptor. Its imports are its references and the known files.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use prost_reflect::prost::Message;
 use prost_reflect::prost_types::{DescriptorProto, EnumDescriptorProto, FileDescriptorProto};
-use prost_reflect::{Cardinality, DynamicMessage, FileDescriptor, Kind, MessageDescriptor, ReflectMessage, Value};
+use prost_reflect::{
+    Cardinality, DescriptorPool, DynamicMessage, FileDescriptor, Kind, MessageDescriptor, ReflectMessage, Value,
+};
 use protox::Compiler;
 use protox::file::{File, FileResolver, GoogleFileResolver};
 use regex::Regex;
@@ -22,9 +24,10 @@ const OWN_NAME: &str = "default";
 /// The compiler recurses into an option's value and its name, without a limit of its own.
 const MAX_NESTING: usize = 64;
 
-/// Strings and comments, which are passed over, and then what nests.
+/// Strings and comments, which are passed over, and then what nests. A string ends with its line at the latest.
 static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?s)"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|(?://|#)[^\n]*|/\*.*?\*/|[{}<>.=;,:]"#).expect("it is valid")
+    Regex::new(r#""(?:[^"\\\n]|\\.)*(?:"|\\?\n)|'(?:[^'\\\n]|\\.)*(?:'|\\?\n)|(?://|#).*|(?s:/\*.*?\*/)|[{}<>.=;,:]"#)
+        .expect("it is valid")
 });
 
 /// The bytes of a `FileDescriptorProto`, if `text` is one in base64. No `.proto` file is, since it has spaces.
@@ -48,6 +51,7 @@ pub fn compile(text: &str, imports: &[(&str, &str)]) -> Result<FileDescriptor, I
     compiler.open_file(OWN_NAME).map_err(explain)?;
     let pool = compiler.descriptor_pool();
     pool.all_messages().filter(MessageDescriptor::is_map_entry).try_for_each(|entry| check_map_entry(&entry))?;
+    check_groups(&pool)?;
     Ok(pool.get_file_by_name(OWN_NAME).expect("it has been compiled"))
 }
 
@@ -60,6 +64,23 @@ fn check_map_entry(entry: &MessageDescriptor) -> Result<(), InvalidSchema> {
         return Ok(());
     }
     Err(InvalidSchema::new(format!("{} is a map's entry, and needs just a key and a value", entry.full_name())))
+}
+
+/// In text a group is declared by its field. A descriptor can make any message one, even the message that has the field.
+fn check_groups(pool: &DescriptorPool) -> Result<(), InvalidSchema> {
+    let fields = pool.all_messages().flat_map(|message| Vec::from_iter(message.fields()));
+    let fields = fields.filter(|it| it.is_group()).map(|it| (it.full_name().to_owned(), it.kind()));
+    let extensions = pool.all_extensions().filter(|it| it.is_group()).map(|it| (it.full_name().to_owned(), it.kind()));
+    let scope_of = |name: &str| name.rsplit_once('.').map(|(scope, _)| scope.to_owned());
+    let mut declared = HashSet::new();
+    for (field, kind) in fields.chain(extensions) {
+        let Kind::Message(group) = kind else { continue };
+        let is_first_use = declared.insert(group.full_name().to_owned());
+        if !is_first_use || scope_of(group.full_name()) != scope_of(&field) {
+            return Err(InvalidSchema::new(format!("{field} is a group, and needs a message of its own beside it")));
+        }
+    }
+    Ok(())
 }
 
 /// The file's `FileDescriptorProto`, without comments and positions.
@@ -117,17 +138,19 @@ fn has_raw_options(message: &DynamicMessage) -> bool {
 }
 
 fn check_nesting(text: &str) -> Result<(), InvalidSchema> {
-    let mut depth = 0usize;
+    let mut closers = Vec::new();
     let mut dots = 0;
     for token in TOKENS.find_iter(text) {
         match token.as_str() {
-            "{" | "<" => depth += 1,
-            "}" | ">" => depth = depth.saturating_sub(1),
+            "{" => closers.push("}"),
+            "<" => closers.push(">"),
+            // The parser goes on after a stray one, and is then no less deep.
+            closer @ ("}" | ">") => drop(closers.pop_if(|expected| *expected == closer)),
             "." => dots += 1,
             "=" | ";" | "," | ":" => dots = 0,
             _ => {}
         }
-        if depth.max(dots) > MAX_NESTING {
+        if closers.len().max(dots) > MAX_NESTING {
             return Err(InvalidSchema::new(format!("it is nested more than {MAX_NESTING} deep")));
         }
     }

@@ -84,6 +84,8 @@ fn a_schema_reads_no_file_and_cannot_exhaust_the_compiler() {
         ("syntax = 'proto3';\nmessage M { int32 a = }".into(), "2:23: expected"),
         (format!("option (a) = {}", "{ a '}' ".repeat(50_000)), "nested more than 64 deep"),
         (format!("option (a){} = 1;", ".b".repeat(50_000)), "nested more than 64 deep"),
+        (format!("option a = '\n{}';", "message M { ".repeat(30_000)), "nested more than 64 deep"),
+        (String::from("message M { > ; ").repeat(30_000), "nested more than 64 deep"),
         ("AAAA".into(), "neither .proto text nor a descriptor"),
     ] {
         let error = parse(&text).err().unwrap();
@@ -160,4 +162,22 @@ fn a_map_entry_that_is_not_a_key_and_a_value_is_refused() {
 fn a_descriptor_of_another_syntax_is_refused_by_name() {
     // Its only field is `syntax: "editions"`.
     assert!(parse("YghlZGl0aW9ucw==").err().unwrap().contains("editions are not supported"));
+}
+
+#[test]
+fn a_descriptor_whose_group_is_not_its_fields_own_is_refused() {
+    use base64::Engine;
+    use base64::prelude::BASE64_STANDARD;
+    use prost_reflect::prost::Message;
+    use prost_reflect::prost_types::FileDescriptorProto;
+    use prost_reflect::prost_types::field_descriptor_proto::Type;
+
+    for second in ["M", "G"] {
+        let text = format!("message M {{ optional group G = 1 {{}} optional {second} second = 2; }}");
+        let descriptor = BASE64_STANDARD.decode(parse(&text).unwrap().serialized().unwrap()).unwrap();
+        let mut file = FileDescriptorProto::decode(descriptor.as_slice()).unwrap();
+        file.message_type[0].field[1].set_type(Type::Group);
+        let error = parse(&BASE64_STANDARD.encode(file.encode_to_vec())).err().unwrap();
+        assert!(error.contains("M.second is a group"), "{error}");
+    }
 }
