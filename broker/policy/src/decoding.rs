@@ -63,7 +63,7 @@ impl Decoding {
     }
 
     fn style(&self) -> Style {
-        Style { limit: self.limits.memory, marks_times: self.inner.has_typed_times(), keeps_keys_apart: false }
+        Style { limit: self.limits.memory, marks_types: self.inner.has_typed_values(), keeps_keys_apart: false }
     }
 
     fn record_decoder(&self) -> RecordDecoder {

@@ -21,8 +21,8 @@ pub trait LoadedPolicy: Policy {
         Wanted::all().clone()
     }
 
-    /// Whether it tells a decoded time from a string.
-    fn has_typed_times(&self) -> bool {
+    /// Whether it tells decoded times and bytes from strings.
+    fn has_typed_values(&self) -> bool {
         false
     }
 

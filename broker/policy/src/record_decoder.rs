@@ -55,7 +55,7 @@ impl RecordDecoder {
         let decoders = |format: Format, wanted: Arc<Wanted>, style: Style| {
             (format == Format::Registry).then(|| Decoders::new(source.clone(), wanted, style))
         };
-        let of_keys = Style { marks_times: false, keeps_keys_apart: true, ..of_values };
+        let of_keys = Style { marks_types: false, keeps_keys_apart: true, ..of_values };
         Self {
             keys: decoders(formats.key, Arc::new(Wanted::all().clone()), of_keys),
             values: decoders(formats.value, wanted.clone(), of_values),

@@ -49,6 +49,9 @@ pub(crate) fn wanted_by_json_fields(config: &Value) -> Wanted {
         for pointer in sources(setting).iter().filter_map(pointer_of) {
             let path = Vec::from_iter(pointer.split('/').skip(1).map(unescaped));
             wanted.add(&path, true);
+            if fact == "subject" {
+                wanted.require_as_subject(path.clone());
+            }
             if PROTECTING_FACTS.contains(&fact.as_str()) {
                 wanted.require(path);
             }

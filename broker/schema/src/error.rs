@@ -38,6 +38,10 @@ pub enum Malformed {
          a script can read it under another name, or as optional"
     )]
     Undeclared,
+    #[error(
+        "the schema has the policy's `subject` as bytes, which an erasure of the same text would miss; a script reads them as they are"
+    )]
+    SubjectIsBytes,
     #[error("it is not JSON")]
     NotJson,
     #[error("it does not name one of the schema's messages")]

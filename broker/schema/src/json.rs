@@ -25,23 +25,31 @@ const MEMORY_PER_STEP: usize = 4;
 const MARKED_T: &str = r"\u0054";
 const DATE_LEN: usize = "2030-01-31".len();
 
+/// Starts a string that stands for bytes. No slash is otherwise escaped.
+const MARK_OF_BYTES: &str = r#""\/"#;
+
 /// How records are decoded.
 #[derive(Clone, Copy, Debug)]
 pub struct Style {
     /// The most JSON that one record may come to.
     pub limit: Size,
-    /// Whether times are written so that [`marked_time`] can tell them from strings.
-    pub marks_times: bool,
+    /// Whether times and bytes are written so that [`marked_time`] and [`marked_bytes`] can tell them from strings.
+    pub marks_types: bool,
     /// Whether different records of one schema have to give different JSON. Then a field that the schema lacks is an error,
     /// and a value that could be of several types is the only member of an object, under its type's name.
     pub keeps_keys_apart: bool,
 }
 
-/// The time that this JSON string is, if it was written as one under [`Style::marks_times`].
+/// The time that this JSON string is, if it was written as one under [`Style::marks_types`].
 pub fn marked_time(json: &str) -> Option<DateTime<Utc>> {
     let (date, rest) = json.strip_prefix('"')?.split_at_checked(DATE_LEN)?;
     let clock = rest.strip_prefix(MARKED_T)?.strip_suffix('"')?;
     Some(DateTime::parse_from_rfc3339(&format!("{date}T{clock}")).ok()?.to_utc())
+}
+
+/// The same for bytes.
+pub fn marked_bytes(json: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(json.strip_prefix(MARK_OF_BYTES)?.strip_suffix('"')?).ok()
 }
 
 /// Appends one record's JSON to a buffer.
@@ -145,7 +153,10 @@ impl<'a> JsonWriter<'a> {
 
     pub fn bytes(&mut self, bytes: &[u8]) -> Result<(), Malformed> {
         self.check_room(bytes.len())?;
-        self.serialize(&BASE64_STANDARD.encode(bytes));
+        let opening = if self.style.marks_types { MARK_OF_BYTES } else { "\"" };
+        for part in [opening, &BASE64_STANDARD.encode(bytes), "\""] {
+            self.raw(part.as_bytes());
+        }
         Ok(())
     }
 
@@ -167,7 +178,7 @@ impl<'a> JsonWriter<'a> {
         let time = DateTime::from_timestamp(seconds, nanos).filter(|time| (1..=9999).contains(&time.year()));
         let Some(time) = time else { return false };
         let text = time.to_rfc3339_opts(SecondsFormat::AutoSi, true);
-        let letter = if self.style.marks_times { MARKED_T } else { "T" };
+        let letter = if self.style.marks_types { MARKED_T } else { "T" };
         for part in ["\"", &text[..DATE_LEN], letter, &text[DATE_LEN + 1..], "\""] {
             self.raw(part.as_bytes());
         }

@@ -19,7 +19,7 @@ pub use decoder::Decoder;
 pub use decoders::{Decoders, SchemaSource, Undecoded, Writer};
 pub use error::{Incompatible, InvalidSchema, Malformed, Unencodable};
 pub use framing::{Frame, Part, SchemaId};
-pub use json::{Style, marked_time};
+pub use json::{Style, marked_bytes, marked_time};
 pub use scalars::{Scalar, Scalars};
 pub use schema::{Schema, SchemaType};
 pub use wanted::Wanted;

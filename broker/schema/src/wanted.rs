@@ -12,9 +12,19 @@ pub struct Wanted {
     fields: BTreeMap<String, Wanted>,
     /// The paths of fields that a writer's schema has to have.
     required: Vec<Vec<String>>,
+    /// The path of the field that is the subject.
+    subject: Option<Vec<String>>,
 }
 
-static ALL: Wanted = Wanted { all: true, fields: BTreeMap::new(), required: Vec::new() };
+/// Whether a schema has a field.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Declared {
+    No,
+    AsBytes,
+    Otherwise,
+}
+
+static ALL: Wanted = Wanted { all: true, fields: BTreeMap::new(), required: Vec::new(), subject: None };
 
 impl Wanted {
     /// The whole value.
@@ -32,8 +42,19 @@ impl Wanted {
         self.required.push(path);
     }
 
-    pub(crate) fn check_required(&self, is_declared: impl Fn(&[String]) -> bool) -> Result<(), Malformed> {
-        if self.required.iter().all(|path| is_declared(path)) { Ok(()) } else { Err(Malformed::Undeclared) }
+    /// Refuses records whose schema has bytes at `path`. They may have been text before, and would now be base64.
+    pub fn require_as_subject(&mut self, path: Vec<String>) {
+        self.subject = Some(path);
+    }
+
+    pub(crate) fn check_required(&self, declared: impl Fn(&[String]) -> Declared) -> Result<(), Malformed> {
+        if self.required.iter().any(|path| declared(path) == Declared::No) {
+            return Err(Malformed::Undeclared);
+        }
+        if self.subject.as_ref().is_some_and(|path| declared(path) == Declared::AsBytes) {
+            return Err(Malformed::SubjectIsBytes);
+        }
+        Ok(())
     }
 
     /// Whether it is the whole value.

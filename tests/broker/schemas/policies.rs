@@ -227,6 +227,31 @@ fn json_fields_keeps_an_erasure_pending_once_the_subjects_field_is_renamed() {
 }
 
 #[test]
+fn a_subject_that_becomes_bytes_is_erased_by_a_script_and_keeps_the_erasure_pending_under_json_fields() {
+    let avro = json!({"type": "record", "name": "Order", "fields": [{"name": "customer", "type": "string"}]});
+    let schemas =
+        [("AVRO", avro.to_string()), ("PROTOBUF", "syntax = 'proto3'; message Order { string customer = 1; }".into())];
+    let policies = [
+        ("subject = 'value.customer'", "complete"),
+        ("plugin = 'json-fields'\nconfig = { subject = '/customer' }", "pending"),
+    ];
+    for (schema_type, schema) in schemas {
+        for (policy, state) in policies {
+            let broker = with_policy(&format!("value_format = 'registry'\n{policy}"), "");
+            for (kind, customer) in [("string", "42"), ("bytes", "NDI=")] {
+                let body = json!({"schemaType": schema_type, "schema": schema.replace("string", kind)});
+                ok(&broker, "POST /subjects/orders-value/versions", body);
+                encode(&broker, "value_schema=orders-value", json!([{"key": kind, "value": {"customer": customer}}]));
+            }
+            broker.ok("POST /v1/topics/orders/erasures", json!({"subject": 42}));
+            broker.clean("orders");
+            assert_eq!(broker.get("/topics/orders/erasures/1")["state"], state);
+            assert_eq!(broker.offsets("orders"), if state == "pending" { vec![1] } else { vec![] });
+        }
+    }
+}
+
+#[test]
 fn an_erasure_reads_plain_json_and_a_script_can_pass_over_a_malformed_record() {
     let broker = with_policy("value_format = 'registry'\nsubject = 'offset == 0 ? null : value.customer'", "");
     import(&broker, 1);

@@ -48,7 +48,7 @@ static PARSED: LazyLock<[(Arc<Schema>, Vec<u8>); 3]> = LazyLock::new(|| {
     })
 });
 
-const STYLE: Style = Style { limit: Size::mib(1), marks_times: true, keeps_keys_apart: false };
+const STYLE: Style = Style { limit: Size::mib(1), marks_types: true, keeps_keys_apart: false };
 
 fn decode(schema: &Arc<Schema>, wanted: Wanted, record: &[u8]) -> Result<Value, Malformed> {
     let mut json = Vec::new();

@@ -58,7 +58,7 @@ enum Decoded {
 
 impl RecordWriter {
     pub fn new(broker: &Broker, query: FormatQuery) -> Self {
-        let style = Style { limit: MAX_DECODED_RECORD, marks_times: false, keeps_keys_apart: false };
+        let style = Style { limit: MAX_DECODED_RECORD, marks_types: false, keeps_keys_apart: false };
         let decoders =
             || Decoders::new(broker.registry().writers().for_request(), Arc::new(Wanted::all().clone()), style);
         Self { format: query.format, decoders: query.decodes().then(decoders), decoded_size: Size(0) }

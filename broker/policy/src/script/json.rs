@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use std::fmt;
 
 use cel::common::types::{
-    CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelTimestamp, CelUInt,
+    CelBool, CelBytes, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelTimestamp, CelUInt,
 };
 use cel::common::value::Val;
 use serde::de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
-use weir_schema::{Wanted, marked_time};
+use weir_schema::{Wanted, marked_bytes, marked_time};
 use weir_values::times::check_written_deadline;
 
 use super::meter::{Meter, VALUE_COST};
@@ -56,6 +56,12 @@ impl Builder<'_> {
                     self.meter.note_unset_time();
                 }
                 Box::new(CelTimestamp::from(time.fixed_offset()))
+            }
+            Some(b'"')
+                if self.format == Format::Registry
+                    && let Some(bytes) = marked_bytes(json) =>
+            {
+                Box::new(CelBytes::from(bytes))
             }
             Some(b'"') => Box::new(CelString::from(serde_json::from_str::<String>(json)?)),
             Some(b'n') => Box::new(CelNull),

@@ -160,7 +160,7 @@ impl LoadedPolicy for Script {
         self.0.reads.value.clone()
     }
 
-    fn has_typed_times(&self) -> bool {
+    fn has_typed_values(&self) -> bool {
         true
     }
 

@@ -10,7 +10,7 @@ use super::types::{AvroSchema, Binary, DURATION_PARTS, Field, NANOS_PER_SECOND, 
 use crate::error::Malformed;
 use crate::json::{JsonWriter, label};
 use crate::scalars::{Scalar, Scalars, Slots};
-use crate::wanted::{Pick, Plan, Wanted};
+use crate::wanted::{Declared, Pick, Plan, Wanted};
 
 type Result<T> = std::result::Result<T, Malformed>;
 
@@ -32,13 +32,13 @@ impl AvroSchema {
     }
 
     /// Whether a value of the type at `position` can have a field at `path`.
-    pub fn declares(&self, position: usize, path: &[String]) -> bool {
+    pub fn declares(&self, position: usize, path: &[String]) -> Declared {
+        let branches = |position: &usize| match &self.types[*position] {
+            Type::Union(branches) => branches.clone(),
+            _ => vec![*position],
+        };
         let mut reached = BTreeSet::from([position]);
         for name in path {
-            let branches = |position: &usize| match &self.types[*position] {
-                Type::Union(branches) => branches.clone(),
-                _ => vec![*position],
-            };
             let owners = BTreeSet::from_iter(reached.iter().flat_map(branches));
             reached.clear();
             for owner in owners {
@@ -51,7 +51,12 @@ impl AvroSchema {
                 }
             }
         }
-        !reached.is_empty()
+        let has_bytes = reached.iter().flat_map(branches).any(|it| matches!(self.types[it], Type::Bytes(None)));
+        match (reached.is_empty(), has_bytes) {
+            (true, _) => Declared::No,
+            (_, true) => Declared::AsBytes,
+            _ => Declared::Otherwise,
+        }
     }
 
     pub fn decode(&self, payload: &[u8], pick: Pick, plan: &Plan, json: &mut JsonWriter<'_>) -> Result<()> {

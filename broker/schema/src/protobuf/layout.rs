@@ -8,7 +8,7 @@ use prost_reflect::{Cardinality, DescriptorPool, EnumDescriptor, FieldDescriptor
 use super::wire::WireType;
 use crate::error::Malformed;
 use crate::json::label;
-use crate::wanted::{Pick, Plan, Wanted};
+use crate::wanted::{Declared, Pick, Plan, Wanted};
 
 pub struct Layout {
     pub messages: Vec<Message>,
@@ -121,13 +121,16 @@ impl Layout {
     }
 
     /// Whether the message at `position` can have a field at `path`. Within a list, a map or a `Struct`, it may.
-    pub fn declares(&self, position: usize, path: &[String]) -> bool {
+    pub fn declares(&self, position: usize, path: &[String]) -> Declared {
         let message = &self.messages[position];
-        let Some((name, rest)) = path.split_first().filter(|_| message.form == Form::Object) else { return true };
-        let Some(field) = message.fields.iter().find(|field| field.name == *name) else { return false };
+        let Some((name, rest)) = path.split_first().filter(|_| message.form == Form::Object) else {
+            return Declared::Otherwise;
+        };
+        let Some(field) = message.fields.iter().find(|field| field.name == *name) else { return Declared::No };
         match (&field.of_type, field.shape) {
             (Type::Message(inner), Shape::Optional) => self.declares(*inner, rest),
-            _ => true,
+            (Type::Bytes, _) => Declared::AsBytes,
+            _ => Declared::Otherwise,
         }
     }
 

@@ -100,7 +100,7 @@ fn only_the_wanted_fields_are_written_and_the_rest_is_still_checked() {
 fn a_marked_time_is_the_same_json_and_no_string_passes_for_one() {
     let both = schema(json!({"type": "array", "items": [logical("long", "timestamp-millis"), "string"]}));
     let bytes = encode(&both, r#"[1000, "1970-01-01T00:00:01Z", "1970-01-01\\u005400:00:01Z"]"#);
-    let marked = decode_with(&both, Wanted::all().clone(), Style { marks_times: true, ..STYLE }, &bytes).unwrap();
+    let marked = decode_with(&both, Wanted::all().clone(), Style { marks_types: true, ..STYLE }, &bytes).unwrap();
     let parse = |json: &str| serde_json::from_str::<Value>(json).unwrap();
     assert_eq!(parse(&marked), parse(&decode(&both, &bytes).unwrap()));
     let times = marked.trim_matches(['[', ']']).split(',').map(|item| Some(marked_time(item)?.timestamp()));

@@ -12,7 +12,7 @@ use weir_log::Size;
 use crate::{Decoder, Frame, Malformed, Schema, SchemaId, Style, Wanted};
 
 const ID: SchemaId = SchemaId::Id(7);
-const STYLE: Style = Style { limit: Size::mib(64), marks_times: false, keeps_keys_apart: false };
+const STYLE: Style = Style { limit: Size::mib(64), marks_types: false, keeps_keys_apart: false };
 
 fn decode_with(schema: &Arc<Schema>, wanted: Wanted, style: Style, payload: &[u8]) -> Result<String, Malformed> {
     let bytes = [&ID.prefix(), payload].concat();
