@@ -23,7 +23,7 @@ pub use disk::{Disk, Folder, Map, OsDisk};
 pub use error::{Damage, Error, Misorder, Result};
 pub use partition::{
     Appended, Audit, Decided, FileRange, Finding, ForeignLog, Layout, Log, LogConfig, Loss, Repair, Reserve, Scrub,
-    StallWatch, Stamp, TimestampType,
+    SetAside, StallWatch, Stamp, TimestampType, UndoId,
 };
 pub use producers::ProducerState;
 pub use segment::Segment;

@@ -59,6 +59,7 @@ fn clean(log: &Log) -> weir_cleaner::Result<()> {
     let ((groups, permit, orders), trace) = (Default::default(), Trace::default());
     let (partition, seed) = (PartitionName { topic: "t", index: 0 }, Seed([0; 16]));
     let job = Job {
+        undo: None,
         log,
         partition,
         config: &config,
@@ -75,6 +76,7 @@ fn clean(log: &Log) -> weir_cleaner::Result<()> {
     Cleaner::open(log)?.clean(&job, 0)?;
     let (started_at, finished_at) = Default::default();
     let header = RunHeader {
+        policy_revision: None,
         id: log.high_watermark().0 as u64,
         trigger: Trigger::Request,
         policy: None,

@@ -70,6 +70,10 @@ impl Disk for FailingDisk {
         self.change().and_then(|()| OsDisk.rename(from, to))
     }
 
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.change().and_then(|()| OsDisk.link(from, to))
+    }
+
     fn remove_file(&self, path: &Path) -> io::Result<()> {
         self.change().and_then(|()| OsDisk.remove_file(path))
     }

@@ -147,8 +147,13 @@ impl Folder {
     /// Replaces a file durably: after a crash it holds the old bytes or the new.
     pub fn replace(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let draft = format!("{name}.tmp");
-        self.write(&draft, bytes)?.sync()?;
-        self.rename(&draft, name)?;
+        self.promote(&self.write(&draft, bytes)?, &draft, name)
+    }
+
+    /// Makes a `file` that is called `draft` durable under another `name`.
+    pub fn promote(&self, file: &File, draft: &str, name: &str) -> Result<()> {
+        file.sync()?;
+        self.rename(draft, name)?;
         self.sync()
     }
 
@@ -157,6 +162,13 @@ impl Folder {
         self.check_reads()?;
         let from = self.path.join(from);
         self.disk.rename(&from, &self.path.join(to)).map_err(failed("rename", &from))
+    }
+
+    /// Gives a file the second name `to`, in the place of any file of that name.
+    pub fn link(&self, from: &str, to: &str) -> Result<()> {
+        self.remove(to)?;
+        let from = self.path.join(from);
+        self.disk.link(&from, &self.path.join(to)).map_err(failed("make a hard link to", &from))
     }
 
     /// Renames a file if it exists, and says whether it did.

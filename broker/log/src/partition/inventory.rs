@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::epochs;
 use super::manifest::{self, Manifest, State, Truncation};
+use super::set_aside;
 use super::sync_point::SyncPoint;
 use crate::batch::Flaw;
 use crate::disk::Document;
@@ -31,6 +32,8 @@ pub struct Inventory {
     pub leftovers: Vec<String>,
     /// Files that are no part of the log, and may hold records that nothing else has.
     pub strays: Vec<FileName>,
+    /// The files that are kept for an undo, and their list.
+    pub set_aside: Vec<String>,
     /// Files without records that cannot be used, each with the cause.
     pub bad_files: BTreeMap<String, String>,
     /// The active segment's file is gone, and nothing says at which offset it ended.
@@ -54,7 +57,7 @@ impl Inventory {
             let cause = "it is from a swap that Kafka left unfinished; start Kafka on that folder, and stop it cleanly";
             return Err(Error::Foreign { path: folder.path().join(file.to_string()), cause: cause.into() });
         }
-        let mut inventory = Self::default();
+        let mut inventory = Self { set_aside: set_aside::among(names), ..Self::default() };
         inventory.synced = inventory.unless_bad(SyncPoint::FILE, SyncPoint::load(folder, SyncPoint::FILE))?;
         inventory.follow_manifest(folder)?;
         if inventory.manifest.is_none() {

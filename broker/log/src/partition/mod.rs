@@ -19,6 +19,7 @@ mod repair;
 mod rewrite;
 mod room;
 mod scrub;
+mod set_aside;
 mod split;
 mod stall;
 mod start;
@@ -49,12 +50,13 @@ pub use repair::{Loss, Repair};
 pub use rewrite::{Rewrite, Staged};
 pub use room::Reserve;
 pub use scrub::Scrub;
+pub use set_aside::{SetAside, UndoId};
 pub use stall::StallWatch;
 pub use time::Stamp;
 pub use transactions::Decided;
 
 use crate::producers::Producers;
-use crate::segment::{SegmentBytes, Stage};
+use crate::segment::{Digest, SegmentBytes, Stage};
 use crate::transactions::Transactions;
 use crate::{Clock, Error, Folder, Initiative, Offset, Result, Segment, Timestamp};
 use active::Active;
@@ -73,7 +75,9 @@ pub struct Log {
     folder: Folder,
     clock: Arc<dyn Clock>,
     config: RwLock<LogConfig>,
-    /// Held by those who read past the high watermark, where a truncation would pull the file from under their maps.
+    /// Held while the files that are set aside are changed.
+    setting_aside: Mutex<()>,
+    /// Held by readers, so that neither a truncation nor an undo changes the log under them.
     reading: RwLock<()>,
     /// Held through a sync, so that those who queue behind it share the next one.
     syncing: Mutex<()>,
@@ -96,6 +100,8 @@ pub struct Log {
     damage: Mutex<KnownDamage>,
     /// Never held while the disk is waited for.
     transactions: Mutex<Transactions>,
+    /// With its digest. Never held while the disk is waited for.
+    set_aside: Mutex<Option<(Digest, Arc<SetAside>)>>,
     start_offset: AtomicI64,
     end_offset: AtomicI64,
     synced_offset: AtomicI64,
@@ -177,6 +183,7 @@ impl Log {
         let config = self.config();
         let now = self.clock.now();
         self.open_segments.lock().close_idle();
+        self.drop_set_aside_if_short()?;
         let is_pressed = !self.trash.lock().is_empty() && self.is_short_of_room();
         self.empty_trash(now, if is_pressed { Duration::ZERO } else { config.file_delete_delay })?;
         let mut active = self.active.lock();

@@ -25,7 +25,7 @@ use super::inventory::{ClosedSegment, Inventory};
 use super::manifest::{self, Manifest};
 use super::sync_point::SyncPoint;
 use super::tail::Tail;
-use super::{Log, LogConfig, listing, repair, split, start, transactions};
+use super::{Log, LogConfig, listing, repair, set_aside, split, start, transactions};
 use crate::disk::{Access, Document};
 use crate::producers::Producers;
 use crate::segment::{FileKind, SegmentBytes, SegmentId, Stage, Summary, Tracker};
@@ -61,6 +61,7 @@ impl Log {
         let producers = recover_producers(&folder, &closed, &segment, clock.now())?;
         let transactions = transactions::recover(&folder, &closed, &segment, &damage.damaged_segments())?;
         let epochs = LeaderEpochs::load(&folder, segment.next_offset)?;
+        let set_aside = set_aside::recover(&folder, &inventory.set_aside, start)?;
         let (active, manifest) = make_durable(&folder, inventory, &summaries, tracker)?;
 
         Ok(Self {
@@ -71,6 +72,7 @@ impl Log {
             folder,
             clock,
             config: RwLock::new(config),
+            setting_aside: Mutex::default(),
             reading: RwLock::default(),
             syncing: Mutex::default(),
             active: Mutex::new(active),
@@ -80,6 +82,7 @@ impl Log {
             unverified: Mutex::new(closed.iter().map(|segment| segment.base_offset).collect()),
             damage: Mutex::new(damage),
             transactions,
+            set_aside: Mutex::new(set_aside.map(|list| (list.digest(), Arc::new(list)))),
             start_offset: AtomicI64::new(start.0),
             closed: RwLock::new(closed),
             end_offset: AtomicI64::new(segment.next_offset.0),

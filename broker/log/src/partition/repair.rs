@@ -145,12 +145,12 @@ fn lost_markers(log: &Log, losses: &mut [Loss]) -> Result<BTreeMap<Offset, Vec<u
 
 impl Log {
     /// Whether the folder has bytes that a repair or a start set aside, which may be anyone's records.
-    pub fn has_bytes_set_aside(&self) -> Result<bool> {
+    pub fn has_damaged_files(&self) -> Result<bool> {
         Ok(self.folder.list()?.iter().any(|name| offset_set_aside(name).is_some()))
     }
 
     /// Unlinks those from `offset` on, for a log that is copying that stretch from a sound replica.
-    pub fn remove_bytes_set_aside(&self, offset: Offset) -> Result<()> {
+    pub fn remove_damaged_files(&self, offset: Offset) -> Result<()> {
         let names = self.folder.list()?;
         let mut replaced = names.iter().filter(|name| offset_set_aside(name) >= Some(offset));
         replaced.try_for_each(|name| self.folder.remove(name))

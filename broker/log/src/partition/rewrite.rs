@@ -1,14 +1,12 @@
 //! Copies closed segments into new ones, leaving out the offsets that it is given.
 
-use std::iter::Peekable;
-
 use super::{Log, LogConfig};
 use crate::disk::{Access, File};
-use crate::segment::{Cursor, FileKind, MAX_SPAN, Stage, Summary, Tracker};
-use crate::{Batch, Folder, Offset, Result, Segment, Size};
+use crate::segment::{Cursor, FileKind, MAX_SPAN, SegmentBytes, Stage, Summary, Tracker};
+use crate::{Batch, Damage, Error, Folder, Offset, Result, Segment, Size};
 
 /// Batches are gathered into writes of about this size.
-const WRITE_SIZE: Size = Size::kib(512);
+pub(super) const WRITE_SIZE: Size = Size::kib(512);
 
 /// A new segment being written from neighbouring old ones.
 pub struct Rewrite<'a> {
@@ -33,24 +31,23 @@ impl Log {
     /// Starts a segment named `base`, for removals that were decided when the log ended at `end`.
     pub fn rewrite(&self, base: Offset, end: Offset) -> Result<Rewrite<'_>> {
         self.check_writable()?;
-        let staged = Staged {
-            folder: self.folder.clone(),
-            summary: Summary { segment: Segment::empty(base), ..Summary::default() },
-            sources: Vec::new(),
-            committed: false,
-        };
-        let file = self.folder.open(&FileKind::Log.staged(base, Stage::Cleaned), Access::Truncate)?;
+        let staged = Staged::new(&self.folder, base);
+        let draft = FileKind::Log.staged(base, Stage::Cleaned);
+        // One that a failed undo has left is a link to records that are needed.
+        self.folder.remove(&draft)?;
+        let file = self.folder.open(&draft, Access::Truncate)?;
         Ok(Rewrite { log: self, config: self.config(), end, file, tracker: Tracker::new(base), staged })
     }
 
     /// How large `source` would be after a rewrite.
     pub fn size_without(&self, source: &Segment, removals: impl Iterator<Item = Offset>, end: Offset) -> Result<Size> {
         let mut size = Size(0);
-        self.sieve(
-            source,
-            removals.peekable(),
+        sieve(
+            &self.map(source)?,
+            removals,
             end,
             |_| (),
+            |damage| self.found(damage),
             |batch| {
                 size += batch.size();
                 Ok(())
@@ -58,41 +55,39 @@ impl Log {
         )?;
         Ok(size)
     }
+}
 
-    /// Passes on what is left of each batch of `source`. `removals` must ascend.
-    fn sieve(
-        &self,
-        source: &Segment,
-        mut removals: Peekable<impl Iterator<Item = Offset>>,
-        end: Offset,
-        note_read: impl Fn(Size),
-        mut emit: impl FnMut(&Batch<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let file = self.map(source)?;
-        let mut buffer = Vec::new();
-        let mut rebuilt = Vec::new();
-        for batch in file.scan() {
-            let mut batch = batch.map_err(|damage| self.found(damage))?;
-            note_read(batch.size());
-            while removals.next_if(|&offset| offset < batch.base_offset()).is_some() {}
-            if removals.peek().is_some_and(|&offset| offset < batch.next_offset()) {
-                rebuilt.clear();
-                let keep = |record: &crate::Record<'_>| {
-                    while removals.next_if(|&offset| offset < record.offset).is_some() {}
-                    removals.next_if_eq(&record.offset).is_none()
-                };
-                batch
-                    .retain(keep, &mut buffer, &mut rebuilt)
-                    .map_err(|flaw| self.found(file.damage_in(&batch, flaw)))?;
-                batch = Batch::frame(&rebuilt)?;
-            }
-            // Kafka's consumers reach the end of a log only by reading a batch that ends there.
-            if batch.record_count() > 0 || batch.next_offset() == end {
-                emit(&batch)?;
-            }
+/// Passes on what is left of each batch of `file`. `removals` must ascend.
+pub(super) fn sieve(
+    file: &SegmentBytes,
+    removals: impl Iterator<Item = Offset>,
+    end: Offset,
+    note_read: impl Fn(Size),
+    found: impl Fn(Damage) -> Error,
+    mut emit: impl FnMut(&Batch<'_>) -> Result<()>,
+) -> Result<()> {
+    let mut removals = removals.peekable();
+    let mut buffer = Vec::new();
+    let mut rebuilt = Vec::new();
+    for batch in file.scan() {
+        let mut batch = batch.map_err(&found)?;
+        note_read(batch.size());
+        while removals.next_if(|&offset| offset < batch.base_offset()).is_some() {}
+        if removals.peek().is_some_and(|&offset| offset < batch.next_offset()) {
+            rebuilt.clear();
+            let keep = |record: &crate::Record<'_>| {
+                while removals.next_if(|&offset| offset < record.offset).is_some() {}
+                removals.next_if_eq(&record.offset).is_none()
+            };
+            batch.retain(keep, &mut buffer, &mut rebuilt).map_err(|flaw| found(file.damage_in(&batch, flaw)))?;
+            batch = Batch::frame(&rebuilt)?;
         }
-        Ok(())
+        // Kafka's consumers reach the end of a log only by reading a batch that ends there.
+        if batch.record_count() > 0 || batch.next_offset() == end {
+            emit(&batch)?;
+        }
     }
+    Ok(())
 }
 
 impl Rewrite<'_> {
@@ -110,7 +105,8 @@ impl Rewrite<'_> {
         let mut tracker = self.tracker.clone();
         let mut pending = Vec::new();
         let mut written = tracker.segment.size;
-        self.log.sieve(source, removals.peekable(), self.end, &pace, |batch| {
+        let found = |damage| self.log.found(damage);
+        sieve(&self.log.map(source)?, removals, self.end, &pace, found, |batch| {
             pace(batch.size());
             tracker.add(batch, self.config.index_interval);
             pending.extend_from_slice(batch.bytes());
@@ -184,6 +180,11 @@ impl Rewrite<'_> {
 }
 
 impl Staged {
+    pub(super) fn new(folder: &Folder, base: Offset) -> Self {
+        let summary = Summary { segment: Segment::empty(base), ..Summary::default() };
+        Self { folder: folder.clone(), summary, sources: Vec::new(), committed: false }
+    }
+
     /// The new segment.
     pub fn segment(&self) -> &Segment {
         &self.summary.segment

@@ -88,6 +88,19 @@ impl Log {
         let _ = self.check_room_to_append(if self.is_full() { self.config().batch_limit().0 } else { Size(0) });
     }
 
+    /// Refuses to keep `size` more bytes for an undo unless the reserve is left twice over, so that no append is ever
+    /// refused for their sake.
+    pub fn check_room_to_set_aside(&self, size: Size) -> Result<()> {
+        let config = self.config();
+        check(&self.folder, config.min_free, size + config.batch_limit().0, 16)
+    }
+
+    /// Frees all that is kept beside the log: what is set aside for an undo, and `.deleted` files.
+    pub fn make_room(&self) -> Result<()> {
+        self.give_up_set_aside("the disk is short of room")?;
+        self.purge_deleted()
+    }
+
     /// Whether appends are refused for lack of space, or soon will be.
     pub fn is_short_of_room(&self) -> bool {
         self.check_room(self.config().batch_limit().0).is_err_and(|error| error.is_full())

@@ -42,9 +42,17 @@ impl Log {
             return Ok(None);
         }
         let mut removals = removals.take_while(|&offset| offset < segment.next_offset).peekable();
+        if removals.peek().is_none() {
+            return Ok(None);
+        }
         self.purge_deleted()?;
+        let size_left = self.size_without(segment, removals, end)?;
+        if size_left > self.room_to_rewrite()? {
+            // This also makes sure that the file which is about to be cut has no second name.
+            self.make_room()?;
+        }
         let room = self.room_to_rewrite()?;
-        if removals.peek().is_none() || self.size_without(segment, removals, end)? <= room {
+        if size_left <= room {
             return Ok(None);
         }
         let size = Size(room.0 / 4 * if room < LITTLE_ROOM { 6 } else { 3 });

@@ -43,4 +43,11 @@ impl Log {
         }
         Ok(())
     }
+
+    /// Durably moves the log's start either way.
+    pub(super) fn set_start(&self, offset: Offset) -> Result<()> {
+        Start { offset }.store(&self.folder, FILE)?;
+        self.start_offset.store(offset.0, Ordering::Release);
+        Ok(())
+    }
 }

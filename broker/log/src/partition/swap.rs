@@ -114,7 +114,7 @@ impl Log {
         Ok(())
     }
 
-    fn retire(&self, segment: &Segment) -> Result<()> {
+    pub(super) fn retire(&self, segment: &Segment) -> Result<()> {
         self.note_verified(segment);
         self.close_segments();
         self.forget_damage_at(segment.base_offset);
@@ -136,6 +136,7 @@ impl Log {
         // Whoever asks may be about to report that records are gone, by what it has read.
         self.folder.check_reads()?;
         self.empty_trash(Timestamp::FOREVER, Duration::ZERO)?;
+        self.sweep_set_aside()?;
         self.folder.sync()
     }
 

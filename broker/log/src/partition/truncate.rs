@@ -44,6 +44,7 @@ impl Log {
     /// Makes the log end in `last`, which is what stays of a segment.
     fn cut(&self, last: &Segment, keeps_earlier: bool) -> Result<()> {
         self.sync_to(self.end_offset())?;
+        let _setting_aside = self.setting_aside.lock();
         let _reading = self.reading.write();
         let _syncing = self.syncing.lock();
         let mut active = self.active.lock();

@@ -89,8 +89,12 @@ impl Digest {
     /// The digest once `batch` is appended.
     #[must_use]
     pub fn with(self, batch: &Batch<'_>) -> Self {
+        self.with_number(batch.next_offset().0 as u64).with_number(batch.crc().into())
+    }
+
+    #[must_use]
+    pub(crate) fn with_number(self, number: u64) -> Self {
         const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-        let mix = |state: u64, word: u64| (state ^ word).wrapping_mul(ODD).rotate_left(29);
-        Self(mix(mix(self.0, batch.next_offset().0 as u64), batch.crc().into()))
+        Self((self.0 ^ number).wrapping_mul(ODD).rotate_left(29))
     }
 }

@@ -39,8 +39,12 @@ impl SegmentBytes {
 
     /// The same, at another stage.
     pub(crate) fn open_staged(folder: &Folder, segment: &Segment, stage: Stage) -> Result<Self> {
-        let name = FileKind::Log.staged(segment.base_offset, stage);
-        let map = folder.map(&name)?.unwrap_or_else(|| Arc::new(Vec::new()));
+        Self::open_named(folder, segment, &FileKind::Log.staged(segment.base_offset, stage))
+    }
+
+    /// The same, under any name.
+    pub(crate) fn open_named(folder: &Folder, segment: &Segment, name: &str) -> Result<Self> {
+        let map = folder.map(name)?.unwrap_or_else(|| Arc::new(Vec::new()));
         Ok(Self {
             map,
             path: folder.path().join(name),

@@ -168,6 +168,18 @@ impl Disk for SimulatedDisk {
         machine.relink(inode, Some(from), Some(to))
     }
 
+    /// The second name gets a copy. Linked files are never changed, so only the room that they take differs.
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut machine = self.step(Step::Look, from)?;
+        let inode = machine.find(from)?;
+        let copy = machine.file(inode)?.clone();
+        if machine.find(to).is_ok() {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        drop(machine);
+        self.create(to, Node::File(copy)).map(drop)
+    }
+
     fn remove_file(&self, path: &Path) -> io::Result<()> {
         let mut machine = self.step(Step::Change, path)?;
         let inode = machine.find(path)?;

@@ -1,4 +1,4 @@
-//! Says which segments make up the log. A roll, a swap, a split, a removal and a truncation each commit here.
+//! Says which segments make up the log. A roll, a swap, a split, a removal, an undo and a truncation each commit here.
 //!
 //! | Change     | Committed by                              | Once the files have followed  |
 //! |------------|-------------------------------------------|-------------------------------|
@@ -6,6 +6,7 @@
 //! | Swap       | Appending `swapping` lines                | They become `live`            |
 //! | Split      | Appending two `swapping` lines            | They become `live`            |
 //! | Removal    | Making lines `removing`, in place         | They become `removed`         |
+//! | Undo       | A new file that ends in `swapping` lines  | They become `live`            |
 //! | Truncation | A new file, whose header has `truncation` | The header loses `truncation` |
 //!
 //! Every change raises the manifest's revision, and a new segment's id is a revision, so no id is given twice.
@@ -160,9 +161,15 @@ impl Manifest {
     /// Durably replaces the file with one that has only the log's segments, and says whether there was room.
     /// If there was none, nothing has changed.
     pub fn store_if_room(&mut self) -> Result<bool> {
+        self.swap_at_once(std::iter::empty())
+    }
+
+    /// The same, and commits all of these segments or none. Their `.cleaned` files are durable, and each gets its id.
+    pub fn swap_at_once<'a>(&mut self, summaries: impl Iterator<Item = &'a mut Summary>) -> Result<bool> {
         let header = Header { revision: self.version.revision.saturating_add(1), active: self.active, ..self.header };
         let lines = self.closed().map(|summary| Line::new(State::Live, summary));
         let mut fresh = Self::replay(&self.folder, header, lines);
+        fresh.push_swaps(summaries);
         let bytes = fresh.encode();
         if let Err(error) = self.folder.replace(FILE, &bytes) {
             let is_unchanged = error.is_full() && self.folder.map(FILE)?.is_none_or(|found| found[..] != bytes);
@@ -215,12 +222,16 @@ impl Manifest {
     /// Commits segments whose `.cleaned` files are durable, and gives each its id.
     pub fn swap<'a>(&mut self, summaries: impl Iterator<Item = &'a mut Summary>) -> Result<()> {
         let first = self.lines.len();
+        self.push_swaps(summaries);
+        commit(&self.write_lines(first..self.lines.len())?)
+    }
+
+    fn push_swaps<'a>(&mut self, summaries: impl Iterator<Item = &'a mut Summary>) {
         for summary in summaries {
             assert!(summary.segment.next_offset <= self.active.base_offset, "only closed segments can be replaced");
             summary.id = self.next_id();
             self.push(Line::new(State::Swapping, *summary));
         }
-        commit(&self.write_lines(first..self.lines.len())?)
     }
 
     /// Commits that a segment is now its `head` and a `tail` whose `.cleaned` files are durable, and gives each its id.

@@ -111,7 +111,7 @@ fn a_log_file_that_the_manifest_does_not_name_is_set_aside_whole_and_never_serve
         assert_eq!((rig.log.start_offset(), rig.bases()), (Offset(9), vec![9, 27]));
         assert_eq!(rig.read_from(9).unwrap(), [range(9..11), range(25..30)].concat());
         assert_eq!(rig.set_aside(), [fs::read(source.path(base, FileKind::Log)).unwrap()]);
-        assert!(rig.log.has_bytes_set_aside().unwrap());
+        assert!(rig.log.has_damaged_files().unwrap());
     }
 }
 
@@ -181,7 +181,7 @@ fn a_backup_that_is_copied_over_a_later_folder_is_the_log_and_later_segments_are
     log.remove(&log.segments()[..1]).unwrap();
     let log = open(&copy_onto(&disk, backup.folder.path())).unwrap();
     assert_eq!(offsets_in(&log), range(0..12));
-    assert!(log.has_bytes_set_aside().unwrap());
+    assert!(log.has_damaged_files().unwrap());
 }
 
 #[test]
@@ -294,7 +294,7 @@ fn a_change_that_a_fault_interrupts_is_whole_or_undone_and_stays_as_a_start_has_
         assert!(!Audit::of(&folder).unwrap().needs_repair(), "seed {seed}");
         let log = open(&folder).unwrap();
         assert_eq!(offsets_in(&log), found, "seed {seed}");
-        assert!(!log.has_bytes_set_aside().unwrap(), "seed {seed}");
+        assert!(!log.has_damaged_files().unwrap(), "seed {seed}");
     }
     assert_eq!(outcomes.len(), 3, "some must fail before the commit, some after, and some not at all");
 }

@@ -72,7 +72,7 @@ fn a_released_folder_caught_in_a_change_migrates_whole_through_any_faults() {
             let log = open(&folder).unwrap();
             assert_eq!(offsets_in(&log), [&offsets[..], &[end]].concat(), "{path:?}, seed {seed}");
             assert_eq!(Audit::of(&folder).unwrap().findings, [], "{path:?}, seed {seed}");
-            assert!(has_manifest(&folder) && !log.has_bytes_set_aside().unwrap());
+            assert!(has_manifest(&folder) && !log.has_damaged_files().unwrap());
         }
     }
 }

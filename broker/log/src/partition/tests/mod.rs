@@ -7,6 +7,7 @@ mod producers;
 mod recovery;
 mod scrubbing;
 mod serving;
+mod setting_aside;
 mod splitting;
 mod transactions;
 
