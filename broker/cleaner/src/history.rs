@@ -37,6 +37,9 @@ pub struct RunHeader {
     pub trigger: Trigger,
     /// The name of the policy that it went by.
     pub policy: Option<String>,
+    /// That policy's revision.
+    #[serde(default)]
+    pub policy_revision: Option<u64>,
     /// When it began.
     pub started_at: Timestamp,
     /// When it ended.

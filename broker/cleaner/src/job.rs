@@ -3,14 +3,27 @@
 use std::collections::BTreeMap;
 
 use weir_log::partition::Staged;
-use weir_log::{Log, Offset, Size};
+use weir_log::{Log, Offset, Size, UndoId};
 
 use crate::readers::Announcement;
 use crate::replicas::SizeLimit;
 use crate::{
     CleanerConfig, Decision, Orders, PartitionName, PendingRemoval, Permit, Policy, Readers, Replicas, Result, Seed,
-    Throttle, Trace,
+    Throttle, Trace, UndoStep,
 };
+
+/// A change to a topic's rules that can be undone.
+#[derive(Clone, Copy)]
+pub struct UndoWindow<'a> {
+    /// Which change.
+    pub id: UndoId,
+    /// The policy from before it, if there was one and it loads. Only erasures need the two policies.
+    pub earlier_policy: Option<&'a dyn Policy>,
+    /// Whether keys competed then.
+    pub was_compacted: bool,
+    /// The policy that records have been removed by since.
+    pub later_policy: Option<&'a dyn Policy>,
+}
 
 /// All that a pass needs from the broker.
 #[derive(Clone, Copy)]
@@ -39,6 +52,8 @@ pub struct Job<'a> {
     pub replicas: &'a dyn Replicas,
     /// The log's readers.
     pub readers: &'a dyn Readers,
+    /// Set while a change to the topic's rules can be undone.
+    pub undo: Option<UndoWindow<'a>>,
 }
 
 impl<'a> Job<'a> {
@@ -62,7 +77,10 @@ impl<'a> Job<'a> {
 
     /// Has the replicas agree on `decision`, and applies it here with the segments that were `staged` for it.
     /// No record leaves the log in any other way.
-    pub(crate) fn commit(&self, decision: Decision, staged: Vec<Staged>, limit: SizeLimit) -> Result<()> {
+    pub(crate) fn commit(&self, mut decision: Decision, staged: Vec<Staged>, limit: SizeLimit) -> Result<()> {
+        if let Some(undo) = self.undo.filter(|_| !decision.gone.is_empty()) {
+            decision.undo = Some(UndoStep::SetAside(undo.id));
+        }
         if decision.changes_nothing(self.log) {
             return self.permit.commit(|| decision.carry_out_with(self.log, staged));
         }

@@ -33,27 +33,29 @@ mod sealed;
 mod seed;
 mod throttle;
 mod trace;
+mod undo;
 mod unstored;
 
 pub use config::{CleanerConfig, Retention};
 pub use error::{Error, Result};
 pub use history::{History, Run, RunHeader, Trigger};
 pub use index::{DueMarkers, IndexSource, KeyIndex, KeyOffsets, Selection, Wanted};
-pub use job::Job;
+pub use job::{Job, UndoWindow};
 pub use key_sample::{KeySample, Placement, SplitKeys};
 pub use marker::MarkedReasons;
-pub use orders::{Erasure, Orders, SubjectHash, Tally};
+pub use orders::{Erasure, Orders, SubjectHash, SubjectList, SubjectRecords, Tally};
 pub use pass::{Backlog, Cleaner, Fate, Fates, Finding, Moment, past_retention};
 pub use permit::Permit;
 pub use plan::StoredClocks;
 pub use policy::{Facts, Failure, Fingerprint, Judge, OnError, PartitionName, Policy, SegmentView, Verdict};
 pub use readers::{PendingRemoval, Readers};
-pub use replicas::{Decision, NoFollowers, Ranges, Replicas};
+pub use replicas::{Decision, NoFollowers, Ranges, Replicas, UndoStep};
 pub use report::{Reason, Removal, Removed, Report, Warning};
 pub use room::IndexMemory;
 pub use seed::Seed;
 pub use throttle::Throttle;
 pub use trace::{Progress, Trace};
+pub use undo::Restorable;
 pub use unstored::Unstored;
 
 #[cfg(test)]

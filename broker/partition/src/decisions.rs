@@ -6,7 +6,8 @@ use std::time::Duration;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::{Instant, sleep, timeout};
 use weir_base::{Abandoned, Revision, Waiter, blocking};
-use weir_cleaner::{Cleaner, Decision, Error, Permit, Ranges, Replicas, Result, StoredClocks};
+use weir_cleaner::{Cleaner, Decision, Error, Permit, Replicas, Result, StoredClocks};
+use weir_log::segment::Digest;
 use weir_log::{LeaderEpoch, Offset, Size};
 
 use crate::Partition;
@@ -165,6 +166,19 @@ impl Decider {
         if are_too_few { Err(self.lagging()) } else { Ok(()) }
     }
 
+    async fn await_set_aside(&self, digest: Digest, permit: &Permit) -> Result<()> {
+        self.await_turn(permit).await?;
+        let all_have_it =
+            |state: &mut State| state.term().is_some_and(|term| term.all_awaited(|it| it.set_aside == Some(digest)));
+        self.wait(Some(permit), Some(self.patience()), all_have_it).await.map_err(|error| match error {
+            Error::Replicas(_) if self.partition.serves() => Error::Replicas(format!(
+                "{} has a replica that has yet to copy what is set aside; it may be short of room",
+                self.partition.name()
+            )),
+            error => error,
+        })
+    }
+
     /// Stores `decision` as the journal's next. This blocks on the disk.
     fn store(&self, decision: Decision, trimmed_to: Offset) -> Result<DecisionId> {
         let journal = self.partition.journal();
@@ -280,15 +294,17 @@ impl Replicas for BlockingDecider<'_> {
         Ok(partition.write_journal(journal.concluded())?)
     }
 
+    fn await_set_aside(&self, digest: Digest, _: &Permit) -> Result<()> {
+        self.wait(|decider, permit| async move { decider.await_set_aside(digest, &permit).await })
+    }
+
     fn remember_trim(&self, offset: Offset, permit: &Permit) -> Result<()> {
         let partition = &self.decider.partition;
         if partition.leads_for_good() || offset <= partition.journal().trimmed_to {
             return Ok(());
         }
         self.await_turn(permit)?;
-        let start = partition.start_offset();
-        let nothing = Decision { end: start, start, gone: Ranges::default(), merged: Vec::new() };
-        let id = self.decider.store(nothing, offset)?;
+        let id = self.decider.store(Decision::to_keep(partition.log()), offset)?;
         self.wait(|decider, _| async move { decider.agree_on(id).await })?;
         self.conclude()
     }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use weir_base::simulation::reach;
 use weir_base::{Error, NodeId, Result, blocking};
 use weir_cleaner::{Ranges, StoredClocks};
-use weir_log::{LeaderEpoch, Offset};
+use weir_log::{LeaderEpoch, Offset, Size};
 
 use crate::check::check_from;
 use crate::journal::{DecisionId, Journal};
@@ -17,7 +17,7 @@ use crate::state::{MoveCheck, State};
 use crate::term::Term;
 use crate::{
     CheckRequest, ClocksRequest, ClocksResponse, CompareRequest, CompareResponse, DiskEpoch, Extent, FetchRequest,
-    FetchResponse, Membership, Partition, PartitionError, Placement,
+    FetchResponse, Membership, Partition, PartitionError, Placement, SetAsideRequest, SetAsideResponse,
 };
 
 /// A high watermark waits this long for records to go with, before a follower is told of it by itself.
@@ -25,6 +25,9 @@ const LINGER: Duration = Duration::from_millis(50);
 
 /// How long a follower that has heard of an election first waits for its leader to hear too.
 const HEAD_START: Duration = Duration::from_secs(1);
+
+/// How much of a file that is set aside one answer brings.
+const PIECE: Size = Size::mib(4);
 
 /// A replica in its dealings with its followers. Each method allows for its not leading.
 pub struct Leader<'a> {
@@ -180,7 +183,7 @@ impl<'a> Leader<'a> {
         let journal = has_offer_for(&fetch, &state).then(|| state.journal.clone());
         drop(state);
         let (layout, batches) = excerpt.unzip();
-        let offer = journal.and_then(|journal| journal.next.clone());
+        let offer = journal.and_then(|journal| journal.next.clone()).map(Box::new);
         Ok(FetchResponse {
             outcome: FetchOutcome::Next { leader, layout, offer },
             batches: batches.unwrap_or_default(),
@@ -280,6 +283,7 @@ impl<'a> Leader<'a> {
             decisions: state.decisions(),
             high_watermark: is_known.then_some(high_watermark),
             clocks: state.clocks,
+            set_aside: self.partition.log().set_aside_digest(),
         }
     }
 
@@ -312,6 +316,26 @@ impl<'a> Leader<'a> {
         let clocks = if Some(stored.checksum()) == known { Vec::new() } else { stored.bytes().to_vec() };
         self.check_is_at(as_of, Offset(0))?;
         Ok(ClocksResponse { clocks })
+    }
+
+    /// Gives a follower what is kept for an undo. This blocks on the disk.
+    pub fn serve_set_aside(&self, SetAsideRequest { as_of, piece }: SetAsideRequest) -> Result<SetAsideResponse> {
+        self.check_is_at(as_of, Offset(0))?;
+        let log = self.partition.log();
+        let list = log.set_aside();
+        let response = match piece {
+            None => SetAsideResponse { list: list.map(Arc::unwrap_or_clone), bytes: Vec::new() },
+            Some((segment, _)) if list.is_none_or(|list| !list.segments.contains(&segment)) => {
+                return Err(self.being_cleaned());
+            }
+            Some((segment, position)) => {
+                let file = log.map_set_aside(&segment)?;
+                let rest = file.bytes().get(position.as_usize()..).unwrap_or_default();
+                SetAsideResponse { list: None, bytes: rest[..rest.len().min(PIECE.as_usize())].to_vec() }
+            }
+        };
+        self.check_is_at(as_of, Offset(0))?;
+        Ok(response)
     }
 
     /// Fails unless it serves the records below `end`, and has no later decision than `as_of`.

@@ -22,6 +22,7 @@ mod leader;
 mod messages;
 mod partition;
 mod placement;
+mod removed;
 mod state;
 mod term;
 
@@ -35,6 +36,7 @@ pub use journal::{DecisionId, Journal};
 pub use leader::Leader;
 pub use messages::{
     CheckRequest, ClocksRequest, ClocksResponse, CompareRequest, CompareResponse, FetchRequest, FetchResponse,
+    SetAsideRequest, SetAsideResponse,
 };
 pub use partition::{Isolation, Partition, SegmentState};
 pub use placement::{Assignment, DiskEpoch, Membership, Placement, Session};

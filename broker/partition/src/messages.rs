@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use weir_base::Revision;
 use weir_cleaner::Ranges;
-use weir_log::{Layout, LeaderEpoch, Offset, Size};
+use weir_log::segment::Digest;
+use weir_log::{Layout, LeaderEpoch, Offset, Segment, SetAside, Size};
 
 use crate::journal::{DecisionId, JournalPosition, Proposal};
 use crate::{DiskEpoch, Extent, Session};
@@ -27,6 +28,9 @@ pub struct FollowerPosition {
     pub is_full: bool,
     /// It has read all its checksums for the move that is under way.
     pub is_checked: bool,
+    /// Stands for what it keeps for an undo.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub set_aside: Option<Digest>,
 }
 
 /// A follower's request for what is new.
@@ -69,6 +73,9 @@ pub struct LeaderState {
     pub high_watermark: Option<Offset>,
     /// The checksum of its tombstone clocks, if it has any.
     pub clocks: Option<u32>,
+    /// Stands for what it keeps for an undo.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub set_aside: Option<Digest>,
 }
 
 /// A leader's answer to a fetch.
@@ -87,7 +94,7 @@ pub enum FetchOutcome {
     /// All that the follower has is before the leader's start.
     StartAt(Offset),
     /// With a layout, the response has batches.
-    Next { leader: LeaderState, layout: Option<Layout>, offer: Option<Proposal> },
+    Next { leader: LeaderState, layout: Option<Layout>, offer: Option<Box<Proposal>> },
 }
 
 /// A request of a follower that has missed decisions, to see what they came to.
@@ -136,4 +143,22 @@ pub struct ClocksResponse {
     /// Empty if the follower has the same. They travel beside the JSON.
     #[serde(skip)]
     pub clocks: Vec<u8>,
+}
+
+/// A follower's request for what its leader keeps for an undo.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SetAsideRequest {
+    /// The last decision, which the leader must still be at.
+    pub(crate) as_of: DecisionId,
+    /// A segment, and the position from which its bytes are wanted. Without one, it asks for the list.
+    pub(crate) piece: Option<(Segment, Size)>,
+}
+
+/// The list, if there is one, or some bytes.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SetAsideResponse {
+    pub(crate) list: Option<SetAside>,
+    /// They travel beside the JSON.
+    #[serde(skip)]
+    pub bytes: Vec<u8>,
 }

@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::{Instant, timeout};
 use weir_base::simulation::reach;
 use weir_base::{Error, NodeId, Result, Revision, Watched, blocking};
-use weir_cleaner::{Backlog, Cleaner, Decision, Fates, History, Readers, Retention, past_retention};
+use weir_cleaner::{Backlog, Cleaner, Fates, History, Readers, Retention, past_retention};
 use weir_log::{
     Appended, Batch, Clock, FileRange, Folder, LeaderEpoch, Log, LogConfig, Offset, OpenTransaction, Segment, Size,
     TransactionMarker, TransactionNumber,
@@ -554,37 +554,18 @@ impl Partition {
         state.decision_failure.clone().filter(|_| state.journal.next.is_some())
     }
 
-    /// Unlinks all that it has removed, if it has applied the decision `id`. Says whether no file has any of that.
-    pub async fn purge(self: &Arc<Self>, id: DecisionId) -> Result<bool> {
-        self.with_cleaner(move |partition| {
-            if partition.journal().done != id {
-                return Err(PartitionError::BeingCleaned { partition: partition.name.clone() }.into());
-            }
-            partition.unlink_removed()?;
-            Ok(!partition.log.has_bytes_set_aside()?)
-        })
-        .await
-    }
-
-    /// For the holder of the cleaner.
-    pub(crate) fn unlink_removed(&self) -> weir_log::Result<()> {
-        // The leader may never have had the records that are only hidden here.
-        let start = self.log.start_offset();
-        if self.log.segments().first().is_some_and(|first| first.base_offset < start) {
-            let gone = std::iter::once(Offset(0)..start).collect();
-            Decision { end: start, start, gone, merged: Vec::new() }.carry_out(&self.log)?;
-        }
-        self.log.purge_deleted()
-    }
-
     /// Does what is due by the clock. A failure is logged once, however often it recurs. This blocks on the disk.
     pub fn maintain(&self) {
         let leads = self.state.lock().term().is_some();
         self.indexer.index.maintain();
         let was_full = self.log.is_full();
+        let was_set_aside = self.log.set_aside_digest();
         let result = if leads { self.log.maintain() } else { self.log.maintain_copy() };
-        // A follower's leader has to hear of either.
-        if self.log.is_full() != was_full || self.log.sound_below().is_some() {
+        // The other replicas have to hear of each of these.
+        if self.log.is_full() != was_full
+            || self.log.set_aside_digest() != was_set_aside
+            || self.log.sound_below().is_some()
+        {
             self.state.notify();
         }
         let was_failing = self.maintenance_fails.swap(result.is_err(), Ordering::Relaxed);

@@ -405,6 +405,7 @@ mod tests {
         fn hears(&mut self, node: i32, end: i64, own_end: i64, journal: JournalPosition) {
             self.fetches += 1;
             let position = FollowerPosition {
+                set_aside: None,
                 session: session(node),
                 sequence: self.fetches,
                 revision: self.heard_revision,

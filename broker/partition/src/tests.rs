@@ -65,6 +65,10 @@ impl LeaderLink for Direct {
         Leader::of(&self.0).serve_clocks(request)
     }
 
+    async fn set_aside(&self, request: SetAsideRequest) -> Result<SetAsideResponse> {
+        Leader::of(&self.0).serve_set_aside(request)
+    }
+
     async fn is_out_of_sync(&self, _: LeaderEpoch) -> Result<bool> {
         Ok(true)
     }

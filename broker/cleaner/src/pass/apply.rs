@@ -60,7 +60,7 @@ impl Decider<'_> {
         let mut waves = waves(&choice.groups, free).map(stage);
         let needed: Size = choice.groups.iter().flatten().map(Work::size_left).sum();
         let is_short_of_room = log.is_short_of_room() || needed > free;
-        let make_room = || if is_short_of_room { permit.commit(|| log.purge_deleted()) } else { Ok(()) };
+        let make_room = || if is_short_of_room { permit.commit(|| log.make_room()) } else { Ok(()) };
 
         // Dropping waits for the first rewrites, which may yet find damage, unless they need its space.
         let first = if is_short_of_room { None } else { waves.next().transpose()? };

@@ -10,7 +10,7 @@ use weir_log::{Offset, Outcome, Record, Size, Timestamp};
 use super::{Cleaner, Effort, Survey, rounds};
 use crate::marker::Marker;
 use crate::plan::{Plan, RecordState, TombstoneClocks};
-use crate::{Error, Facts, Failure, Job, Judge, Reason, Result, SubjectHash, Verdict};
+use crate::{Error, Facts, Failure, Job, Judge, Reason, Result, SubjectHash, SubjectRecords, Verdict};
 
 /// What becomes of a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -60,6 +60,21 @@ pub enum Moment {
 }
 
 impl Cleaner {
+    /// Counts a subject's records, dead or alive, and lists up to `most` of them. Only the cache of facts may change.
+    pub fn find_subject(&self, job: &Job<'_>, subject: SubjectHash, most: usize) -> Result<SubjectRecords> {
+        let survey = self.survey_as_if_rolled(job)?;
+        let start = job.log.start_offset();
+        rounds::with_plan(job, &survey, Effort::Inspection, |plan| {
+            let offsets = || plan.offsets_of(subject).filter(|&offset| offset >= start);
+            Ok(SubjectRecords {
+                count: offsets().count() as u64,
+                offsets: offsets().take(most).collect(),
+                unjudged: plan.unjudged().count() as u64,
+                open_transaction: survey.open_transaction(),
+            })
+        })
+    }
+
     /// Shows `visit` each record among `offsets`. Every record counts as in scope, and one that the
     /// minimum lag keeps is dead `until` that ends. Only the cache of facts may change.
     pub fn inspect(

@@ -5,6 +5,7 @@ mod backlog;
 mod census;
 mod groups;
 mod inspect;
+mod restore;
 mod retention;
 mod rounds;
 mod scan;

@@ -14,6 +14,7 @@ use super::{Effort, Survey};
 use crate::facts::{FactsCache, Purpose, SegmentFacts, ask_again, sample_keys};
 use crate::plan::{Plan, PlanInputs, Sight, TombstoneClocks, room_for_states};
 use crate::replicas::SizeLimit;
+use crate::undo::forget_erased;
 use crate::{Erasure, Error, Job, MarkedReasons, PendingRemoval, Reason, Report, Result, Tally, Warning};
 
 /// Erasers can be chained so that each round lifts one pin. After this many, others get a turn.
@@ -184,7 +185,7 @@ pub fn load_clocks<'a>(job: &Job<'a>, survey: &Survey, plan: &Plan<'_>) -> Resul
     Ok(clocks)
 }
 
-/// Once an erasure's records have left the log, the `.deleted` files go without their delay.
+/// Takes erased records out of what is set aside. Once they have left the log, the `.deleted` files go without their delay.
 pub fn clear_erasures(job: &Job<'_>, survey: &Survey) -> Result<()> {
     let is_held_up = |erasure: &Erasure| {
         survey.open_transaction().is_some()
@@ -192,11 +193,18 @@ pub fn clear_erasures(job: &Job<'_>, survey: &Survey) -> Result<()> {
     };
     *job.trace.open_transaction.lock() =
         survey.open_transaction().filter(|_| job.orders.erasures.iter().any(is_held_up));
+    let held = forget_erased(job)?;
     let mut tallies = job.trace.tallies.lock();
+    for (tally, erasure) in tallies.iter_mut().zip(&job.orders.erasures) {
+        let set_aside =
+            held.get(&erasure.subject).map_or(0, |offsets| offsets.partition_point(|&it| it < erasure.before));
+        tally.remaining += set_aside as u64;
+        tally.held += set_aside as u64;
+    }
     let is_done = |tally: &Tally| tally.remaining == 0 && tally.unjudged == 0 && tally.markers == 0;
     if tallies.iter().any(|tally| tally.remaining == 0 || tally.removed > 0) {
         job.permit.commit(|| job.log.purge_deleted())?;
-        let is_all = !job.log.has_bytes_set_aside()?;
+        let is_all = !job.log.has_damaged_files()?;
         for (tally, erasure) in tallies.iter_mut().zip(&job.orders.erasures) {
             // A deposed leader may lack records that the erasure covers.
             let has_seen_all = survey.end() >= erasure.before || !job.replicas.can_depose();
@@ -264,8 +272,7 @@ impl<'a> Rounds<'a> {
         *trace.report.lock() = Some(self.report.clone());
         let mut tallies = trace.tallies.lock();
         tallies.resize(orders.erasures.len(), Tally::default());
-        for (tally, erasure) in tallies.iter_mut().zip(&orders.erasures) {
-            let found = self.plan.tally(erasure);
+        for (tally, found) in tallies.iter_mut().zip(self.plan.tallies(&orders.erasures)) {
             *tally = Tally { removed: tally.removed + found.removed, ..found };
         }
         settled

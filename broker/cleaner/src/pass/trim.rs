@@ -13,6 +13,11 @@ impl Cleaner {
     pub fn trim(&mut self, job: &Job<'_>, offset: Offset) -> Result<Option<Report>> {
         let _announced = job.announce();
         if job.policy.is_none() || offset <= job.log.start_offset() || offset > job.log.high_watermark() {
+            if job.undo.is_some() && offset <= job.log.high_watermark() {
+                // The log's start cannot stand for the request, since an undo moves that back.
+                job.replicas.remember_trim(offset, job.permit)?;
+                self.store(job, Checkpoint { trimmed_to: self.checkpoint.trimmed_to.max(offset), ..self.checkpoint })?;
+            }
             return self.raise_start(job, offset).map(|()| None);
         }
         if job.log.segments().last().is_some_and(|active| active.base_offset < offset) {

@@ -18,12 +18,22 @@ pub fn mark(plan: &Plan<'_>) {
 }
 
 impl Plan<'_> {
-    /// How `erasure` stands, as far as the log itself goes.
-    pub fn tally(&self, erasure: &Erasure) -> Tally {
-        let mut tally = Tally {
-            unjudged: self.unjudged().take_while(|&at| at < erasure.before).count() as u64,
-            ..Tally::default()
-        };
+    /// How each of `erasures` stands, as far as the log itself goes.
+    pub fn tallies(&self, erasures: &[Erasure]) -> impl Iterator<Item = Tally> {
+        // One request may have thousands of subjects.
+        erasures.chunk_by(|one, other| one.before == other.before).flat_map(move |request| {
+            let unjudged = self.unjudged().take_while(|&at| at < request[0].before).count() as u64;
+            request.iter().map(move |erasure| Tally { unjudged, ..self.tally(erasure) })
+        })
+    }
+
+    /// The offsets of a subject's records, in order.
+    pub fn offsets_of(&self, subject: SubjectHash) -> impl Iterator<Item = Offset> {
+        records_of(self, subject).filter_map(|number| self.offset_of(number))
+    }
+
+    fn tally(&self, erasure: &Erasure) -> Tally {
+        let mut tally = Tally::default();
         for state in records_to_erase(self, erasure).map(|number| self.states.get(number)) {
             if state.has(PackedState::GONE) {
                 tally.removed += 1;

@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use weir_log::partition::Staged;
-use weir_log::{Error, Log, Offset, Result, Segment};
+use weir_log::segment::Digest;
+use weir_log::{Error, Log, Offset, Result, Segment, UndoId};
 
 use super::{Ranges, SizeLimit};
 
 /// What is to become of a log.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Decision {
     /// The pass went by the records below this offset, and a replica must have them all before it acts.
     pub end: Offset,
@@ -19,6 +20,26 @@ pub struct Decision {
     pub gone: Ranges,
     /// The stretches that become one segment each.
     pub merged: Vec<Range<Offset>>,
+    /// What it means for an undo.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo: Option<UndoStep>,
+}
+
+/// What a decision does with the records that are kept for an undo.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UndoStep {
+    /// It keeps what it removes.
+    SetAside(UndoId),
+    /// These go for good.
+    Forget(Ranges),
+    /// They come back, and the log's start moves back with them.
+    Restore {
+        /// That of the leader's list.
+        digest: Digest,
+        /// No record below this offset comes back.
+        from: Offset,
+    },
 }
 
 /// What a decision means for the segments of one replica.
@@ -30,9 +51,14 @@ struct Steps {
 }
 
 impl Decision {
+    /// To leave the log as it is.
+    pub fn to_keep(log: &Log) -> Self {
+        Self::to_trim(log, log.start_offset())
+    }
+
     /// To raise the log's start.
     pub(crate) fn to_trim(log: &Log, start: Offset) -> Self {
-        Self { end: start, start: start.max(log.start_offset()), gone: Ranges::default(), merged: Vec::new() }
+        Self { end: start, start: start.max(log.start_offset()), ..Self::default() }
     }
 
     /// To drop whole segments, whose offsets are `gone`.
@@ -46,7 +72,7 @@ impl Decision {
     /// To swap in `staged` segments, which lack the offsets that are `gone`.
     pub(crate) fn to_swap(log: &Log, staged: &[Staged], gone: Ranges, end: Offset) -> Self {
         let merged = staged.iter().map(|staged| staged.segment().offsets()).collect();
-        Self { end, start: log.start_offset(), gone, merged }
+        Self { end, start: log.start_offset(), gone, merged, undo: None }
     }
 
     /// For a replica that has missed decisions: removes what its leader, which starts at `start`, is `missing` among
@@ -60,20 +86,21 @@ impl Decision {
     ) -> Result<bool> {
         let own = || Ranges::missing_from(log, offsets.clone()).map(|own| own.without(lost));
         let before = own()?;
-        Self { end: log.high_watermark().max(start), start, gone: missing.unlike(&before), merged: Vec::new() }
+        Self { end: log.high_watermark().max(start), start, gone: missing.unlike(&before), ..Self::default() }
             .carry_out(log)?;
         Ok(before == *missing || own()? == *missing)
     }
 
     pub(crate) fn changes_nothing(&self, log: &Log) -> bool {
-        self.start <= log.start_offset() && self.gone.is_empty() && self.merged.is_empty()
+        self.start <= log.start_offset() && self.gone.is_empty() && self.merged.is_empty() && self.undo.is_none()
     }
 
     /// Asserts what must hold of a decision before it is proposed, since afterwards it cannot be taken back.
     pub(crate) fn assert_sound(&self, log: &Log, staged: &[Staged], limit: SizeLimit) {
         assert!(self.reach() <= self.end, "a decision reaches past the records that it went by");
         assert!(self.start <= self.end, "a decision moves the start past the records that it went by");
-        assert!(self.start >= log.start_offset(), "a decision moves the start back");
+        let restores = matches!(self.undo, Some(UndoStep::Restore { .. }));
+        assert!(restores || self.start >= log.start_offset(), "a decision moves the start back");
         assert!(self.merged.windows(2).all(|pair| pair[0].end <= pair[1].start), "a decision's stretches overlap");
         let staged_stretches = staged.iter().map(|staged| staged.segment().offsets());
         assert!(staged_stretches.eq(self.merged.iter().cloned()), "the leader staged what it did not decide");
@@ -96,11 +123,44 @@ impl Decision {
         if log.segments().last().is_some_and(|active| active.base_offset < reach) {
             log.roll()?;
         }
+        self.take_undo_step(log)?;
         let Steps { dropped, groups } = self.steps(log, &staged);
         log.remove(&dropped)?;
         log.swap(staged)?;
         self.rewrite(log, &groups)?;
         log.trim(self.start)
+    }
+
+    fn take_undo_step(&self, log: &Log) -> Result<()> {
+        match &self.undo {
+            None => Ok(()),
+            Some(UndoStep::SetAside(id)) => log.keep_for_undo(*id, &self.segments_that_lose(log), self.end),
+            Some(UndoStep::Forget(offsets)) => log.forget(offsets.iter()),
+            Some(UndoStep::Restore { digest, from }) => {
+                let is_restored = match log.restore(*digest, self.start) {
+                    Err(Error::Damaged(damage)) => {
+                        tracing::error!("{damage}");
+                        false
+                    }
+                    outcome => outcome?,
+                };
+                if !is_restored {
+                    // It has dropped the files since it said that it had them, and has to copy the records instead.
+                    log.note_loss(*from..self.end);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn segments_that_lose(&self, log: &Log) -> Vec<Segment> {
+        let mut gone = self.gone.iter().peekable();
+        let mut segments = log.segments();
+        segments.retain(|segment| {
+            while gone.next_if(|range| range.end <= segment.base_offset).is_some() {}
+            segment.closed_at.is_some() && gone.peek().is_some_and(|range| range.start < segment.next_offset)
+        });
+        segments
     }
 
     /// The decision removes and merges nothing from this offset on.
@@ -184,7 +244,7 @@ impl Decision {
             }
             log.swap(vec![rewrite.finish()?])?;
             if log.is_short_of_room() {
-                log.purge_deleted()?;
+                log.make_room()?;
             }
         }
         Ok(())

@@ -9,8 +9,9 @@ mod limit;
 mod ranges;
 
 use weir_log::Offset;
+use weir_log::segment::Digest;
 
-pub use decision::Decision;
+pub use decision::{Decision, UndoStep};
 pub use limit::SizeLimit;
 pub use ranges::Ranges;
 
@@ -40,6 +41,11 @@ pub trait Replicas: Sync {
 
     /// Notes that the leader has carried it out.
     fn conclude(&self) -> Result<()>;
+
+    /// Waits until all in sync have set aside what this `digest` stands for.
+    fn await_set_aside(&self, _digest: Digest, _: &Permit) -> Result<()> {
+        Ok(())
+    }
 
     /// Has all in sync remember that a request has deleted the records below `offset`, in case one of them takes over.
     fn remember_trim(&self, _offset: Offset, _: &Permit) -> Result<()> {

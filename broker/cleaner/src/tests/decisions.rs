@@ -44,7 +44,7 @@ fn a_decision_that_fills_its_limit_with_the_longest_numbers_keeps_to_it() {
     for stretches in 0..10 {
         let every_other = (0..50_000).map(|half| far + 2 * half..far + (2 * half + 1));
         let (gone, is_all) = Ranges::leading(every_other, limit.room_for_ranges(stretches).unwrap());
-        let decision = Decision { end: far, start: far, gone, merged: vec![far..far; stretches] };
+        let decision = Decision { end: far, start: far, gone, merged: vec![far..far; stretches], undo: None };
         let len = serde_json::to_vec(&decision).unwrap().len();
         assert!(!is_all && (500..=1000).contains(&len), "{len} bytes with {stretches} stretches");
     }
@@ -140,7 +140,7 @@ fn a_decision_that_reaches_past_what_it_went_by_removes_nothing() {
     let rig = Rig::new(None);
     rig.write_segment(&[live(), live(), live()]);
     let gone = std::iter::once(Offset(1)..Offset(3)).collect();
-    let decision = Decision { end: Offset(2), start: Offset(0), gone, merged: Vec::new() };
+    let decision = Decision { end: Offset(2), start: Offset(0), gone, ..Decision::default() };
     assert!(matches!(decision.carry_out(&rig.log), Err(weir_log::Error::OutOfRange { .. })));
     assert_eq!(rig.offsets(), [0, 1, 2]);
 }

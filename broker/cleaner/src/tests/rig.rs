@@ -340,6 +340,7 @@ impl Rig {
         let replicas =
             Recorder { followers: link.as_ref().map_or(&NoFollowers, |link| link as &dyn Replicas), rig: self };
         let job = Job {
+            undo: None,
             orders: &self.orders,
             trace: &self.trace,
             throttle: &crate::Throttle::default(),

@@ -281,8 +281,15 @@ fn history_knows_which_run_removed_an_offset_and_stays_bounded() {
         rig.write(&keys([1]));
         rig.clean().unwrap();
         let (started_at, finished_at) = Default::default();
-        let header =
-            RunHeader { id, trigger: Trigger::Request, policy: None, started_at, finished_at, interrupted: false };
+        let header = RunHeader {
+            id,
+            trigger: Trigger::Request,
+            policy: None,
+            policy_revision: None,
+            started_at,
+            finished_at,
+            interrupted: false,
+        };
         History::record(rig.log.folder(), header, &rig.trace).unwrap();
     }
     assert_eq!(

@@ -9,10 +9,10 @@ use weir_base::{NodeId, Result, TopicId, blocking};
 use weir_log::LeaderEpoch;
 use weir_partition::{
     CheckRequest, ClocksRequest, ClocksResponse, CompareRequest, CompareResponse, FetchRequest, FetchResponse, Leader,
-    LeaderLink, Partition,
+    LeaderLink, Partition, SetAsideRequest, SetAsideResponse,
 };
 use weir_topics::calls::{QUICK, Request, Router, call};
-use weir_topics::{ChangeFeed, Topics};
+use weir_topics::{Brokers, ChangeFeed, Topics};
 
 use crate::brokers::ClusterBrokers;
 use crate::etcd::Metadata;
@@ -47,6 +47,11 @@ impl LeaderLink for RemoteLeader {
     async fn clocks(&self, request: ClocksRequest) -> Result<ClocksResponse> {
         let clocks = Clocks { topic: self.topic.clone(), index: self.index, request };
         call(&*self.brokers, self.leader, clocks, QUICK).await
+    }
+
+    async fn set_aside(&self, request: SetAsideRequest) -> Result<SetAsideResponse> {
+        let get = GetSetAside { topic: self.topic.clone(), index: self.index, request };
+        call(&*self.brokers, self.leader, get, self.brokers.timeouts().answer).await
     }
 
     async fn is_out_of_sync(&self, epoch: LeaderEpoch) -> Result<bool> {
@@ -116,6 +121,22 @@ impl Request for Clocks {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+struct GetSetAside {
+    topic: TopicId,
+    index: u32,
+    request: SetAsideRequest,
+}
+
+impl Request for GetSetAside {
+    const NAME: &'static str = "set_aside";
+    type Response = SetAsideResponse;
+
+    fn response_body(response: &mut SetAsideResponse) -> Option<&mut Vec<u8>> {
+        Some(&mut response.bytes)
+    }
+}
+
 /// Answers followers. `roles` is told of each topic whose placement should change by what one says.
 pub fn serve(router: &mut Router, topics: &Arc<Topics>, metadata: &Arc<Metadata>, roles: &Arc<ChangeFeed>) {
     let parts = (topics.clone(), metadata.clone(), roles.clone());
@@ -135,6 +156,10 @@ pub fn serve(router: &mut Router, topics: &Arc<Topics>, metadata: &Arc<Metadata>
     router.serve(topics, |topics, Clocks { topic, index, request }| async move {
         let partition = replica(&topics, &topic, index)?;
         blocking(move || Leader::of(&partition).serve_clocks(request)).await
+    });
+    router.serve(topics, |topics, GetSetAside { topic, index, request }| async move {
+        let partition = replica(&topics, &topic, index)?;
+        blocking(move || Leader::of(&partition).serve_set_aside(request)).await
     });
 }
 

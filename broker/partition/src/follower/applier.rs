@@ -10,6 +10,7 @@ use weir_cleaner::{Decision, StoredClocks};
 use weir_log::Offset;
 
 use super::mender::Mender;
+use super::mirror::Mirror;
 use super::replica::{Heard, RETRY, Replica, is_leader_away};
 use crate::journal::{DecisionId, Journal, Proposal};
 use crate::messages::LeaderState;
@@ -28,6 +29,8 @@ enum Step {
     MakeRoom { as_of: DecisionId, end: Offset },
     /// The leader has tombstone clocks with this checksum.
     CopyClocks { as_of: DecisionId, checksum: u32 },
+    /// The leader keeps something else for an undo.
+    CopySetAside { as_of: DecisionId },
 }
 
 /// The steps that leave nothing in the journal to show that they were taken.
@@ -35,6 +38,7 @@ enum Step {
 struct Taken {
     room_made_as_of: Option<DecisionId>,
     clocks: Option<(DecisionId, u32)>,
+    mirror: Mirror,
 }
 
 #[derive(Clone, Copy)]
@@ -74,7 +78,7 @@ impl Applier<'_> {
     }
 
     fn next_step(self, heard: &Heard, taken: &Taken) -> Option<Step> {
-        let LeaderState { decisions: leader, high_watermark, clocks } = heard.leader?;
+        let LeaderState { decisions: leader, high_watermark, clocks, set_aside } = heard.leader?;
         let own = self.0.partition.journal().position();
         if own.next == Some(leader.done) {
             return Some(Step::Apply(leader.done));
@@ -88,6 +92,10 @@ impl Applier<'_> {
         }
         let as_of = leader.done;
         if own.keeps_up_with(leader) {
+            let differs = set_aside != self.0.partition.log().set_aside_digest();
+            if differs && own == leader && own.next.is_none() && !taken.mirror.is_resting() {
+                return Some(Step::CopySetAside { as_of });
+            }
             let checksum = clocks.filter(|&checksum| own == leader && taken.clocks != Some((as_of, checksum)))?;
             return own.next.is_none().then_some(Step::CopyClocks { as_of, checksum });
         }
@@ -105,10 +113,11 @@ impl Applier<'_> {
         match step {
             Step::Apply(id) => self.in_turn(move |partition| partition.apply_decision(id)).await?,
             Step::Store { done, next } => self.store(done, next).await?,
-            Step::CatchUp { as_of, end } => self.catch_up(as_of, end).await?,
+            Step::CatchUp { as_of, end } => self.catch_up(as_of, end, &mut taken.mirror).await?,
+            Step::CopySetAside { as_of } => drop(taken.mirror.step(self.0, as_of).await?),
             Step::MakeRoom { as_of, end } => {
                 self.conform(as_of, end).await?;
-                self.in_turn(|partition| partition.log().purge_deleted()).await?;
+                self.in_turn(|partition| partition.log().make_room()).await?;
                 taken.room_made_as_of = Some(as_of);
             }
             Step::CopyClocks { as_of, checksum } => {
@@ -134,12 +143,14 @@ impl Applier<'_> {
         self.0.rewrite(store).await
     }
 
-    async fn catch_up(self, as_of: DecisionId, end: Offset) -> Result<()> {
+    async fn catch_up(self, as_of: DecisionId, end: Offset, mirror: &mut Mirror) -> Result<()> {
         let truncations = self.0.partition.log().truncations();
         let Some((trimmed_to, producers)) = self.conform(as_of, end).await? else {
             tracing::warn!("{} lacks records that its leader has", self.0.partition.name());
             return Mender(self.0).copy_again_from(Offset(0)).await;
         };
+        // It may lead as soon as it is in sync, and an undo then goes by what it has.
+        while !mirror.step(self.0, as_of).await? {}
         let finish = move |partition: &Partition| {
             // What was compared may have been cut off meanwhile, to be copied again.
             if partition.log().truncations() == truncations {

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use tokio::time::sleep;
 use weir_base::Result;
 use weir_base::simulation::reach;
+use weir_log::segment::Digest;
 use weir_log::{Layout, LeaderEpoch, Offset, Size};
 
 use super::replica::{RETRY, Replica, is_leader_away};
@@ -21,6 +22,7 @@ struct Report {
     has_failed: bool,
     is_full: bool,
     is_checked: bool,
+    set_aside: Option<Digest>,
     truncations: u64,
 }
 
@@ -72,7 +74,7 @@ impl Fetcher<'_> {
         let heard = self.0.heard.get();
         let is_catching_up = heard.leader.is_none_or(|leader| leader.high_watermark > Some(end));
         let report = self.report(&partition.state.lock());
-        let Report { journal, has_failed, is_full, is_checked, .. } = report;
+        let Report { journal, has_failed, is_full, is_checked, set_aside, .. } = report;
         let sequence = config.next_sequence();
         let revision = partition.state.lock().revision;
         let request = FetchRequest {
@@ -86,6 +88,7 @@ impl Fetcher<'_> {
                 has_failed,
                 is_full,
                 is_checked,
+                set_aside,
             },
             disk_epoch: config.disk_epoch,
             last_epoch: (end > log.start_offset()).then(|| log.epoch_at(end + -1)),
@@ -132,6 +135,7 @@ impl Fetcher<'_> {
             has_failed: has_failed || log.sound_below().is_some(),
             is_full: log.is_full(),
             is_checked: state.move_check == MoveCheck::Passed,
+            set_aside: log.set_aside_digest(),
             truncations: log.truncations(),
         }
     }
@@ -145,7 +149,7 @@ impl Fetcher<'_> {
         self.0.write(move |partition| Ok(partition.log().copy(&layout, &batches)?)).await
     }
 
-    fn note(self, leader: LeaderState, offer: Option<Proposal>) {
+    fn note(self, leader: LeaderState, offer: Option<Box<Proposal>>) {
         let partition = &self.0.partition;
         if leader.high_watermark.is_some_and(|offset| partition.log().raise_high_watermark(offset)) {
             partition.state.notify();
@@ -155,7 +159,7 @@ impl Fetcher<'_> {
             partition.state.lock().is_confirmed = true;
         }
         self.0.heard.update(|heard| {
-            let offer = offer.map(Arc::new).or(heard.offer.take());
+            let offer = offer.map(Arc::from).or(heard.offer.take());
             heard.offer = offer.filter(|offer| leader.decisions.next == Some(offer.id));
             heard.leader = Some(leader);
         });

@@ -12,7 +12,7 @@ use weir_log::{LeaderEpoch, Size};
 
 use crate::{
     CheckRequest, ClocksRequest, ClocksResponse, CompareRequest, CompareResponse, DiskEpoch, FetchRequest,
-    FetchResponse, Session,
+    FetchResponse, Session, SetAsideRequest, SetAsideResponse,
 };
 
 /// About the most that one fetch brings, and that all of a broker's do together. Each brings a batch at least.
@@ -36,6 +36,9 @@ pub trait LeaderLink: Send + Sync {
 
     /// Has the leader send its tombstone clocks.
     async fn clocks(&self, request: ClocksRequest) -> Result<ClocksResponse>;
+
+    /// Has the leader send what it keeps for an undo.
+    async fn set_aside(&self, request: SetAsideRequest) -> Result<SetAsideResponse>;
 
     /// Whether, as of now, the partition is still in `epoch` and this replica is not in sync.
     async fn is_out_of_sync(&self, epoch: LeaderEpoch) -> Result<bool>;

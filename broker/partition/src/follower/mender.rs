@@ -60,7 +60,7 @@ impl Mender<'_> {
             // What is copied next has been through decisions that the rest may not have.
             partition.write_journal(Journal::at(DecisionId::MIXED))?;
             let log = partition.log();
-            log.remove_bytes_set_aside(from)?;
+            log.remove_damaged_files(from)?;
             Ok(base.map_or_else(|| log.restart_at(Offset(0)), |base| log.truncate(base))?)
         };
         self.0.rewrite(cut).await?;

@@ -4,6 +4,7 @@ mod applier;
 mod fetcher;
 mod link;
 mod mender;
+mod mirror;
 mod replica;
 
 use std::sync::Arc;

@@ -57,7 +57,10 @@ impl Replica {
     }
 
     /// Like [`Replica::write`], for work that no rewrite may run beside.
-    pub async fn rewrite(&self, work: impl FnOnce(&Partition) -> Result<()> + Send + 'static) -> Result<()> {
+    pub async fn rewrite<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Partition) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let epoch = self.epoch;
         let result = self.partition.with_cleaner(move |partition| in_epoch(partition, epoch, work)).await;
         self.partition.state.notify();
@@ -71,7 +74,7 @@ impl Drop for Replica {
     }
 }
 
-fn in_epoch(partition: &Partition, epoch: LeaderEpoch, work: impl FnOnce(&Partition) -> Result<()>) -> Result<()> {
+fn in_epoch<T>(partition: &Partition, epoch: LeaderEpoch, work: impl FnOnce(&Partition) -> Result<T>) -> Result<T> {
     let _role = partition.lock_role(epoch).ok_or_else(|| partition.not_leader())?;
     work(partition)
 }
