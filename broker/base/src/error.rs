@@ -27,6 +27,10 @@ pub enum ErrorKind {
     UnknownHold,
     /// No erasure has this id.
     UnknownErasure,
+    /// The topic has no change that can be undone.
+    NothingToUndo,
+    /// It is not at the revision that the request is for.
+    Outdated,
     /// The key has no live record.
     UnknownKey,
     /// Keys do not compete in the topic.

@@ -1,5 +1,7 @@
 //! Which names are allowed, and which was probably meant.
 
+use wildmatch::WildMatch;
+
 use crate::{Cause, ErrorKind};
 
 /// The longest name of a topic, policy or group. A partition's folder adds its number to it.
@@ -18,6 +20,8 @@ pub enum InvalidName {
     Reserved(String),
     #[error("{0} is not a group name; use 1 to {LONGEST} bytes of printable text")]
     Group(String),
+    #[error("{0} is not a pattern for topics; use a name with * for any text, as in \"shop.*\"")]
+    Pattern(String),
 }
 
 impl Cause for InvalidName {
@@ -36,6 +40,16 @@ pub fn check(kind: &'static str, name: &str) -> Result<(), InvalidName> {
         return Err(InvalidName::Reserved(name.into()));
     }
     Ok(())
+}
+
+/// A pattern is a topic's name in which each `*` stands for any text.
+pub fn check_pattern(pattern: &str) -> Result<(), InvalidName> {
+    check("topic", &pattern.replace('*', "x")).map_err(|_| InvalidName::Pattern(quoted(pattern)))
+}
+
+/// Whether `topic` is one of the users', and fits a pattern.
+pub fn matches(pattern: &str, topic: &str) -> bool {
+    !topic.starts_with(INTERNAL_PREFIX) && WildMatch::new(pattern).matches(topic)
 }
 
 /// Kafka's clients name groups with any text.

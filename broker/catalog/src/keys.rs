@@ -11,10 +11,14 @@ pub const DEFAULTS: &str = "defaults/";
 /// Starts the key of each topic's entry.
 pub const TOPICS: &str = "topics/";
 pub const POLICIES: &str = "policies/";
+pub const PATTERNS: &str = "patterns";
+pub const FORMER_POLICIES: &str = "former-policies/";
 pub const PLUGINS: &str = "plugins/";
 pub const DELETED: &str = "deleted/";
 pub const HOLDS: &str = "holds/";
 pub const ERASURES: &str = "erasures/";
+pub const JOINT_ERASURES: &str = "joint-erasures/";
+pub const JOINT_SUBJECTS: &str = "joint-subjects/";
 pub const SCHEMAS: &str = "schemas/";
 pub const SCHEMA_IDS: &str = "schema-ids/";
 pub const SUBJECTS: &str = "subjects/";

@@ -10,22 +10,26 @@ mod format;
 mod keys;
 mod local;
 mod orders;
+mod policies;
 mod records;
 mod schemas;
 mod store;
+mod undo;
 
 pub use catalog::{Catalog, changed_keys};
 pub use error::CatalogError;
 pub use format::{FORMAT, split_orders};
 pub use keys::{Change, TOPICS};
 pub use local::LocalStore;
-pub use orders::{ErasureRecord, Orders};
-pub use records::{PluginRecord, PolicyRecord, TopicRecord};
+pub use orders::{Coverage, ErasureRecord, JointErasure, Orders, Subjects};
+pub use policies::{PluginRecord, PolicyRecord, PolicyRevision, Stamp};
+pub use records::TopicRecord;
 pub use schemas::{
     Compatibility, IdRecord, Mode, Reference, RegistryRecord, SchemaRecord, Schemas, SubjectRecord, SubjectSettings,
     VersionRecord,
 };
 pub use store::CatalogStore;
+pub use undo::{CleaningRules, UndoRecord};
 
 #[cfg(test)]
 mod tests;

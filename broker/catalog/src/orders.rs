@@ -1,18 +1,59 @@
-//! One topic's holds and erasures.
+//! Holds and erasures.
+
+use std::collections::BTreeMap;
 
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
+use weir_base::TopicId;
 use weir_cleaner::{SubjectHash, Tally};
 use weir_log::{Offset, Timestamp};
 
-/// An erasure, which knows its subject only by hash.
+/// Whose records an erasure removes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Subjects {
+    /// One subject's.
+    One(SubjectHash),
+    /// Those of the subjects of a [`JointErasure`].
+    Joint {
+        /// Its id.
+        joint: u64,
+    },
+}
+
+/// One request to erase some subjects from several topics. Each of those has an erasure of its own for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JointErasure {
+    /// Who ordered it.
+    pub user: String,
+    /// When.
+    pub created_at: Timestamp,
+    /// The topics that it asked for.
+    pub patterns: Vec<String>,
+    /// Each topic that matched.
+    pub topics: BTreeMap<String, Coverage>,
+}
+
+/// What a joint erasure does about one topic.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Coverage {
+    /// The topic has an erasure with this id.
+    Covered(TopicId, u64),
+    /// Nothing, for this cause.
+    NotCovered(String),
+    /// The topic has been deleted since, when its erasure stood so.
+    Deleted(ErasureRecord),
+}
+
+/// An erasure, which knows its subjects only by hash.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ErasureRecord {
     /// Counts up from 1 within the topic.
     pub id: u64,
     /// Whose records it removes.
-    pub subject: SubjectHash,
+    pub subject: Subjects,
     /// When it was ordered.
     pub created_at: Timestamp,
     /// When no file had any of those left.

@@ -1,11 +1,13 @@
-//! Topics, policies and plugins as they are stored.
+//! A topic as it is stored.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use weir_base::TopicId;
 use weir_cleaner::Fingerprint;
-use weir_settings::PolicySpec;
+use weir_log::UndoId;
+
+use crate::UndoRecord;
 
 /// A topic.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +24,22 @@ pub struct TopicRecord {
     /// The names that the configuration file sets, if the topic has a section there.
     pub set_by_file: Option<BTreeSet<String>>,
     approved_policy: Option<[u8; 16]>,
+    /// Those of its own settings that a pattern gave it before leaving the file. Any pattern can take their place.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub kept_from_patterns: BTreeSet<String>,
+    /// The change that can be undone, or is being undone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo: Option<UndoRecord>,
+    /// The last change that could be.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_undo: UndoId,
+    /// An undo has not put its earlier rules back, so it is not cleaned until its rules are changed or approved.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waits_after_undo: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 fn one() -> u32 {
@@ -38,12 +56,16 @@ impl TopicRecord {
             config: BTreeMap::new(),
             set_by_file: None,
             approved_policy: None,
+            kept_from_patterns: BTreeSet::new(),
+            undo: None,
+            last_undo: UndoId::default(),
+            waits_after_undo: false,
         }
     }
 
-    /// The name of its policy.
-    pub fn policy(&self) -> Option<&str> {
-        self.config.get("weir.policy").map(String::as_str)
+    /// Whether records are being brought back.
+    pub fn is_being_undone(&self) -> bool {
+        self.undo.as_ref().is_some_and(UndoRecord::is_under_way)
     }
 
     /// The meaning of the policy that the cleaner may act on; `None` for Kafka's rules.
@@ -55,21 +77,4 @@ impl TopicRecord {
     pub fn approve(&mut self, meaning: Option<Fingerprint>) {
         self.approved_policy = meaning.map(|meaning| meaning.0);
     }
-}
-
-/// A policy.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PolicyRecord {
-    /// How it is made.
-    #[serde(flatten)]
-    pub spec: PolicySpec,
-    /// Whether only the configuration file may change it.
-    pub set_by_file: bool,
-}
-
-/// An uploaded plugin.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PluginRecord {
-    /// The hash under which its module is stored as a blob.
-    pub sha256: String,
 }

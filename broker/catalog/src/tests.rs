@@ -26,7 +26,13 @@ fn erase(catalog: &mut Catalog, topic: &str, completed_at: Option<Timestamp>) {
     let subject = SubjectHash::of(b"s", catalog.seed);
     catalog.edit_orders(&TopicId::from_text(topic), |orders| {
         let id = orders.next_erasure_id();
-        orders.put_erasure(ErasureRecord { id, subject, created_at: Timestamp(1), completed_at, partitions: vec![] });
+        orders.put_erasure(ErasureRecord {
+            id,
+            subject: Subjects::One(subject),
+            created_at: Timestamp(1),
+            completed_at,
+            partitions: vec![],
+        });
     });
 }
 

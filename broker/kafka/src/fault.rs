@@ -98,6 +98,8 @@ impl From<Error> for Fault {
             | ErrorKind::InvalidConfig => Code::InvalidConfig,
             ErrorKind::UnknownHold
             | ErrorKind::UnknownErasure
+            | ErrorKind::NothingToUndo
+            | ErrorKind::Outdated
             | ErrorKind::UnknownKey
             | ErrorKind::UnknownSchema
             | ErrorKind::InvalidSchema

@@ -17,6 +17,7 @@ use weir_log::{Disk, Size};
 use crate::broker::{BrokerSettings, BrokerSettingsBuilder, replica_count};
 use crate::cluster::ClusterBuilder;
 use crate::limits::partition_count;
+use crate::patterns::PatternSettings;
 use crate::policy::PolicySpec;
 use crate::registry::RegistryBuilder;
 use crate::topic::TopicSettings;
@@ -48,7 +49,7 @@ pub struct ConfigFile {
     pub broker: BrokerSettings,
     /// The `[policies.NAME]` sections, by name.
     pub policies: BTreeMap<String, FilePolicy>,
-    /// The `[topics.NAME]` sections, by name.
+    /// The `[topics.NAME]` sections, by name. Those with patterns are among the broker's settings.
     pub topics: BTreeMap<String, FileTopic>,
 }
 
@@ -117,16 +118,19 @@ impl ConfigFile {
         };
         let topics = Vec::from_iter(self.topics.iter().map(topic));
         let policies = Vec::from_iter(self.policies.iter().map(|(name, policy)| json!([name, policy.spec])));
-        sha256(json!([self.broker.topic_defaults.to_canonical_text(), topics, policies]).to_string().as_bytes())
+        let mut parts = vec![json!(self.broker.topic_defaults.to_canonical_text()), topics.into(), policies.into()];
+        // A cluster has stored the digests of files without any.
+        parts.extend((!self.broker.patterns.0.is_empty()).then(|| json!(self.broker.patterns)));
+        sha256(json!(parts).to_string().as_bytes())
     }
 
     /// What is allowed, but probably not meant.
     pub fn warnings(&self) -> Vec<String> {
         let warning = |(name, topic): (&String, &FileTopic)| {
-            let settings = TopicSettings::resolve(topic.config.clone(), &self.broker).ok()?;
+            let settings = TopicSettings::of(name, topic.config.clone(), &self.broker).ok()?;
             let mut warnings = settings.warnings(name);
-            if let Some(policy) = topic.config.policy().and_then(|policy| self.policies.get(&policy)) {
-                let partitions = topic.partitions.unwrap_or(self.broker.default_partitions);
+            if let Some(policy) = settings.effective.policy().and_then(|policy| self.policies.get(&policy)) {
+                let partitions = topic.partitions.unwrap_or(self.broker.partitions_for(name));
                 warnings.extend(policy.spec.warnings(name, partitions as usize, &settings));
             }
             Some(Vec::from_iter(warnings.iter().map(|text| format!("{}: {text}", topic.place))))
@@ -201,11 +205,38 @@ impl<'a> Reader<'a> {
                 );
             }
         }
-        for section in self.sections(root, "topics", "topic") {
-            let topic = self.topic(&section, &file, &policies);
-            file.topics.insert(section.name.into(), topic);
-        }
+        self.topics(root, &mut file, &policies);
         file
+    }
+
+    fn topics(&mut self, root: &DeTable<'_>, file: &mut ConfigFile, policies: &[Section<'_>]) {
+        let faults_before = self.faults.len();
+        let sections = self.sections(root, "topics", "topic");
+        let mut sound = Vec::new();
+        for section in &sections {
+            let faults_before = self.faults.len();
+            let topic = self.topic(section, file, policies);
+            sound.extend((self.faults.len() == faults_before).then(|| (section, topic.config.clone())));
+            if section.name.contains('*') {
+                let FileTopic { partitions, replication_factor, config, .. } = topic;
+                let given = PatternSettings { partitions, replication_factor, config: config.to_text() };
+                Arc::make_mut(&mut file.broker.patterns).0.insert(section.name.into(), given);
+            } else {
+                file.topics.insert(section.name.into(), topic);
+            }
+        }
+        // A section may lack a setting only because a pattern's line has been refused.
+        if self.faults.len() > faults_before && !file.broker.patterns.0.is_empty() {
+            return;
+        }
+        // A pattern is checked as a topic of that name would be, with what shorter ones give.
+        for (section, config) in sound {
+            let suited = TopicSettings::of(section.name, config, &file.broker).and_then(|settings| {
+                let policy = settings.effective.policy().and_then(|name| file.policies.get(&name));
+                policy.map_or(Ok(()), |policy| policy.spec.check_suits(&settings))
+            });
+            self.check(section.span.clone(), suited.map_err(|cause| format!("topic {}: {cause}", section.name)));
+        }
     }
 
     /// Reads a user. No fault quotes the secret, which may have been written there unhashed.
@@ -242,7 +273,6 @@ impl<'a> Reader<'a> {
         let config = TopicConfig::default();
         let mut topic = FileTopic { place, partitions: None, replication_factor: None, config };
         let in_topic = |cause: String| format!("topic {}: {cause}", section.name);
-        let faults_before = self.faults.len();
         for Line { name, items, span } in self.lines(section.table) {
             let text = items.join(",");
             let number =
@@ -261,13 +291,7 @@ impl<'a> Reader<'a> {
             };
             self.check(span, set.map_err(in_topic));
         }
-        if self.faults.len() == faults_before {
-            let policy = topic.config.policy().and_then(|name| file.policies.get(&name));
-            let settings = TopicSettings::resolve(topic.config.clone(), &file.broker);
-            let suited =
-                settings.and_then(|settings| policy.map_or(Ok(()), |policy| policy.spec.check_suits(&settings)));
-            self.check(section.span.clone(), suited.map_err(in_topic));
-        }
+
         topic
     }
 
@@ -280,7 +304,9 @@ impl<'a> Reader<'a> {
         let section = |(key, value): (&'t Spanned<DeString<'t>>, &'t Spanned<DeValue<'t>>)| {
             let name: &str = key.get_ref();
             let table = self.check(key.span(), value.get_ref().as_table().ok_or(not_a_section.clone()))?;
-            self.check(key.span(), name::check(kind, name).map_err(|error| error.to_string())).map(|()| Section {
+            let checked =
+                if kind == "topic" && name.contains('*') { name::check_pattern(name) } else { name::check(kind, name) };
+            self.check(key.span(), checked.map_err(|error| error.to_string())).map(|()| Section {
                 name,
                 table,
                 span: key.span(),

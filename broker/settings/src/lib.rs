@@ -10,6 +10,7 @@ mod file;
 mod kafka;
 mod limits;
 mod named_file;
+mod patterns;
 mod policy;
 mod properties;
 mod registry;
@@ -25,12 +26,13 @@ pub use describe::{Described, Source, Synonym};
 pub use file::{ConfigFile, FilePolicy, FileTopic};
 pub use limits::{Limits, partition_count};
 pub use named_file::NamedFile;
+pub use patterns::{Inherited, PatternSettings, Patterns};
 pub use policy::{Body, PolicySpec};
 pub use properties::from_properties;
 pub use registry::RegistrySettings;
 pub use tls::TlsFiles;
 pub use topic::{CleanerMode, TopicSettings, View};
-pub use topic_config::{TopicConfig, keeps_less};
+pub use topic_config::{CLEANING_SETTINGS, TopicConfig, cleaning_settings, keeps_less};
 pub use value::{ConfigType, list_items};
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! A topic's settings: its own, over the broker's, over the defaults.
+//! A topic's settings: its own, over those of patterns, over the broker's, over the defaults.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::describe::{Described, Source, Synonym};
 use crate::durability::Durability;
 use crate::topic_config::TopicConfig;
 use crate::topic_config::table::{
-    CLEANUP_POLICY, FLUSH_MESSAGES, MARKERS, MAX_LAG, MIN_IN_SYNC, MIN_LAG, SETTINGS, Setting, TEST_SEGMENT_BYTES,
+    CLEANUP_POLICY, FLUSH_MESSAGES, MARKERS, MAX_LAG, MIN_IN_SYNC, MIN_LAG, SETTINGS, Setting, TEST_SEGMENT_BYTES, UNDO,
 };
 use crate::value::Value;
 
@@ -43,6 +43,8 @@ pub enum View {
 pub struct TopicSettings {
     /// What the topic itself sets.
     pub own: TopicConfig,
+    /// The pattern that gives each setting which comes from one.
+    pub patterns: BTreeMap<String, String>,
     /// Every setting, with the value that is in effect.
     pub effective: TopicConfig,
     /// What the log goes by: `segment.*`, `flush.*`, `max.message.bytes` and the like.
@@ -51,6 +53,8 @@ pub struct TopicSettings {
     pub cleaner: CleanerConfig,
     /// `weir.cleaner.mode`
     pub mode: CleanerMode,
+    /// `weir.undo.ms`
+    pub undo_window: Duration,
     /// `weir.read.view`
     pub view: View,
     /// What `compression.type` and its level have the broker compress with.
@@ -71,8 +75,20 @@ pub struct TopicSettings {
 }
 
 impl TopicSettings {
-    /// Fills in what `own` leaves out, and refuses combinations that are traps.
-    pub fn resolve(own: TopicConfig, broker: &BrokerSettings) -> Result<Self, String> {
+    /// Fills in what a topic's `own` settings leave out, and refuses combinations that are traps.
+    pub fn of(topic: &str, own: TopicConfig, broker: &BrokerSettings) -> Result<Self, String> {
+        let inherited = broker.patterns.settings_for(topic).into_iter().filter(|(name, _)| !own.0.contains_key(name));
+        let patterns: BTreeMap<String, String> = inherited.map(|(name, it)| (name.into(), it.pattern.into())).collect();
+        let explain = |cause: String| match patterns.get("weir.policy") {
+            Some(pattern) => format!("{cause} (its policy comes from [topics.\"{pattern}\"])"),
+            None => cause,
+        };
+        let settings = Self::resolve(broker.with_patterns(topic, &own)?, broker).map_err(explain)?;
+        Ok(Self { own, patterns, ..settings })
+    }
+
+    /// The same, without patterns.
+    pub(crate) fn resolve(own: TopicConfig, broker: &BrokerSettings) -> Result<Self, String> {
         let has_policy = own.policy().is_some();
         let mut all = broker.topic_defaults.0.clone();
         all.extend(own.0.clone());
@@ -129,10 +145,17 @@ impl TopicSettings {
                 all["message.timestamp.before.max.ms"].time_limit(),
                 all["message.timestamp.after.max.ms"].time_limit(),
             ),
+            undo_window: all[UNDO].time(),
+            patterns: BTreeMap::new(),
             effective: TopicConfig(all),
             own,
             durability: broker.durability,
         })
+    }
+
+    /// Whether it has a `weir.policy`.
+    pub fn has_policy(&self) -> bool {
+        self.effective.policy().is_some()
     }
 
     /// Names each setting of the topic's own that asks for something that does not happen.
@@ -149,13 +172,15 @@ impl TopicSettings {
     fn describe_one(&self, setting: &Setting, broker: &BrokerSettings) -> Option<Described> {
         let name = setting.name;
         let own = self.own.0.get(name);
-        let inherited = broker.topic_defaults.0.get(name);
+        let by_pattern = self.effective.0.get(name).filter(|_| self.patterns.contains_key(name));
+        let inherited = by_pattern.or(broker.topic_defaults.0.get(name));
         let source = match (own, inherited) {
             (Some(_), _) => Source::Topic,
             (None, Some(_)) => Source::Broker,
             (None, None) => Source::Default,
         };
         let mut synonyms = Vec::from_iter(own.map(|value| Synonym { name, value: value.to_string(), source }));
+        synonyms.extend(by_pattern.map(|value| Synonym { name, value: value.to_string(), source: Source::Broker }));
         synonyms.extend(broker.describe_topic_default(setting).into_iter().flat_map(|default| default.synonyms));
         Some(Described {
             name,

@@ -10,7 +10,6 @@ use weir_settings::{TopicConfig, TopicSettings};
 
 use crate::calls::QUICK;
 use crate::file::{PARTITIONS, REPLICATION_FACTOR, grow};
-use crate::registry::record_of;
 use crate::{Leaders, Topic, TopicError, Topics};
 
 /// What a request says about a topic. What it leaves out stays as it is, or takes its default.
@@ -32,6 +31,7 @@ impl TopicChange {
         // A policy cannot stay once the `cleanup.policy` that it needs is reset.
         let keeps_policy = self.config.contains_key("cleanup.policy");
         match name {
+            "weir.undo.ms" => true,
             "weir.policy" if keeps_policy => true,
             "weir.cleaner.mode" if keeps_policy || value == "paused" => true,
             _ => !self.resets_others,
@@ -105,7 +105,7 @@ impl TopicAdmin {
     pub async fn check_alteration(&self, name: &str, change: TopicChange) -> Result<()> {
         let topic = self.topics.get(name)?;
         let catalog = self.topics.parts().store.latest().await?;
-        let record = self.changed(name, record_of(&topic, &catalog)?, &change)?;
+        let record = self.changed(name, topic.record_in(&catalog)?, &change)?;
         self.topics.loaded().checked_rules_of(name, &record).map(drop)
     }
 
@@ -127,7 +127,7 @@ impl TopicAdmin {
         parts.placer.check_can_delete(&parts.replicas.folders, topic.name(), topic.partition_count() as u32)?;
         let deleted = topic.clone();
         let delete = move |catalog: &mut Catalog| {
-            let record = record_of(&topic, catalog)?.clone();
+            let record = topic.record_in(catalog)?.clone();
             if !catalog.orders_of(&record.id).holds.is_empty() {
                 return Err(TopicError::HasHold { topic: topic.name().into() }.into());
             }
@@ -135,7 +135,7 @@ impl TopicAdmin {
                 return Err(TopicError::SetByFile { what: format!("topic {}", topic.name()) }.into());
             }
             catalog.topics.remove(topic.name());
-            catalog.orders.remove(&record.id);
+            catalog.remove_orders(topic.name(), &record.id);
             catalog.deleted.insert(record.id, (topic.name().into(), record.partitions));
             Ok(())
         };
@@ -158,8 +158,8 @@ impl TopicAdmin {
             return Err(TopicError::Exists { topic: topic.into() }.into());
         }
         let settings = self.topics.settings();
-        change.partitions.get_or_insert(settings.default_partitions.into());
-        change.replication_factor.get_or_insert(settings.default_factor().into());
+        change.partitions.get_or_insert(settings.partitions_for(topic).into());
+        change.replication_factor.get_or_insert(settings.replication_factor_for(topic).into());
         self.changed(topic, &TopicRecord::new(0), &change)
     }
 
@@ -173,6 +173,7 @@ impl TopicAdmin {
 
         let mut new = old.clone();
         new.config = config.to_text();
+        new.kept_from_patterns.retain(|name| new.config.contains_key(name) && !change.config.contains_key(name));
         // A topic that is being created has a factor of 0, which a request for 0 must not pass as unchanged.
         let is_new_factor = |&factor: &i64| factor != i64::from(old.replication_factor) || factor == 0;
         if let Some(factor) = change.replication_factor.filter(is_new_factor) {

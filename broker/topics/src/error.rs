@@ -37,6 +37,10 @@ pub enum TopicError {
     )]
     PolicyUnchecked { topic: String },
 
+    #[error("topic {topic} has no change of its policy or cleaning settings that can still be undone (weir.undo.ms)")]
+    NothingToUndo { topic: String },
+    #[error("policy {policy} {}; read it again, and make your change to that", revision.map_or("does not exist".into(), |it| format!("is at revision {it}")))]
+    OutdatedPolicy { policy: String, revision: Option<u64> },
     #[error("{suggestion}")]
     UnknownPolicy { suggestion: String },
     #[error("{suggestion}")]
@@ -129,6 +133,8 @@ impl Cause for TopicError {
                 ErrorKind::InvalidConfig
             }
             SetByFile { .. } => ErrorKind::SetByFile,
+            NothingToUndo { .. } => ErrorKind::NothingToUndo,
+            OutdatedPolicy { .. } => ErrorKind::Outdated,
             Contended | PolicyChangedDuringTable { .. } => ErrorKind::Interrupted,
             HasHold { .. } | PolicyVoidsOrders { .. } | PolicyUnchecked { .. } => ErrorKind::Held,
             SchemaUnavailable { .. } => ErrorKind::Unreachable,

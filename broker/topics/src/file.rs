@@ -2,7 +2,7 @@
 
 use weir_base::Result;
 use weir_catalog::{Catalog, PolicyRecord, TopicRecord};
-use weir_settings::{ConfigFile, FileTopic, keeps_less};
+use weir_settings::{ConfigFile, FileTopic, Inherited, keeps_less};
 
 use crate::TopicError;
 use crate::internal::{GROUPS_CONFIG, GROUPS_TOPIC};
@@ -16,19 +16,20 @@ pub const REPLICATION_FACTOR: &str = "replication_factor";
 pub fn apply_file(file: &ConfigFile, catalog: &mut Catalog) -> Result<()> {
     let before = catalog.clone();
     catalog.defaults = file.broker.topic_defaults.to_text().into_iter().collect();
+    catalog.patterns = file.broker.patterns.clone();
     for (name, section) in &file.topics {
-        let record =
-            catalog.topics.entry(name.clone()).or_insert_with(|| TopicRecord::new(file.broker.default_factor()));
-        apply_section(section, record, file.broker.default_partitions).map_err(|cause| TopicError::InvalidSection {
-            place: section.place.clone(),
-            topic: name.clone(),
-            cause,
-        })?;
+        let record = catalog
+            .topics
+            .entry(name.clone())
+            .or_insert_with(|| TopicRecord::new(file.broker.replication_factor_for(name)));
+        apply_section(section, record, file.broker.partitions_for(name))
+            .map_err(|cause| TopicError::InvalidSection { place: section.place.clone(), topic: name.clone(), cause })?;
     }
     for name in before.topics.keys() {
         if !file.topics.contains_key(name) {
             catalog.topics[name].set_by_file = None;
         }
+        follow_patterns(name, &before, catalog);
         keep_protections(name, &before, catalog);
     }
     apply_policies(file, &before, catalog);
@@ -66,6 +67,7 @@ fn apply_section(section: &FileTopic, record: &mut TopicRecord, default_partitio
     let counts = [section.partitions.map(|_| PARTITIONS), section.replication_factor.map(|_| REPLICATION_FACTOR)];
     record.set_by_file = Some(config.keys().cloned().chain(counts.into_iter().flatten().map(String::from)).collect());
     record.replication_factor = section.replication_factor.unwrap_or(record.replication_factor);
+    record.kept_from_patterns.retain(|name| !config.contains_key(name));
     record.config.extend(config);
 
     let unstated = if record.partitions == 0 { default_partitions } else { record.partitions };
@@ -85,21 +87,67 @@ fn apply_policies(file: &ConfigFile, before: &Catalog, catalog: &mut Catalog) {
         catalog.policies[name].set_by_file = false;
     }
     for (name, section) in &file.policies {
-        catalog.policies.insert(name.clone(), PolicyRecord { spec: section.spec.clone(), set_by_file: true });
+        catalog.policies.insert(name.clone(), PolicyRecord::new(section.spec.clone(), true));
+    }
+}
+
+/// A topic keeps what a pattern that has left the file gave it, until another pattern gives it that setting.
+fn follow_patterns(topic: &str, before: &Catalog, catalog: &mut Catalog) {
+    let patterns = catalog.patterns.clone();
+    let inherited = patterns.settings_for(topic);
+    let kept = &catalog.topics[topic].kept_from_patterns;
+    for name in Vec::from_iter(kept.iter().filter(|name| inherited.contains_key(name.as_str())).cloned()) {
+        let record = &mut catalog.topics[topic];
+        record.kept_from_patterns.remove(&name);
+        record.config.remove(&name);
+    }
+    for (name, Inherited { pattern, value }) in before.patterns.settings_for(topic) {
+        let is_set = |catalog: &Catalog| catalog.topics[topic].config.contains_key(name);
+        if is_set(before) || is_set(catalog) {
+            continue;
+        }
+        let new = inherited.get(name);
+        let must_stay = match new {
+            None => {
+                !patterns.0.contains_key(pattern)
+                    || keeps_less(name, value, catalog.defaults.get(name).map(String::as_str))
+            }
+            // A shorter pattern comes into its own only because a line was left out.
+            Some(new) => {
+                before.patterns.0.contains_key(new.pattern)
+                    && new.pattern.len() < pattern.len()
+                    && keeps_less(name, value, Some(new.value))
+            }
+        };
+        if must_stay {
+            tracing::warn!("topic {topic} keeps {name} = {value:?}, which [topics.\"{pattern}\"] no longer sets");
+            let record = &mut catalog.topics[topic];
+            record.config.insert(name.into(), value.into());
+            record.kept_from_patterns.extend(new.is_none().then(|| name.into()));
+        }
     }
 }
 
 /// A line that is left out, or a start without the file, must not make a topic keep less.
 fn keep_protections(topic: &str, before: &Catalog, catalog: &mut Catalog) {
-    let old_own = &before.topics[topic].config;
-    let defaults = &catalog.defaults;
-    let own = &mut catalog.topics[topic].config;
-    let omitted =
-        before.defaults.iter().filter(|(name, _)| !defaults.contains_key(*name) && !old_own.contains_key(*name));
-    for (name, old) in old_own.iter().chain(omitted) {
-        if !own.contains_key(name) && keeps_less(name, old, defaults.get(name)) {
-            tracing::warn!("topic {topic} keeps {name} = {old:?}, which the file no longer sets; to change it, set it");
-            own.insert(name.clone(), old.clone());
+    let old = &before.topics[topic];
+    let was_inherited = before.patterns.settings_for(topic);
+    let Catalog { defaults, patterns, topics, .. } = catalog;
+    let inherited = patterns.settings_for(topic);
+    let is_omitted = |name: &String| {
+        let has_other_source = old.config.contains_key(name)
+            || was_inherited.contains_key(name.as_str())
+            || inherited.contains_key(name.as_str());
+        !defaults.contains_key(name) && !has_other_source
+    };
+    let stated = old.config.iter().filter(|(name, _)| !old.kept_from_patterns.contains(*name));
+    for (name, value) in stated.chain(before.defaults.iter().filter(|(name, _)| is_omitted(name))) {
+        let new = inherited.get(name.as_str()).map(|it| it.value).or(defaults.get(name).map(String::as_str));
+        if !topics[topic].config.contains_key(name) && keeps_less(name, value, new) {
+            tracing::warn!(
+                "topic {topic} keeps {name} = {value:?}, which the file no longer sets; to change it, set it"
+            );
+            topics[topic].config.insert(name.clone(), value.clone());
         }
     }
 }

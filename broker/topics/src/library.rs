@@ -6,12 +6,12 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Serialize;
 use weir_base::{Result, blocking, name, sha256};
-use weir_catalog::{Catalog, PluginRecord, PolicyRecord};
+use weir_catalog::{Catalog, CleaningRules, PluginRecord, PolicyRecord, PolicyRevision};
 use weir_log::Size;
-use weir_policy::stock;
+use weir_policy::{LoadedPolicy, stock};
 use weir_settings::PolicySpec;
 
-use crate::{Leaders, PolicySlot, Topic, TopicError, Topics};
+use crate::{Leaders, PolicySlot, Topic, TopicError, Topics, Uploads};
 
 /// A policy that the broker has.
 #[derive(Clone, Debug)]
@@ -20,8 +20,37 @@ pub struct PolicyInfo {
     pub spec: PolicySpec,
     /// Whether only the configuration file may change it.
     pub set_by_file: bool,
+    /// Counts up with each change.
+    pub revision: u64,
     /// The topics that name it.
     pub topics: Vec<String>,
+}
+
+/// What a policy has to be at for a change to be made.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Expected {
+    /// Anything.
+    #[default]
+    Anything,
+    /// It does not exist.
+    Absent,
+    /// It does.
+    Present,
+    /// One of these revisions.
+    Revisions(Vec<u64>),
+}
+
+impl Expected {
+    fn check(&self, policy: &str, catalog: &Catalog) -> Result<()> {
+        let revision = catalog.policies.get(policy).map(|record| record.stamp.revision);
+        let holds = match self {
+            Self::Anything => true,
+            Self::Absent => revision.is_none(),
+            Self::Present => revision.is_some(),
+            Self::Revisions(expected) => revision.is_some_and(|it| expected.contains(&it)),
+        };
+        if holds { Ok(()) } else { Err(TopicError::OutdatedPolicy { policy: policy.into(), revision }.into()) }
+    }
 }
 
 /// A plugin that the broker has.
@@ -53,12 +82,12 @@ impl Library {
     /// Every policy, by name.
     pub async fn policies(&self) -> Result<BTreeMap<String, PolicyInfo>> {
         let catalog = self.topics.parts().store.latest().await?;
-        let info = |(name, PolicyRecord { spec, set_by_file }): (String, PolicyRecord)| {
-            (name, PolicyInfo { spec, set_by_file, topics: Vec::new() })
+        let info = |(name, PolicyRecord { spec, set_by_file, stamp }): (String, PolicyRecord)| {
+            (name, PolicyInfo { spec, set_by_file, revision: stamp.revision, topics: Vec::new() })
         };
-        let mut policies: BTreeMap<String, PolicyInfo> = catalog.policies.into_iter().map(info).collect();
-        for (topic, record) in &catalog.topics {
-            if let Some(policy) = record.policy().and_then(|name| policies.get_mut(name)) {
+        let mut policies: BTreeMap<String, PolicyInfo> = catalog.policies.clone().into_iter().map(info).collect();
+        for topic in catalog.topics.keys() {
+            if let Some(policy) = catalog.policy_of(topic).and_then(|name| policies.get_mut(name)) {
                 policy.topics.push(topic.clone());
             }
         }
@@ -74,6 +103,32 @@ impl Library {
         })
     }
 
+    /// Every revision of a policy, oldest first. It may have been deleted.
+    pub async fn history(&self, name: &str) -> Result<Vec<PolicyRevision>> {
+        let history = self.topics.parts().store.latest().await?.policy_history(name);
+        if history.is_empty() {
+            self.policy(name).await?;
+        }
+        Ok(history)
+    }
+
+    /// Loads the policy that earlier `rules` had, if they had one and it still loads.
+    pub async fn load_former(&self, rules: &CleaningRules) -> Option<Arc<dyn LoadedPolicy>> {
+        let loaded = self.topics.loaded();
+        let name = rules.policy()?.to_owned();
+        let revision = loaded.catalog.policy_under(rules)?;
+        if loaded.catalog.policies.get(&name) == Some(&revision.policy) {
+            return loaded.policies.slots.get(&name)?.last_loaded().ok();
+        }
+        let PolicyRevision { policy: PolicyRecord { spec, .. }, plugin } = revision;
+        let mut uploads = Uploads::new();
+        if let Some((name, plugin)) = spec.plugin().zip(plugin) {
+            uploads.insert(name.into(), self.topics.parts().store.blob(&plugin.sha256).await.ok()?);
+        }
+        let loader = self.topics.parts().loader.clone();
+        blocking(move || loader.slot(&name, &spec, &uploads, &loaded.policies.schemas).ok()?.last_loaded().ok()).await
+    }
+
     /// A policy that the broker has loaded, or has tried to.
     pub fn loaded_policy(&self, name: &str) -> Result<Arc<PolicySlot>, String> {
         let slots = &self.topics.loaded().policies.slots;
@@ -87,25 +142,29 @@ impl Library {
         blocking(move || loader.slot(name, &spec, &policies.uploads, &policies.schemas)).await
     }
 
-    /// Adds or replaces a policy, if it loads. Its topics that have records then wait for approval.
-    pub async fn put_policy(&self, name: &str, spec: PolicySpec) -> Result<()> {
+    /// Adds or replaces a policy, if it loads, and returns its revision. Its topics that have records then wait for approval.
+    pub async fn put_policy(&self, name: &str, spec: PolicySpec, user: &str, expected: Expected) -> Result<u64> {
         name::check("policy", name)?;
         let name = name.to_owned();
         let put = move |catalog: &mut Catalog| {
             check_is_not_set_by_file(&name, catalog)?;
-            catalog.policies.insert(name.clone(), PolicyRecord { spec, set_by_file: false });
-            Ok(catalog.topics_naming(&name))
+            expected.check(&name, catalog)?;
+            let revision = catalog.revision_for(&name, &spec);
+            catalog.policies.insert(name.clone(), PolicyRecord::new(spec, false));
+            Ok((revision, catalog.topics_naming(&name)))
         };
-        let naming = self.topics.change(put).await?;
-        self.leaders.fence(&Vec::from_iter(naming.iter().flat_map(|name| self.topics.get(name)))).await
+        let (revision, naming) = self.topics.change_as(user, put).await?;
+        self.leaders.fence(&Vec::from_iter(naming.iter().flat_map(|name| self.topics.get(name)))).await?;
+        Ok(revision)
     }
 
     /// Removes a policy that no topic names.
-    pub async fn delete_policy(&self, name: &str) -> Result<()> {
+    pub async fn delete_policy(&self, name: &str, expected: Expected) -> Result<()> {
         self.policy(name).await?;
         let policy = name.to_owned();
         let delete = move |catalog: &mut Catalog| {
             check_is_not_set_by_file(&policy, catalog)?;
+            expected.check(&policy, catalog)?;
             if let Some(topic) = catalog.topics_naming(&policy).into_iter().next() {
                 return Err(TopicError::PolicyInUse { policy, topic }.into());
             }
@@ -132,7 +191,7 @@ impl Library {
     }
 
     /// Adds or replaces a plugin, if it loads with the config of every policy that names it.
-    pub async fn put_plugin(&self, name: &str, wasm: Arc<[u8]>) -> Result<PluginInfo> {
+    pub async fn put_plugin(&self, name: &str, wasm: Arc<[u8]>, user: &str) -> Result<PluginInfo> {
         name::check("plugin", name)?;
         if stock::find(name).is_some() || name.ends_with(".wasm") {
             return Err(TopicError::ReservedPluginName { name: name.into() }.into());
@@ -147,7 +206,7 @@ impl Library {
             catalog.plugins.insert(name, PluginRecord { sha256 });
             Ok(())
         };
-        self.topics.change_plugins(Some((info.sha256.clone(), wasm)), put).await?;
+        self.topics.change_plugins(Some(user), Some((info.sha256.clone(), wasm)), put).await?;
         let uses_it =
             |topic: &Arc<Topic>| topic.rules().policy.is_some_and(|slot| slot.spec().plugin() == Some(&info.name));
         self.leaders.fence(&Vec::from_iter(self.topics.list().into_iter().filter(uses_it))).await?;
@@ -167,7 +226,7 @@ impl Library {
                 None => Ok(()),
             }
         };
-        self.topics.change_plugins(None, delete).await
+        self.topics.change_plugins(None, None, delete).await
     }
 }
 

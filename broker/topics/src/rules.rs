@@ -4,8 +4,11 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use weir_catalog::{ErasureRecord, Orders};
-use weir_cleaner::{Erasure, Fingerprint, Permit, Seed, SubjectHash};
+use imbl::OrdMap;
+use weir_base::TopicId;
+use weir_catalog::{Catalog, ErasureRecord, Orders, Subjects, TopicRecord, UndoRecord};
+use weir_cleaner::{Erasure, Fingerprint, Permit, Seed, SubjectHash, SubjectList};
+use weir_log::{Timestamp, UndoId};
 use weir_settings::{CleanerMode, TopicSettings};
 
 use crate::PolicySlot;
@@ -19,14 +22,47 @@ pub struct Rules {
     pub replication_factor: u32,
     /// `None` for Kafka's rules.
     pub policy: Option<Arc<PolicySlot>>,
+    /// That policy's revision.
+    pub policy_revision: Option<u64>,
     /// The meaning of the policy that the operator has approved.
     pub approved: Option<Fingerprint>,
+    /// How it stands with undoing.
+    pub undo: UndoState,
     /// Its holds and pending erasures.
     pub orders: Arc<ActiveOrders>,
-    /// Revoked when the settings or the policy change, or a hold is placed.
+    /// Revoked when the settings or the policy change, a hold is placed, or an undo opens, begins or closes.
     pub permit: Arc<Permit>,
     /// Tells these rules from the topic's earlier ones.
     pub version: RulesVersion,
+}
+
+/// How a topic stands with undoing.
+#[derive(Clone, Debug)]
+pub struct UndoState {
+    /// The change that can be undone, or is being undone.
+    pub open: Option<Arc<UndoRecord>>,
+    /// Nothing need be kept for this one, or an earlier one.
+    pub last_closed: UndoId,
+    /// An undo has left it waiting for approval.
+    pub waits: bool,
+}
+
+impl UndoState {
+    pub(crate) fn of(record: &TopicRecord) -> Self {
+        let last_closed = UndoId(record.last_undo.0 - u64::from(record.undo.is_some()));
+        Self { open: record.undo.clone().map(Arc::new), last_closed, waits: record.waits_after_undo }
+    }
+
+    /// Whether records are being brought back.
+    pub fn is_under_way(&self) -> bool {
+        self.open.as_ref().is_some_and(|undo| undo.is_under_way())
+    }
+
+    /// Whether a pass would do the same under both.
+    pub(crate) fn binds_like(&self, other: &Self) -> bool {
+        let binding = |state: &Self| (state.open.as_ref().map(|undo| undo.id), state.is_under_way(), state.waits);
+        binding(self) == binding(other)
+    }
 }
 
 /// Counts the changes to a topic's rules since it was opened.
@@ -34,7 +70,7 @@ pub struct Rules {
 pub struct RulesVersion {
     /// Those of its settings or its policy.
     pub settings: u64,
-    /// Those of its orders or its approval.
+    /// Those of its orders, its approval or what can be undone.
     pub orders: u64,
 }
 
@@ -45,6 +81,10 @@ pub enum Obstacle {
     BrokenPolicy(String),
     /// `weir.cleaner.mode` says so.
     Paused,
+    /// Records are being brought back.
+    Undoing,
+    /// They have been, and the rules that removed them are still there.
+    Undone,
     /// An earlier release approved the policy, and it is not yet known whether that still holds.
     OutdatedApproval,
     /// The policy waits for approval.
@@ -60,6 +100,12 @@ impl fmt::Display for Obstacle {
         match self {
             Self::BrokenPolicy(cause) => f.write_str(cause),
             Self::Paused => f.write_str("weir.cleaner.mode is paused"),
+            Self::Undoing => {
+                f.write_str("an undo is bringing records back, and goes on by itself once every partition is served")
+            }
+            Self::Undone => {
+                write!(f, "an undo has not put its earlier policy and settings back; change them, or {REMEDY}")
+            }
             Self::OutdatedApproval => {
                 f.write_str("nothing is removed until the policy's approval has been checked for this release")
             }
@@ -106,6 +152,11 @@ impl Rules {
         self.policy.as_ref().is_some_and(|slot| slot.spec().may_hide_records()) && self.obstacle().is_none()
     }
 
+    /// When the change can no longer be undone, once it has taken effect.
+    pub fn undo_deadline(&self) -> Option<Timestamp> {
+        Some(self.undo.open.as_ref()?.effective_at? + self.settings.undo_window)
+    }
+
     /// Whether keys get markers when they end.
     pub fn has_markers(&self) -> bool {
         self.settings.cleaner.markers.any() && self.policy.is_some()
@@ -122,12 +173,18 @@ impl Rules {
 
     /// Why the background cleaner must leave the topic alone, if it must.
     pub fn obstacle(&self) -> Option<Obstacle> {
+        if self.undo.is_under_way() {
+            return Some(Obstacle::Undoing);
+        }
         let meaning = match self.meaning() {
             Ok(meaning) => meaning,
             Err(cause) => return Some(Obstacle::BrokenPolicy(cause)),
         };
         if self.settings.mode == CleanerMode::Paused {
             return Some(Obstacle::Paused);
+        }
+        if self.undo.waits {
+            return Some(Obstacle::Undone);
         }
         // Under orders even `auto` waits, since approving checks that the policy keeps to them.
         let needs_approval = self.settings.mode == CleanerMode::Approve || !self.orders.is_empty();
@@ -145,13 +202,19 @@ impl Rules {
 pub struct ActiveOrders {
     pub(crate) orders: Orders,
     pub(crate) seed: Seed,
+    joint_subjects: OrdMap<u64, SubjectList>,
     /// Worked out when a pass first needs them, so that placing one more hold does not hash them all.
     held: OnceLock<Arc<BTreeSet<SubjectHash>>>,
 }
 
 impl ActiveOrders {
-    pub(crate) fn new(orders: Orders, seed: Seed) -> Self {
-        Self { orders, seed, held: OnceLock::new() }
+    pub(crate) fn of(topic: &TopicId, catalog: &Catalog) -> Self {
+        Self {
+            orders: catalog.orders_of(topic),
+            seed: catalog.seed,
+            joint_subjects: catalog.joint_subjects.clone(),
+            held: OnceLock::new(),
+        }
     }
 
     /// Whether there are none.
@@ -176,14 +239,21 @@ impl ActiveOrders {
     }
 
     pub(crate) fn subjects(&self) -> impl Iterator<Item = SubjectHash> {
-        self.held().iter().copied().chain(self.orders.pending().map(|erasure| erasure.subject))
+        self.held().iter().copied().chain(self.orders.pending().flat_map(|erasure| self.subjects_of(erasure)).copied())
     }
 
-    /// The erasures that reach one partition, each with its id.
+    fn subjects_of<'a>(&'a self, erasure: &'a ErasureRecord) -> &'a [SubjectHash] {
+        match &erasure.subject {
+            Subjects::One(subject) => std::slice::from_ref(subject),
+            Subjects::Joint { joint } => self.joint_subjects[joint].hashes(),
+        }
+    }
+
+    /// The erasures that reach one partition, each with its id. One of several subjects comes once for each.
     pub fn erasures_in(&self, index: u32) -> impl Iterator<Item = (u64, Erasure)> {
-        self.orders.pending().filter_map(move |ErasureRecord { id, subject, partitions, .. }| {
-            let &(before, _) = partitions.get(index as usize)?;
-            Some((*id, Erasure { subject: *subject, before }))
+        let reaching = self.orders.pending().filter_map(move |it| Some((it, it.partitions.get(index as usize)?.0)));
+        reaching.flat_map(|(erasure, before)| {
+            self.subjects_of(erasure).iter().map(move |&subject| (erasure.id, Erasure { subject, before }))
         })
     }
 

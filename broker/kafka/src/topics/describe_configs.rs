@@ -48,7 +48,7 @@ fn settings_of(call: &Call, kind: i8, name: &str) -> Result<Vec<Described>> {
             let topic = call.broker().topics().get(name)?.settings();
             let mut settings = topic.describe(&broker);
             if mirror::is_copying_settings(&call.header.client_id) {
-                mirror::adapt(&mut settings, topic.own.policy().is_some());
+                mirror::adapt(&mut settings, topic.has_policy());
             }
             Ok(settings)
         }

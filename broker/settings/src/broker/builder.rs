@@ -174,6 +174,7 @@ impl<'a> BrokerSettingsBuilder<'a> {
             idempotency_key_expiry: time("idempotency.key.expiration.ms"),
             producer_expiry: time("producer.id.expiration.ms"),
             topic_defaults: self.topic_defaults,
+            patterns: Default::default(),
             own: self.own,
         }
     }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use weir_access::Users;
@@ -19,6 +20,7 @@ use crate::describe::Described;
 use crate::durability::Durability;
 use crate::kafka;
 use crate::limits::{Limits, MAX_REPLICAS};
+use crate::patterns::Patterns;
 use crate::registry::RegistrySettings;
 use crate::tls::TlsFiles;
 use crate::topic_config::TopicConfig;
@@ -92,11 +94,33 @@ pub struct BrokerSettings {
     pub(super) producer_expiry: Duration,
     /// The defaults that the file gives topics, such as `log.retention.ms`, under the names that a topic has for them.
     pub topic_defaults: TopicConfig,
+    /// What topics get by their names, before those defaults.
+    pub patterns: Arc<Patterns>,
     /// The settings of [`broker_table::own`] that the file sets.
     own: BTreeMap<&'static str, Value>,
 }
 
 impl BrokerSettings {
+    /// How many partitions a new topic gets, unless it says.
+    pub fn partitions_for(&self, topic: &str) -> u32 {
+        self.patterns.partitions_for(topic).unwrap_or(self.default_partitions)
+    }
+
+    /// How many replicas.
+    pub fn replication_factor_for(&self, topic: &str) -> u32 {
+        self.patterns.replication_factor_for(topic).unwrap_or(self.default_factor())
+    }
+
+    /// A topic's `own` settings, over those that patterns give it.
+    pub fn with_patterns(&self, topic: &str, own: &TopicConfig) -> Result<TopicConfig, String> {
+        let mut stated = TopicConfig::default();
+        for (name, inherited) in self.patterns.settings_for(topic) {
+            stated.set(name, Some(inherited.value))?;
+        }
+        stated.0.extend(own.0.clone());
+        Ok(stated)
+    }
+
     /// How many replicas a topic gets unless it sets `replication_factor`.
     pub fn default_factor(&self) -> u32 {
         self.cluster.as_ref().map_or(1, |cluster| cluster.default_factor)

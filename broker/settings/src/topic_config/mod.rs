@@ -7,12 +7,35 @@ use std::collections::BTreeMap;
 use weir_base::name;
 
 use crate::value::Value;
-use table::{CLEANUP_POLICY, SETTINGS, Setting};
+use table::{CLEANUP_POLICY, MARKERS, MAX_LAG, MIN_LAG, SETTINGS, Setting};
+
+/// The settings that decide which records go, and that an undo puts back.
+pub const CLEANING_SETTINGS: [&str; 8] = [
+    CLEANUP_POLICY,
+    "delete.retention.ms",
+    MAX_LAG,
+    MIN_LAG,
+    "retention.bytes",
+    "retention.ms",
+    MARKERS,
+    "weir.policy",
+];
+
+/// Those of them that `stated` gives another value than their default, each in one spelling.
+pub fn cleaning_settings<'a>(stated: impl Fn(&str) -> Option<&'a str>) -> BTreeMap<String, String> {
+    let unless_default = |name: &str| {
+        let setting = Setting::named(name)?;
+        let value = setting.parse(name, stated(name)?).ok()?.canonical();
+        (Some(&value) != setting.default_value().map(|default| default.canonical()).as_ref())
+            .then(|| (name.into(), value))
+    };
+    CLEANING_SETTINGS.into_iter().filter_map(unless_default).collect()
+}
 
 /// Whether going from `old` to `new`, or else to the default, could remove records that are kept now.
-pub fn keeps_less(name: &str, old: &str, new: Option<&String>) -> bool {
+pub fn keeps_less(name: &str, old: &str, new: Option<&str>) -> bool {
     let Some(setting) = Setting::named(name) else { return false };
-    let Some(new) = new.map(String::as_str).or(setting.default) else { return false };
+    let Some(new) = new.or(setting.default) else { return false };
     let limit = |text: &str| setting.kind.parse(name, text).map(|value| value.number()).ok();
     match name {
         CLEANUP_POLICY => new.split(',').any(|policy| !old.contains(policy)),

@@ -9,6 +9,7 @@ pub const MAX_LAG: &str = "max.compaction.lag.ms";
 pub const MIN_IN_SYNC: &str = "min.insync.replicas";
 pub const MIN_LAG: &str = "min.compaction.lag.ms";
 pub const TEST_SEGMENT_BYTES: &str = "internal.segment.bytes";
+pub const UNDO: &str = "weir.undo.ms";
 
 #[derive(Clone, Copy)]
 pub struct Setting {
@@ -101,7 +102,7 @@ const NO_TIERS: &str = "weir has no tiered storage";
 const NO_THROTTLE: &str = "weir does not throttle replication";
 
 #[rustfmt::skip]
-pub static SETTINGS: [Setting; 42] = [
+pub static SETTINGS: [Setting; 43] = [
     setting(CLEANUP_POLICY, "log.cleanup.policy", Kind::CleanupPolicy, "delete"),
     setting("compression.gzip.level", "compression.gzip.level", Kind::GzipLevel, "-1"),
     setting("compression.lz4.level", "compression.lz4.level", Kind::Count { min: 1, max: 17 }, "9")
@@ -150,4 +151,5 @@ pub static SETTINGS: [Setting; 42] = [
     topic_only(MARKERS, Kind::Markers, ""),
     topic_only("weir.policy", Kind::PolicyName, ""),
     setting("weir.read.view", "weir.read.view", Kind::Choice(&["current", "stored"]), "current"),
+    setting(UNDO, UNDO, Kind::millis(0), "1h"),
 ];

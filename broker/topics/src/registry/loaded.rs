@@ -9,7 +9,7 @@ use weir_log::Size;
 use weir_settings::{BrokerSettings, TopicConfig, TopicSettings};
 
 use super::policies::Policies;
-use crate::{ActiveOrders, GROUPS_TOPIC, Rules, RulesVersion, Topic, TopicError};
+use crate::{ActiveOrders, GROUPS_TOPIC, Rules, RulesVersion, Topic, TopicError, UndoState};
 
 #[derive(Clone)]
 pub struct Loaded {
@@ -44,7 +44,13 @@ impl Loaded {
         let rules = self.rules_of(topic, record)?;
         if let Some(slot) = &rules.policy {
             let suits = slot.spec().check_suits(&rules.settings);
-            suits.map_err(|cause| TopicError::InvalidSettings { topic: topic.into(), cause })?;
+            let origin = rules.settings.patterns.get("weir.policy").map(|pattern| {
+                format!("; its policy comes from [topics.\"{pattern}\"], and weir.policy = \"\" gives it none")
+            });
+            suits.map_err(|cause| TopicError::InvalidSettings {
+                topic: topic.into(),
+                cause: cause + &origin.unwrap_or_default(),
+            })?;
         }
         Ok(rules)
     }
@@ -54,8 +60,11 @@ impl Loaded {
         let config = TopicConfig::from_text(&record.config).map_err(invalid)?;
         let slots = &self.policies.slots;
         let unknown = |name: &str| invalid(name::unknown("policy", name, slots.keys().map(String::as_str)));
-        let policy = config.policy().map(|name| slots.get(&name).cloned().ok_or_else(|| unknown(&name))).transpose()?;
-        let mut settings = TopicSettings::resolve(config, &self.settings).map_err(invalid)?;
+        let name = self.settings.with_patterns(topic, &config).map_err(invalid)?.policy();
+        let policy_revision =
+            name.as_ref().and_then(|name| self.catalog.policies.get(name)).map(|it| it.stamp.revision);
+        let policy = name.map(|name| slots.get(&name).cloned().ok_or_else(|| unknown(&name))).transpose()?;
+        let mut settings = TopicSettings::of(topic, config, &self.settings).map_err(invalid)?;
         if topic == GROUPS_TOPIC {
             // Readers have to commit even near a full disk, all the more where that lets records go.
             settings.log.min_free = Some(Size(0));
@@ -67,8 +76,10 @@ impl Loaded {
             settings: Arc::new(settings),
             replication_factor: record.replication_factor,
             policy,
+            policy_revision,
             approved: record.approved(),
-            orders: Arc::new(ActiveOrders::new(self.catalog.orders_of(&record.id), self.catalog.seed)),
+            undo: UndoState::of(record),
+            orders: Arc::new(ActiveOrders::of(&record.id, &self.catalog)),
             permit: Arc::default(),
             version: RulesVersion::default(),
         })

@@ -19,6 +19,7 @@ use tokio::sync::MutexGuard;
 use tokio::time::timeout;
 use weir_base::{Result, Revision, TopicId, Watched, blocking, detached, name};
 use weir_catalog::{Catalog, CatalogStore, Orders, TopicRecord};
+use weir_log::Clock;
 use weir_policy::SchemaView;
 use weir_registry::Registry;
 use weir_settings::{BrokerSettings, ConfigFile};
@@ -71,6 +72,8 @@ struct Extras {
     retried: BTreeSet<String>,
     /// Whether it changes the uploaded plugins.
     is_of_plugins: bool,
+    /// Who asks for it, if it may change a policy.
+    user: Option<String>,
     /// A module and its hash.
     blob: Option<(String, Arc<[u8]>)>,
 }
@@ -176,7 +179,7 @@ impl Topics {
     /// A topic's holds and erasures, with all that were stored before now.
     pub async fn latest_orders(&self, topic: &Topic) -> Result<Orders> {
         let catalog = self.parts.store.latest().await?;
-        record_of(topic, &catalog)?;
+        topic.record_in(&catalog)?;
         Ok(catalog.orders_of(topic.id()))
     }
 
@@ -190,6 +193,11 @@ impl Topics {
         self.change_with(Extras::default(), edit).await
     }
 
+    /// The same for an edit that may give a policy a new revision, which is then this `user`'s.
+    pub async fn change_as<T: Send + 'static>(self: &Arc<Self>, user: &str, edit: impl Edit<T>) -> Result<T> {
+        self.change_with(Extras { user: Some(user.into()), ..Extras::default() }, edit).await
+    }
+
     /// Edits one topic's record.
     pub async fn change_topic<T: Send + 'static>(
         self: &Arc<Self>,
@@ -198,7 +206,7 @@ impl Topics {
     ) -> Result<T> {
         let topic = topic.clone();
         let edit_record = move |catalog: &mut Catalog| {
-            record_of(&topic, catalog)?;
+            topic.record_in(catalog)?;
             edit(&mut catalog.topics[topic.name()])
         };
         self.change(edit_record).await
@@ -212,7 +220,7 @@ impl Topics {
     ) -> Result<T> {
         let topic = topic.clone();
         let edit_orders = move |catalog: &mut Catalog| {
-            record_of(&topic, catalog)?;
+            topic.record_in(catalog)?;
             catalog.edit_orders(topic.id(), edit)
         };
         self.change(edit_orders).await
@@ -230,10 +238,12 @@ impl Topics {
     /// Stores a module before the catalog names it, and afterwards drops those that it does not.
     pub(crate) async fn change_plugins(
         self: &Arc<Self>,
+        user: Option<&str>,
         blob: Option<(String, Arc<[u8]>)>,
         edit: impl Edit<()>,
     ) -> Result<()> {
-        self.change_with(Extras { is_of_plugins: true, blob, ..Extras::default() }, edit).await
+        self.change_with(Extras { is_of_plugins: true, user: user.map(String::from), blob, ..Extras::default() }, edit)
+            .await
     }
 
     async fn change_with<T: Send + 'static>(self: &Arc<Self>, extras: Extras, edit: impl Edit<T>) -> Result<T> {
@@ -247,8 +257,7 @@ impl Topics {
             let answer = topics.commit_with_retries(&extras, edit).await;
             if extras.is_of_plugins {
                 let catalog = store.latest().await?;
-                let wanted = catalog.plugins.values().map(|record| record.sha256.clone()).collect();
-                store.retain_blobs(catalog.revision, wanted).await?;
+                store.retain_blobs(catalog.revision, catalog.blobs_in_use()).await?;
             }
             drop(changing);
             let answer = answer?;
@@ -267,6 +276,7 @@ impl Topics {
             }
             let mut new = stored.clone();
             let answer = edit.clone()(&mut new)?;
+            new.note_revisions(&stored, extras.user.as_deref(), self.parts.replicas.clock.now());
             let mut staged = self.stage(Purpose::Deciding, stored.clone(), new, extras).await?;
             let Some(revision) = store.commit(&stored, &staged.loaded.catalog).await? else { continue };
             staged.loaded.catalog.revision = revision;
@@ -485,10 +495,4 @@ impl Request for CatchUp {
 
 fn is_of_users(topic: &Topic) -> bool {
     !topic.name().starts_with(name::INTERNAL_PREFIX)
-}
-
-/// A topic's record, unless it has been deleted, or another has taken its name.
-pub(crate) fn record_of<'a>(topic: &Topic, catalog: &'a Catalog) -> Result<&'a TopicRecord> {
-    let record = catalog.topics.get(topic.name()).filter(|record| record.id == *topic.id());
-    record.ok_or_else(|| TopicError::Unknown { topic: topic.name().into() }.into())
 }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use weir_base::Result;
 use weir_catalog::{Catalog, TopicRecord, changed_keys};
+use weir_log::Clock;
 use weir_settings::{BrokerSettings, ConfigFile, TopicConfig};
 
 use super::approval::{self, Readable};
 use super::loaded::Loaded;
 use super::policies::{IfBroken, Policies};
 use crate::file::check_partition_limit;
+use crate::undo;
 use crate::{Brokers, Loader, NewReplicas, Opened, Placer, ReplicaStore, Rules, Slot, TopicError};
 
 /// Why a catalog is staged.
@@ -84,7 +86,7 @@ impl Staging {
         Ok(Staged { loaded, topics, deleted })
     }
 
-    /// The defaults for topics are the catalog's, whatever this broker's own file says.
+    /// The defaults and the patterns for topics are the catalog's, whatever this broker's own file says.
     fn settings_for(&self, catalog: &Catalog) -> Result<Arc<BrokerSettings>> {
         let mut settings =
             self.file.as_ref().map_or(self.current.settings.clone(), |file| Arc::new(file.broker.clone()));
@@ -94,6 +96,9 @@ impl Staging {
             if defaults != settings.topic_defaults {
                 Arc::make_mut(&mut settings).topic_defaults = defaults;
             }
+        }
+        if settings.patterns != catalog.patterns {
+            Arc::make_mut(&mut settings).patterns = catalog.patterns.clone();
         }
         Ok(settings)
     }
@@ -117,17 +122,22 @@ impl Staging {
             touched.extend(new.catalog.topics.keys().cloned());
         } else if !Arc::ptr_eq(&old.policies, &new.policies) {
             let slot_in = |loaded: &Loaded, policy: &str| loaded.policies.slots.get(policy).map(Arc::as_ptr);
-            let has_new_policy =
-                |record: &TopicRecord| record.policy().is_some_and(|it| slot_in(old, it) != slot_in(new, it));
-            touched
-                .extend(new.catalog.topics.iter().filter(|(_, it)| has_new_policy(it)).map(|(name, _)| name.clone()));
+            let revision_in =
+                |loaded: &Loaded, policy: &str| loaded.catalog.policies.get(policy).map(|it| it.stamp.revision);
+            let is_new = |policy: &str| {
+                slot_in(old, policy) != slot_in(new, policy) || revision_in(old, policy) != revision_in(new, policy)
+            };
+            touched.extend(
+                new.catalog.topics.keys().filter(|name| new.catalog.policy_of(name).is_some_and(is_new)).cloned(),
+            );
         }
         touched
     }
 
     fn rules_for(&self, name: &str, record: &TopicRecord, loaded: &Loaded) -> Result<Rules> {
-        let spec_in = |catalog: &Catalog| Some(catalog.policies.get(record.policy()?)?.spec.clone());
-        let has_same_config = self.stored.topics.get(name).is_some_and(|stored| stored.config == record.config);
+        let spec_in = |catalog: &Catalog| Some(catalog.policies.get(catalog.policy_of(name)?)?.spec.clone());
+        let has_same_config = self.stored.topics.get(name).is_some_and(|stored| stored.config == record.config)
+            && self.stored.patterns == loaded.catalog.patterns;
         // What is stored has to open, even if an earlier release took a policy that is now refused.
         match has_same_config && spec_in(&self.stored) == spec_in(&loaded.catalog) {
             true => loaded.rules_of(name, record),
@@ -149,6 +159,7 @@ impl Staging {
             if rules.approved != record.approved() {
                 catalog.topics[name].approve(rules.approved);
             }
+            undo::track(name, &self.stored, catalog, rules, self.replicas.clock.now());
         }
         Ok(opened)
     }

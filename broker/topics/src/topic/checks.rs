@@ -83,7 +83,7 @@ fn check_batch(
 }
 
 pub fn check_key(settings: &TopicSettings, key: Option<&[u8]>) -> Result<(), String> {
-    if key.is_none() && settings.cleaner.compact && settings.own.policy().is_none() {
+    if key.is_none() && settings.cleaner.compact && !settings.has_policy() {
         return Err("it has no key, which a compacted topic without a policy needs".into());
     }
     Ok(())

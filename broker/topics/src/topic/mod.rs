@@ -14,6 +14,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::timeout;
 use weir_base::{Error, Result, TopicId, blocking};
+use weir_catalog::{Catalog, TopicRecord};
 use weir_cleaner::{Permit, Readers};
 use weir_log::{Abort, Appended, Clock, Misorder, Offset, Record, Size, Stamp, Timestamp, TransactionNumber};
 use weir_partition::{Isolation, Partition, Placement};
@@ -92,6 +93,12 @@ impl Topic {
         &self.name
     }
 
+    /// Its record in `catalog`, unless it has been deleted, or another has taken its name.
+    pub(crate) fn record_in<'a>(&self, catalog: &'a Catalog) -> Result<&'a TopicRecord> {
+        let record = catalog.topics.get(self.name()).filter(|record| record.id == *self.id());
+        record.ok_or_else(|| TopicError::Unknown { topic: self.name().into() }.into())
+    }
+
     /// What tells it from an earlier topic of that name.
     pub fn id(&self) -> &TopicId {
         &self.id
@@ -129,7 +136,10 @@ impl Topic {
 
     /// Says that it waits for approval, if it does.
     pub fn waiting(&self) -> Option<String> {
-        let obstacle = self.rules().obstacle().filter(|obstacle| matches!(obstacle, Obstacle::Unapproved { .. }))?;
+        let obstacle = self
+            .rules()
+            .obstacle()
+            .filter(|obstacle| matches!(obstacle, Obstacle::Unapproved { .. } | Obstacle::Undone))?;
         Some(format!("topic {} is waiting: {obstacle}", self.name))
     }
 
@@ -139,12 +149,14 @@ impl Topic {
         let has_same_settings = new.has_same_settings_and_policy(&rules);
         let has_same_orders = new.orders.orders.binds_like(&rules.orders.orders);
         let adds_a_hold = new.orders.orders.adds_a_hold_to(&rules.orders.orders);
+        let has_same_undo = new.undo.binds_like(&rules.undo);
         new.version.settings = rules.version.settings + u64::from(!has_same_settings);
-        new.version.orders = rules.version.orders + u64::from(!has_same_orders || new.approved != rules.approved);
+        new.version.orders =
+            rules.version.orders + u64::from(!has_same_orders || !has_same_undo || new.approved != rules.approved);
         if has_same_orders {
             new.orders = rules.orders.clone();
         }
-        if has_same_settings && !adds_a_hold {
+        if has_same_settings && has_same_undo && !adds_a_hold {
             new.permit = rules.permit.clone();
         } else {
             self.revoke(&rules.permit);
@@ -447,7 +459,11 @@ impl Topic {
 
     /// Has its replicas do what is due by the clock. This blocks on the disk.
     pub(crate) fn maintain(&self) {
-        self.open_partitions().iter().for_each(|partition| partition.maintain());
+        let last_closed = self.rules.read().undo.last_closed;
+        for partition in self.open_partitions() {
+            partition.maintain();
+            partition.discard_set_aside_if_idle(last_closed);
+        }
     }
 
     /// Ends its passes, and every wait for its records.

@@ -1,6 +1,9 @@
 //! A snapshot of the metadata, and its translation to and from entries.
 
+mod history;
+
 use std::fmt::Display;
+use std::sync::Arc;
 
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
@@ -8,10 +11,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use weir_base::{Revision, TopicId, random, unique_name};
-use weir_cleaner::Seed;
+use weir_cleaner::{Seed, SubjectList};
+use weir_settings::Patterns;
 
 use crate::keys::{self, Change};
-use crate::{CatalogError, Orders, PluginRecord, PolicyRecord, Schemas, TopicRecord, split_orders};
+use crate::{
+    CatalogError, Coverage, JointErasure, Orders, PluginRecord, PolicyRecord, PolicyRevision, Schemas, Subjects,
+    TopicRecord, split_orders,
+};
 
 /// The metadata as of one commit, or an edit of that.
 #[derive(Clone)]
@@ -28,12 +35,20 @@ pub struct Catalog {
     pub former_files: Vec<String>,
     /// The defaults for topics that the configuration file last gave.
     pub defaults: OrdMap<String, String>,
+    /// The same for its sections with patterns.
+    pub patterns: Arc<Patterns>,
     /// By name.
     pub topics: OrdMap<String, TopicRecord>,
     /// For the topics that have any.
     pub orders: OrdMap<TopicId, Orders>,
+    /// By id.
+    pub joint_erasures: OrdMap<u64, JointErasure>,
+    /// The subjects of each, which are stored apart because they may be many.
+    pub joint_subjects: OrdMap<u64, SubjectList>,
     /// By name.
     pub policies: OrdMap<String, PolicyRecord>,
+    /// Those that have been replaced or deleted, by name and revision.
+    pub former_policies: OrdMap<String, PolicyRevision>,
     /// By name.
     pub plugins: OrdMap<String, PluginRecord>,
     /// Deleted topics whose folders may still be there: each one's name and number of partitions.
@@ -54,6 +69,10 @@ impl Default for Catalog {
             defaults: OrdMap::new(),
             topics: OrdMap::new(),
             orders: OrdMap::new(),
+            patterns: Arc::default(),
+            joint_erasures: OrdMap::new(),
+            joint_subjects: OrdMap::new(),
+            former_policies: OrdMap::new(),
             policies: OrdMap::new(),
             plugins: OrdMap::new(),
             deleted: OrdMap::new(),
@@ -78,10 +97,27 @@ impl Catalog {
         answer
     }
 
+    /// Removes a deleted topic's holds and erasures. Joint receipts keep their figures.
+    pub fn remove_orders(&mut self, name: &str, topic: &TopicId) {
+        for erasure in self.orders.remove(topic).unwrap_or_default().erasures().values() {
+            if let Subjects::Joint { joint } = erasure.subject
+                && let Some(joint) = self.joint_erasures.get_mut(&joint)
+            {
+                joint.topics.insert(name.into(), Coverage::Deleted(erasure.clone()));
+            }
+        }
+    }
+
+    /// The name of a topic's policy, be that its own or a pattern's.
+    pub fn policy_of(&self, topic: &str) -> Option<&str> {
+        let own = self.topics.get(topic)?.config.get("weir.policy").map(String::as_str);
+        own.or_else(|| Some(self.patterns.settings_for(topic).get("weir.policy")?.value))
+            .filter(|name| !name.is_empty())
+    }
+
     /// The topics whose `weir.policy` is `policy`.
     pub fn topics_naming(&self, policy: &str) -> Vec<String> {
-        let naming = self.topics.iter().filter(|(_, record)| record.policy() == Some(policy));
-        naming.map(|(topic, _)| topic.clone()).collect()
+        self.topics.keys().filter(|topic| self.policy_of(topic) == Some(policy)).cloned().collect()
     }
 
     /// Every entry.
@@ -103,6 +139,12 @@ impl Catalog {
             changes.push(Change::Put(keys::FORMER_FILES.into(), json!(self.former_files)));
         }
         changes.extend(diff(keys::DEFAULTS, &old.defaults, &self.defaults));
+        if self.patterns != old.patterns {
+            changes.push(Change::Put(keys::PATTERNS.into(), json!(self.patterns)));
+        }
+        changes.extend(diff(keys::FORMER_POLICIES, &old.former_policies, &self.former_policies));
+        changes.extend(diff(keys::JOINT_SUBJECTS, &old.joint_subjects, &self.joint_subjects));
+        changes.extend(diff(keys::JOINT_ERASURES, &old.joint_erasures, &self.joint_erasures));
         changes.extend(diff(keys::TOPICS, &old.topics, &self.topics));
         changes.extend(diff(keys::POLICIES, &old.policies, &self.policies));
         changes.extend(diff(keys::PLUGINS, &old.plugins, &self.plugins));
@@ -168,6 +210,10 @@ impl Catalog {
             (keys::FILE, value) => self.file = serde_json::from_value(value.unwrap_or_default())?,
             (keys::FORMER_FILES, value) => self.former_files = serde_json::from_value(value.unwrap_or(json!([])))?,
             (keys::DEFAULTS, value) => set_in(&mut self.defaults, name.into(), value)?,
+            (keys::PATTERNS, value) => self.patterns = serde_json::from_value(value.unwrap_or(json!({})))?,
+            (keys::FORMER_POLICIES, value) => set_in(&mut self.former_policies, name.into(), value)?,
+            (keys::JOINT_SUBJECTS, value) => set_in(&mut self.joint_subjects, serde_json::from_str(name)?, value)?,
+            (keys::JOINT_ERASURES, value) => set_in(&mut self.joint_erasures, serde_json::from_str(name)?, value)?,
             (keys::TOPICS, value) => set_in(&mut self.topics, name.into(), value)?,
             (keys::POLICIES, value) => set_in(&mut self.policies, name.into(), value)?,
             (keys::PLUGINS, value) => set_in(&mut self.plugins, name.into(), value)?,
