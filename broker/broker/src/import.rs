@@ -66,6 +66,7 @@ impl ImportedTopic {
                 return Err(format!("the configuration file sets {name} to {value}; change it there"));
             }
         }
+        let own = file.broker.with_patterns(&self.name, &TopicConfig::from_text(&own)?)?.to_canonical_text();
         let Some(cleanup) = own.get("cleanup.policy") else {
             return Err(
                 "its folders do not say how Kafka cleaned it; add --set cleanup.policy=compact, delete or both".into(),

@@ -16,10 +16,11 @@ pub use import::{ImportedTopic, import};
 pub use metrics::Metrics;
 pub use verify::{Verification, Verified};
 pub use weir_base::{Error, ErrorKind, NodeId, Result, Revision, TopicId, blocking, quoted, unique_name};
+pub use weir_catalog::PolicyRevision;
 pub use weir_cleaner::{Fates, Progress, Reason, Removed, RunHeader};
 pub use weir_cleaning::{
-    CleanReport, CleanerState, CleanerStatus, ErasureState, Explanation, Figures, Hold, PolicyChoice, Receipt,
-    RunReport,
+    CleanReport, CleanerState, CleanerStatus, ErasureState, Explanation, Figures, Hold, HoldRow, HoldState,
+    JointReceipt, PolicyChoice, Receipt, ReceiptRow, RowState, RunReport, SubjectRow, UndoReport, UndoStatus,
 };
 pub use weir_coordinator::{
     Assignment, Assignor, Claim, Commit, ConsumerInfo, GroupError, GroupInfo, GroupOffset, GroupState, Heartbeat,
@@ -29,9 +30,9 @@ pub use weir_coordinator::{
 pub use weir_partition::{Isolation, Partition, Placement, SegmentState, Session};
 pub use weir_topics::folders::parse_folder_name;
 pub use weir_topics::{
-    Enrolment, Fetched, INDEX_PATIENCE, KeyRecords, Offline, Page, PartitionId, PluginInfo, PolicyInfo, Position,
-    Prepared, ReadLimits, Submitted, Table, TablePage, Topic, TopicChange, TopicError, await_index, await_index_until,
-    look_up,
+    Enrolment, Expected, Fetched, INDEX_PATIENCE, KeyRecords, Offline, Page, PartitionId, PluginInfo, PolicyInfo,
+    Position, Prepared, ReadLimits, Submitted, Table, TablePage, Topic, TopicChange, TopicError, UndoRights,
+    await_index, await_index_until, look_up,
 };
 pub use {
     weir_access as access, weir_cluster as cluster, weir_registry as registry, weir_schema as schema,

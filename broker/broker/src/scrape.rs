@@ -113,9 +113,11 @@ impl Scrape<'_> {
 
     fn note_partition(&self, sheet: &mut Sheet, labels: Labels<'_>, topic: &Topic, partition: &Arc<Partition>) {
         let segments = partition.log().segments();
+        let set_aside = partition.log().set_aside().map(|list| list.size()).unwrap_or_default();
         let sum = |part: fn(&Segment) -> u64| segments.iter().map(part).sum::<u64>() as f64;
         for (metric, help, value) in [
             ("weir_partition_bytes", "The size of its segments.", sum(|segment| segment.size.0)),
+            ("weir_partition_undo_bytes", "What it keeps for an undo.", set_aside.0 as f64),
             ("weir_partition_records", "The records in them.", sum(|segment| segment.records)),
             ("weir_partition_segments", "How many there are.", segments.len() as f64),
             ("weir_partition_start_offset", "The first offset that can be read.", partition.start_offset().0 as f64),

@@ -11,7 +11,7 @@ use crate::approvals::Approvals;
 use crate::markers::MarkerWriter;
 use crate::passes::Passes;
 use crate::scheduler::Scheduler;
-use crate::{Erasures, Explainer, FieldCheck, Holds, Monitor, Requests, receipts};
+use crate::{Erasures, Explainer, FieldCheck, Holds, JointOrders, Monitor, Requests, Undo, receipts};
 
 /// The broker's cleaning.
 pub struct Cleaning {
@@ -25,6 +25,10 @@ pub struct Cleaning {
     pub holds: Holds,
     /// Erasures of subjects.
     pub erasures: Erasures,
+    /// Both, across topics.
+    pub joint: Arc<JointOrders>,
+    /// Takes back changes of rules.
+    pub undo: Arc<Undo>,
     /// How partitions and their cleaners stand.
     pub monitor: Arc<Monitor>,
     approvals: Arc<Approvals>,
@@ -40,8 +44,8 @@ impl Cleaning {
         groups: &Arc<Groups>,
         router: &mut Router,
     ) -> Result<Self> {
-        let passes = Passes::new(topics, groups)?;
         let library = Library::new(topics, leaders);
+        let passes = Passes::new(topics, groups, &library)?;
         let monitor = Arc::new(Monitor { topics: topics.clone(), leaders: leaders.clone(), passes: passes.clone() });
         let fields =
             Arc::new(FieldCheck { leaders: leaders.clone(), library: library.clone(), passes: passes.clone() });
@@ -62,6 +66,22 @@ impl Cleaning {
         });
         let explainer = Explainer { topics: topics.clone(), passes: passes.clone() };
 
+        let erasures = Erasures { topics: topics.clone(), leaders: leaders.clone(), monitor: monitor.clone() };
+        let joint = Arc::new(JointOrders {
+            topics: topics.clone(),
+            leaders: leaders.clone(),
+            erasures: erasures.clone(),
+            passes: passes.clone(),
+        });
+        let undo = Arc::new(Undo {
+            topics: topics.clone(),
+            leaders: leaders.clone(),
+            groups: groups.clone(),
+            passes: passes.clone(),
+        });
+
+        leaders.serve_with(router, &joint);
+        leaders.serve_with(router, &undo);
         leaders.serve_with(router, &monitor);
         leaders.serve_with(router, &fields);
         leaders.serve_with(router, &requests);
@@ -73,7 +93,9 @@ impl Cleaning {
             explainer,
             fields,
             holds: Holds { topics: topics.clone(), leaders: leaders.clone() },
-            erasures: Erasures { topics: topics.clone(), leaders: leaders.clone(), monitor: monitor.clone() },
+            erasures,
+            joint,
+            undo,
             monitor,
             approvals,
             markers: MarkerWriter { topics: topics.clone(), passes: passes.clone() },
@@ -93,11 +115,13 @@ impl Cleaning {
             never = self.scheduler.run() => never,
             never = self.approvals.run() => never,
             never = self.markers.run() => never,
+            never = self.undo.run() => never,
         }
     }
 
     /// Runs the background passes that are due, one at a time, for those who move the clock by hand.
     pub async fn tick(&self) {
+        self.undo.tick().await;
         self.markers.tick().await;
         self.scheduler.tick().await;
     }

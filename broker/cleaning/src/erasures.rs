@@ -5,12 +5,12 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Serialize;
 use weir_base::Result;
-use weir_catalog::{ErasureRecord, Orders};
+use weir_catalog::{ErasureRecord, Orders, Subjects};
 use weir_cleaner::{SubjectHash, Tally};
 use weir_log::{Clock, Timestamp};
 use weir_topics::{Leaders, Topic, Topics};
 
-use crate::subjects::{check_can_order, check_still_has_policy};
+use crate::subjects::{check_can_order, check_still_has_policy, check_subject};
 use crate::{CleaningError, Monitor};
 
 /// Whether an erasure is done.
@@ -49,8 +49,8 @@ pub struct Receipt {
 }
 
 /// What a topic's cleaners say of all its erasures.
-#[derive(Clone)]
-struct CleanersReport {
+#[derive(Clone, Default)]
+pub(crate) struct CleanersReport {
     /// What stops them, if anything.
     obstacle: Option<String>,
     /// Whether the tallies are from passes under the current rules. If not, they explain nothing.
@@ -58,7 +58,7 @@ struct CleanersReport {
 }
 
 impl Receipt {
-    fn of(erasure: &ErasureRecord, cleaners: &CleanersReport) -> Self {
+    pub(crate) fn of(erasure: &ErasureRecord, cleaners: &CleanersReport) -> Self {
         let sum = |part: fn(&Tally) -> u64| erasure.partitions.iter().map(|(_, tally)| part(tally)).sum();
         let mut receipt = Self {
             id: erasure.id,
@@ -96,6 +96,7 @@ impl Receipt {
 }
 
 /// The topics' erasures.
+#[derive(Clone)]
 pub struct Erasures {
     pub(crate) topics: Arc<Topics>,
     pub(crate) leaders: Arc<Leaders>,
@@ -122,8 +123,9 @@ impl Erasures {
     /// Orders an erasure, which starts at once.
     pub async fn order(&self, topic: &str, subject: &str) -> Result<Receipt> {
         let topic = self.topics.get(topic)?;
-        let checked = check_can_order(&topic, subject).await?;
-        let subject = SubjectHash::of(subject.as_bytes(), self.topics.catalog().seed);
+        check_subject(subject)?;
+        let checked = check_can_order(&topic).await?;
+        let subject = Subjects::One(SubjectHash::of(subject.as_bytes(), self.topics.catalog().seed));
         let created_at = self.topics.parts().replicas.clock.now();
         let ends = self.leaders.durable_ends(&topic).await?;
         let partitions = ends.into_iter().map(|end| (end, Tally::default())).collect();
@@ -147,7 +149,7 @@ impl Erasures {
         Ok((cleaners, self.topics.latest_orders(&topic).await?))
     }
 
-    async fn ask_cleaners(&self, topic: &Arc<Topic>) -> CleanersReport {
+    pub(crate) async fn ask_cleaners(&self, topic: &Arc<Topic>) -> CleanersReport {
         let figures = self.monitor.figures_of(topic).await;
         let obstacle = (topic.rules().obstacle().map(|obstacle| obstacle.to_string()))
             .or_else(|| figures.iter().flatten().find_map(|figures| figures.erasures_wait_for.clone()))

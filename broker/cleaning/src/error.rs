@@ -6,6 +6,9 @@ use weir_log::Offset;
 /// The most bytes that a subject may have.
 pub const LONGEST_SUBJECT: usize = 1024;
 
+/// The most subjects of one erasure. Their hashes have to fit one change in etcd.
+pub const MOST_SUBJECTS: usize = 20_000;
+
 /// Why a request to clean, hold, erase or explain fails.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each message documents its variant")]
@@ -47,6 +50,18 @@ pub enum CleaningError {
     UnknownHold { topic: String, subject: String },
     #[error("topic {topic} has no erasure {}", quoted(id))]
     UnknownErasure { topic: String, id: String },
+    #[error("there is no erasure {} across topics; `weir erase --list` shows them", quoted(id))]
+    UnknownJointErasure { id: String },
+    #[error("an erasure takes 1 to {MOST_SUBJECTS} subjects, and this has {count}; send them in parts")]
+    SubjectCount { count: usize },
+    #[error("no topic matches {}; see `weir topic list`", quoted(pattern))]
+    NoMatch { pattern: String },
+    #[error("topics is empty; give names or patterns, such as \"shop.*\"")]
+    NoTopics,
+    #[error("none of those topics has a policy that gives its records a `subject`; nothing was ordered")]
+    NoneHasSubjects,
+    #[error("the undo has begun, and goes on by itself; topic {topic} is not cleaned until it is complete ({cause})")]
+    UndoUnfinished { topic: String, cause: weir_base::Error },
 }
 
 impl Cause for CleaningError {
@@ -55,15 +70,17 @@ impl Cause for CleaningError {
         match self {
             NoThreads { .. } => ErrorKind::InvalidConfig,
             BrokenPolicy { .. } | Blocked { .. } | OnlyCompacted { .. } | RemovesNothing { .. } => ErrorKind::Blocked,
-            UnusablePolicy { .. } | NoSubjects { .. } => ErrorKind::InvalidPolicy,
+            UndoUnfinished { .. } => ErrorKind::InDoubt,
+            NoMatch { .. } => ErrorKind::UnknownTopic,
+            UnusablePolicy { .. } | NoSubjects { .. } | NoneHasSubjects => ErrorKind::InvalidPolicy,
             Interrupted { .. } | ChangedSinceDryRun { .. } | RulesChanged { .. } | PolicyChanged => {
                 ErrorKind::Interrupted
             }
             Unwritten { .. } => ErrorKind::Unwritten,
-            InvalidSubject { .. } => ErrorKind::InvalidName,
+            InvalidSubject { .. } | SubjectCount { .. } | NoTopics => ErrorKind::InvalidName,
             OrdersWithoutSubjects { .. } => ErrorKind::Held,
             UnknownHold { .. } => ErrorKind::UnknownHold,
-            UnknownErasure { .. } => ErrorKind::UnknownErasure,
+            UnknownErasure { .. } | UnknownJointErasure { .. } => ErrorKind::UnknownErasure,
         }
     }
 }

@@ -10,7 +10,7 @@ use weir_log::{Clock, Timestamp};
 use weir_topics::{Leaders, Topics};
 
 use crate::CleaningError;
-use crate::subjects::{check_can_order, check_still_has_policy};
+use crate::subjects::{check_can_order, check_still_has_policy, check_subject};
 
 /// A hold on a subject.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -38,7 +38,8 @@ impl Holds {
     pub async fn place(&self, topic: &str, subject: &str) -> Result<Hold> {
         let topic = self.topics.get(topic)?;
         let now = self.topics.parts().replicas.clock.now();
-        let checked = check_can_order(&topic, subject).await?;
+        check_subject(subject)?;
+        let checked = check_can_order(&topic).await?;
         let subject = subject.to_owned();
         let held = topic.clone();
         let place = move |orders: &mut Orders| {

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use weir_base::{NodeId, Result, TopicId};
 use weir_catalog::Orders;
 use weir_cleaner::Tally;
+use weir_log::segment::Digest;
 use weir_log::{Clock, Offset, Timestamp};
 use weir_partition::{DecisionId, Leader, Partition};
 use weir_topics::calls::{Request, Router, call_others};
@@ -48,7 +49,12 @@ pub async fn confirm_erased(topics: &Topics, topic: &Topic, partition: &Arc<Part
 
     // A broker that the partition has left may still have its folder, and one that is down certainly has.
     let brokers = topics.brokers();
-    let request = Purge { topic: topic.id().clone(), index: partition.index(), decision };
+    let request = Purge {
+        topic: topic.id().clone(),
+        index: partition.index(),
+        decision,
+        set_aside: partition.log().set_aside_digest(),
+    };
     let answers = call_others(brokers, request, Duration::MAX).await;
     let placement = topic.placement(partition.index());
     let holders = placement.holders().into_iter().chain(placement.departed).filter(|&node| node != brokers.node());
@@ -160,6 +166,8 @@ struct Purge {
     topic: TopicId,
     index: u32,
     decision: DecisionId,
+    /// Stands for all that the leader keeps for an undo.
+    set_aside: Option<Digest>,
 }
 
 impl Request for Purge {
@@ -168,10 +176,10 @@ impl Request for Purge {
 }
 
 pub fn serve(router: &mut Router, topics: &Arc<Topics>) {
-    router.serve(topics, |topics, Purge { topic, index, decision }| async move {
+    router.serve(topics, |topics, Purge { topic, index, decision, set_aside }| async move {
         let topic = topics.known_to_leader(&topic)?;
         if let Some(replica) = topic.replica(index) {
-            return replica.purge(decision).await;
+            return replica.purge(decision, set_aside).await;
         }
         let replicas = topics.parts().replicas.clone();
         let own = topics.brokers().node();

@@ -8,11 +8,12 @@ use weir_catalog::TopicRecord;
 use weir_cleaner::{Fingerprint, Report};
 use weir_log::Offset;
 use weir_partition::Partition;
-use weir_topics::{LeaderHandler, LeaderRequest, Leaders, Library, Pace, Rules, Topic, TopicError, Topics};
+use weir_topics::{LeaderHandler, LeaderRequest, Leaders, Library, Obstacle, Pace, Rules, Topic, TopicError, Topics};
 
 use crate::passes::Passes;
 use crate::schedule::PassKind;
 use crate::subjects::has_subjects;
+use crate::undo::note_change_takes_effect;
 use crate::{CleanReport, CleaningError, FieldCheck, Monitor, PolicyChoice};
 
 /// How many of a topic's keys a requested pass compares between its partitions.
@@ -33,6 +34,7 @@ impl Requests {
     /// only if the rules are still those of the dry run that gave that.
     pub async fn clean(self: &Arc<Self>, topic: &str, basis: Option<&str>) -> Result<CleanReport> {
         let topic = self.topics.get(topic)?;
+        check_is_not_being_undone(&topic, &topic.rules())?;
         self.seek_schemas_for(&topic.rules()).await;
         let rules = topic.rules();
         let slot = rules.policy.clone();
@@ -41,9 +43,11 @@ impl Requests {
         if basis.is_some_and(|basis| basis != basis_of(&topic, &rules)) {
             return Err(CleaningError::ChangedSinceDryRun { topic: topic.name().into() }.into());
         }
-        if meaning != rules.approved {
+        if meaning != rules.approved || rules.undo.waits {
             self.approve(&topic, &rules, meaning).await?;
         }
+        // A paused topic's change takes effect only now.
+        note_change_takes_effect(&self.topics, &topic).await?;
         self.pass_over(&topic, &rules, PolicyChoice::Current, Some(topic.next_run_id())).await
     }
 
@@ -53,8 +57,17 @@ impl Requests {
         if !rules.orders.is_empty() && !has_subjects(topic, rules.clone()).await? {
             return Err(CleaningError::OrdersWithoutSubjects { topic: topic.name().into() }.into());
         }
+
+        let approved = topic.clone();
+        let last_closed = rules.undo.last_closed;
         let approve = move |record: &mut TopicRecord| {
+            // The rules that were looked at may be the ones that have just been undone.
+            if record.is_being_undone() || record.waits_after_undo && record.last_undo != last_closed {
+                return Err(CleaningError::RulesChanged { topic: approved.name().into() }.into());
+            }
             record.approve(meaning);
+            record.waits_after_undo = false;
+
             Ok(())
         };
         self.topics.change_topic(topic, approve).await
@@ -126,12 +139,22 @@ impl Requests {
             return Err(weir_log::Error::OutOfRange { offset, log }.into());
         }
         let offset = offset.min(partition.stable_offset());
-        if offset > log.start {
+        // An undo may move the log's start back.
+        if offset > log.start || rules.undo.open.is_some() {
             let id = rules.policy.as_ref().map_or(0, |_| topic.next_run_id());
             self.passes.run_requested(self.passes.pass(topic, partition, rules, PassKind::Trim { id, offset })).await?;
         }
         Ok(partition.start_offset())
     }
+}
+
+fn check_is_not_being_undone(topic: &Topic, rules: &Rules) -> Result<()> {
+    if rules.undo.is_under_way() {
+        return Err(
+            CleaningError::RemovesNothing { topic: topic.name().into(), cause: Obstacle::Undoing.to_string() }.into()
+        );
+    }
+    Ok(())
 }
 
 /// Stands for what a pass goes by. It lasts only from a dry run to the pass after it, so its form may change.
@@ -171,7 +194,9 @@ impl LeaderHandler<CleanRequest> for Requests {
         request: Arc<CleanRequest>,
     ) -> Result<CleanResponse> {
         let rules = request.policy.rules_for(&topic, &self.library).await?;
-        if basis_of(&topic, &rules) != request.basis {
+        // An undo leaves the rules as they are, if the file has them.
+        let is_undone = request.run.is_some() && (rules.undo.is_under_way() || rules.undo.waits);
+        if basis_of(&topic, &rules) != request.basis || is_undone {
             return Err(CleaningError::RulesChanged { topic: topic.name().into() }.into());
         }
         let kind = request.run.map_or(PassKind::Inquiry, |id| PassKind::Requested { id });

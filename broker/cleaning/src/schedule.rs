@@ -140,6 +140,7 @@ impl Schedule {
         } else if rules.orders > self.rules.orders {
             self.findings.erasures = Erasures::Due;
             self.findings.are_receipts_current = false;
+            self.findings.preview = None;
         }
         self.epoch = epoch;
         self.rules = self.rules.max(rules);
@@ -172,7 +173,8 @@ impl Schedule {
             None if erasures_wait => Some(PassKind::Erasure),
             // A routine pass also tries to load a broken policy again.
             None | Some(Obstacle::BrokenPolicy(_)) => is_interval.then_some(PassKind::Routine),
-            Some(Obstacle::Unapproved { .. }) if is_interval && self.findings.preview.is_none() => {
+            Some(Obstacle::Undoing) => None,
+            Some(Obstacle::Unapproved { .. } | Obstacle::Undone) if is_interval && self.findings.preview.is_none() => {
                 Some(PassKind::Preview)
             }
             // The receipts say how many records are waiting.
@@ -281,7 +283,7 @@ impl Schedule {
             Obstacle::BrokenPolicy(_) => CleanerState::Blocked,
             Obstacle::Paused => CleanerState::Paused,
             Obstacle::OutdatedApproval => CleanerState::Idle,
-            Obstacle::Unapproved { .. } => CleanerState::Waiting,
+            Obstacle::Unapproved { .. } | Obstacle::Undone | Obstacle::Undoing => CleanerState::Waiting,
         };
         let causes = Vec::from_iter([obstacle.to_string()].into_iter().chain(self.findings.preview.clone()));
         CleanerStatus { state, cause: Some(causes.join("; ")) }

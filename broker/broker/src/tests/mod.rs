@@ -4,10 +4,12 @@ mod cleaning;
 mod clocks;
 mod disks;
 mod groups;
+mod patterns;
 mod producing;
 mod simulation;
 mod topics;
 mod transactions;
+mod undo;
 
 use std::sync::Arc;
 use std::time::Duration;

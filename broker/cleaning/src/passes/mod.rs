@@ -8,12 +8,14 @@ use std::sync::Arc;
 
 use tokio::sync::{MutexGuard, OwnedMutexGuard};
 use weir_base::{ErrorKind, Result, TopicId, Waiter, detached};
-use weir_cleaner::{Cleaner, Job, PartitionName, Policy, Report, Seed, Throttle};
+use weir_catalog::UndoRecord;
+use weir_cleaner::{Cleaner, Job, PartitionName, Policy, Report, Seed, Throttle, UndoWindow};
 use weir_coordinator::Groups;
 use weir_log::{Offset, Timestamp};
 use weir_partition::{BlockingDecider, Decider, Partition};
+use weir_policy::LoadedPolicy;
 use weir_settings::View;
-use weir_topics::{Metered, Rules, Topic, TopicError, Topics, write_markers};
+use weir_topics::{Library, Metered, Rules, Topic, TopicError, Topics, write_markers};
 
 pub use pass::Pass;
 
@@ -26,6 +28,7 @@ use queue::Queues;
 pub struct Passes {
     topics: Arc<Topics>,
     groups: Arc<Groups>,
+    library: Library,
     seed: Seed,
     queues: Queues,
     tally_writer: Arc<TallyWriter>,
@@ -40,19 +43,22 @@ struct Ready {
     cleaner: OwnedMutexGuard<Cleaner>,
     decider: Decider,
     groups: BTreeMap<String, Offset>,
+    /// The policy from before a change that can be undone, and the one since, if an erasure needs them.
+    undo_policies: [Option<Arc<dyn LoadedPolicy>>; 2],
 }
 
 /// Is told how a job went and when it began.
 type Record<T> = fn(&Pass, Result<&T, &PassError>, Timestamp);
 
 impl Passes {
-    pub fn new(topics: &Arc<Topics>, groups: &Arc<Groups>) -> Result<Arc<Self>> {
+    pub fn new(topics: &Arc<Topics>, groups: &Arc<Groups>, library: &Library) -> Result<Arc<Self>> {
         let settings = topics.settings();
         let throttle = Throttle::default();
         throttle.set(settings.cleaner_rate);
         Ok(Arc::new(Self {
             topics: topics.clone(),
             groups: groups.clone(),
+            library: library.clone(),
             seed: topics.catalog().seed,
             queues: Queues::default(),
             tally_writer: Arc::default(),
@@ -224,7 +230,15 @@ impl Passes {
             groups = progress.map_err(PassError::GroupsUnknown)?;
         }
         let cleaner = decider.prepare_pass(cleaner, self.topics.revision()).await?;
-        Ok(Ready { cleaner, decider, groups })
+        let mut undo_policies = [None, None];
+        if let Some(undo) = pass.rules.undo.open.as_ref().filter(|_| pass.rules.orders.erasure_count() > 0) {
+            undo_policies[0] = self.library.load_former(&undo.before).await;
+            undo_policies[1] = match &undo.undone {
+                Some(undone) => self.library.load_former(undone).await,
+                None => pass.rules.policy.as_ref().and_then(|slot| slot.last_loaded().ok()),
+            };
+        }
+        Ok(Ready { cleaner, decider, groups, undo_policies })
     }
 
     fn run_job<T>(
@@ -236,6 +250,14 @@ impl Passes {
     ) -> Result<T, PassError> {
         let policy = rules.policy.as_ref().map(|slot| slot.load()).transpose().map_err(weir_cleaner::Error::Policy)?;
         let policy = policy.map(|policy| Metered::new(policy as Arc<dyn Policy>, topic.counts()));
+        let [earlier_policy, later_policy] =
+            ready.undo_policies.each_ref().map(|it| it.as_deref().map(|it| it as &dyn Policy));
+        let window = |undo: &Arc<UndoRecord>| UndoWindow {
+            id: undo.id,
+            earlier_policy,
+            was_compacted: undo.before.compacts(),
+            later_policy,
+        };
         let job = Job {
             log: partition.log(),
             partition: PartitionName { topic: topic.name(), index: partition.index() },
@@ -249,6 +271,7 @@ impl Passes {
             throttle: &self.throttle,
             replicas: &BlockingDecider { decider: ready.decider.clone(), permit: rules.permit.clone(), waiter },
             readers: &partition.indexer().index,
+            undo: rules.undo.open.as_ref().map(window),
         };
         Ok(work(&mut ready.cleaner, &job)?)
     }

@@ -88,7 +88,10 @@ impl Pass {
             _ => tally,
         };
         let ids = self.rules.orders.erasures_in(self.partition.index()).map(|(id, _)| id);
-        ids.zip(self.trace.tallies().into_iter().map(as_it_stands)).collect()
+        let by_subject = Vec::from_iter(ids.zip(self.trace.tallies().into_iter().map(as_it_stands)));
+        let sum =
+            |subjects: &[(u64, Tally)]| subjects.iter().copied().reduce(|(id, sum), (_, tally)| (id, sum.and(tally)));
+        by_subject.chunk_by(|one, other| one.0 == other.0).filter_map(sum).collect()
     }
 
     /// Writes how it went to the metrics, the history, the schedule and the log. This may block on the disk.
@@ -124,7 +127,15 @@ impl Pass {
             _ => return,
         };
         let policy = self.rules.policy.as_ref().map(|slot| slot.name().into());
-        let header = RunHeader { id, trigger, policy, started_at, finished_at, interrupted };
+        let header = RunHeader {
+            id,
+            trigger,
+            policy,
+            policy_revision: self.rules.policy_revision,
+            started_at,
+            finished_at,
+            interrupted,
+        };
         if let Err(error) = History::record(self.partition.log().folder(), header, &self.trace) {
             tracing::warn!("run {id} of {} is missing from its history: {error}", self.topic.name());
         }

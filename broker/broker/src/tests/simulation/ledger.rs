@@ -30,6 +30,8 @@ pub struct Entry {
     pub is_gone: bool,
     /// A repair has said that it gave the record up.
     pub is_lost: bool,
+    /// It was missing when last looked for, if only under a wrong rule. A hold that is placed since cannot keep it.
+    pub was_missing: bool,
     /// From when a pass must find the tombstone spent.
     pub due: Option<Timestamp>,
 }
@@ -43,6 +45,8 @@ pub struct PartitionLedger {
     pub may_have_lost_tail: bool,
     /// The furthest that anyone has asked to trim.
     pub trimmed_to: Offset,
+    /// Where a trim was acknowledged to have left the log's start, or less.
+    pub trimmed_for_good: Offset,
     /// Offsets whose removal `explain` has to remember.
     pub explained: BTreeSet<Offset>,
 }
@@ -59,6 +63,19 @@ pub struct TopicLedger {
     pub erasures: BTreeMap<u64, (u8, Offset, bool)>,
     /// Settings, holds and committed offsets.
     pub values: BTreeMap<String, Register>,
+    /// Set from when a wrong rule is tried until it is known to be undone.
+    pub mistake: Option<Mistake>,
+    /// An undo has just ended that a full disk may have kept from restoring everything.
+    pub forgives_losses: bool,
+}
+
+/// A wrong rule, under which any record may be missing for now.
+#[derive(Debug, Default)]
+pub struct Mistake {
+    /// The disk has been full since.
+    pub may_be_partial: bool,
+    /// The broker has shown that it has the rule.
+    pub was_seen: bool,
 }
 
 /// The values that something may have: the last that was acknowledged, and any that were tried since.
@@ -99,7 +116,7 @@ impl TopicLedger {
         }
         assert!(offset >= ledger.end, "offset {offset} was used after the log had reached {}", ledger.end);
         let record = self.unplaced.remove(&number).unwrap_or_else(|| panic!("record {number} was written twice"));
-        ledger.entries.insert(offset, Entry { record, is_gone: false, is_lost: false, due: None });
+        ledger.entries.insert(offset, Entry { record, is_gone: false, is_lost: false, was_missing: false, due: None });
     }
 
     /// Checks all that a partition has to show: each record's offset and number, and its end.
@@ -121,21 +138,36 @@ impl TopicLedger {
         assert!(end >= ledger.end && ledger.entries.keys().all(|&offset| offset < end), "the end fell to {end}");
         ledger.end = end;
 
+        for (&offset, entry) in ledger.entries.iter_mut() {
+            let is_there = records.contains_key(&offset);
+            let key = entry.record.key;
+            let is_erased =
+                self.erasures.values().any(|&(erased, end, is_complete)| is_complete && erased == key && offset < end);
+            assert!(!is_there || !is_erased, "offset {offset} was erased, and is back");
+            assert!(!is_there || offset >= ledger.trimmed_for_good, "offset {offset} was trimmed, and is back");
+            assert!(!is_there || !entry.is_gone, "offset {offset} came back");
+            entry.is_lost |= self.forgives_losses && !is_there;
+            let is_held = self.values.get(&format!("hold {key}")).is_some_and(|hold| !hold.0.contains(&None));
+            let is_excused = entry.is_lost || entry.was_missing;
+            assert!(is_there || !is_held || is_excused, "the held record at offset {offset} is gone");
+            entry.was_missing = !is_there;
+        }
+        if self.mistake.is_some() {
+            return;
+        }
+
         // For each key, whether its newest record has been removed.
         let mut is_deleted: BTreeMap<u8, bool> = BTreeMap::new();
         for (&offset, entry) in ledger.entries.iter_mut().rev() {
             let (Sent { key, is_tombstone, at, .. }, is_there) = (entry.record.clone(), records.contains_key(&offset));
             if is_there {
-                assert!(!entry.is_gone, "offset {offset} came back");
                 assert!(!compacts || is_deleted.get(&key) != Some(&true), "key {key} fell back to offset {offset}");
             } else if !entry.is_lost {
                 let is_dead = offset < ledger.trimmed_to
                     || self.erased_to.get(&key).is_some_and(|&end| offset < end)
                     || compacts && (is_deleted.contains_key(&key) || is_tombstone && at + TOMBSTONE_RETENTION <= now)
                     || !compacts && at + RETENTION < now;
-                assert!(is_dead, "the live record at offset {offset} of partition {partition} is gone");
-                let is_held = self.values.get(&format!("hold {key}")).is_some_and(|hold| !hold.0.contains(&None));
-                assert!(entry.is_gone || !is_held, "the held record at offset {offset} is gone");
+                assert!(is_dead, "the live record at offset {offset} of partition {partition} is gone: {entry:?}");
             }
             entry.is_gone = !is_there;
             is_deleted.entry(key).or_insert(!is_there && !entry.is_lost);

@@ -6,6 +6,7 @@
 mod ledger;
 mod steps;
 mod transactions;
+mod undo;
 mod world;
 
 use std::collections::BTreeSet;
@@ -25,17 +26,24 @@ fn seeds(by_default: u64) -> Range<u64> {
 
 /// `None` if the broker broke a promise.
 fn run(seed: u64, disk: &SimulatedDisk) -> Option<Tally> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    catch_unwind(AssertUnwindSafe(|| runtime.block_on(World::new(seed, disk.clone()).run()))).ok()
+    run_world(World::new(seed, disk.clone()))
 }
 
-#[test]
-fn no_fault_loses_a_live_record_brings_back_a_removed_one_or_reuses_an_offset() {
+fn run_world(world: World) -> Option<Tally> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    catch_unwind(AssertUnwindSafe(|| runtime.block_on(world.run()))).ok()
+}
+
+/// Runs the seeds, and expects more than ten of each of the things that are `needed`.
+fn run_seeds(has_undos: bool, needed: &[&str]) {
     let failure = |seed| {
         eprintln!("that was seed {seed}");
         (Tally::new(), vec![seed])
     };
-    let one = |seed| run(seed, &SimulatedDisk::new(seed)).map_or_else(|| failure(seed), |it| (it, Vec::new()));
+    let one = |seed| {
+        run_world(World { has_undos, ..World::new(seed, SimulatedDisk::new(seed)) })
+            .map_or_else(|| failure(seed), |it| (it, Vec::new()))
+    };
     let sum = |(mut all, failed): (Tally, Vec<u64>), (more, also): (Tally, Vec<u64>)| {
         more.into_iter().for_each(|(what, count)| *all.entry(what).or_default() += count);
         (all, [failed, also].concat())
@@ -44,10 +52,26 @@ fn no_fault_loses_a_live_record_brings_back_a_removed_one_or_reuses_an_offset() 
     assert!(failed.is_empty(), "these seeds fail; replay one with WEIR_SEED: {failed:?}");
     println!("{} seeds: {tally:#?}", seeds(600).count());
     if seeds(600).count() > 100 {
-        for what in ["Crash in clean", "Crash in recovery", "Error in write", "Full in tick", "power cuts", "repairs"] {
-            assert!(tally.get(what) > Some(&10), "too little of: {what}");
+        for what in needed {
+            assert!(tally.get(*what) > Some(&10), "too little of: {what}");
         }
     }
+}
+
+#[test]
+fn no_fault_loses_a_live_record_brings_back_a_removed_one_or_reuses_an_offset() {
+    run_seeds(
+        false,
+        &["Crash in clean", "Crash in recovery", "Error in write", "Full in tick", "power cuts", "repairs"],
+    );
+}
+
+#[test]
+fn no_fault_keeps_an_undo_from_restoring_a_record_or_lets_it_restore_an_erased_one() {
+    run_seeds(
+        true,
+        &["Crash in undo", "Error in undo", "undos that restore records", "erasures completed under a wrong rule"],
+    );
 }
 
 #[test]

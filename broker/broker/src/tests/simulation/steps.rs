@@ -35,6 +35,9 @@ impl World {
     pub async fn step(&mut self, broker: &Arc<Broker>) -> (&'static str, Result<()>) {
         let Ok(topic) = broker.topics().get("t") else { return ("create", self.create(broker).await) };
         let (scripted, key) = (self.kind == Kind::Scripted, self.rng.u8(..4));
+        if self.has_undos && self.rng.u8(..6) == 0 {
+            return self.err_or_undo(broker, &topic).await;
+        }
         let choices = if self.lull > 0 { 12 } else { 40 };
         self.lull = self.lull.saturating_sub(1);
         match self.rng.u8(..choices) {
@@ -43,7 +46,9 @@ impl World {
             12 => ("delete", self.delete(broker, topic).await),
             13 => ("alter", self.alter(broker).await),
             14 => ("commit", self.commit(broker).await),
-            15 | 16 if scripted || self.kind == Kind::Aged => ("trim", self.trim(broker, &topic).await),
+            15 | 16 if (scripted || self.kind == Kind::Aged) && topic.settings().cleaner.retention.is_some() => {
+                ("trim", self.trim(broker, &topic).await)
+            }
             // A stopped partition may have committed removals that only show after the restart.
             17 if scripted && !self.is_hurt => ("hold", self.hold(broker, key).await),
             18 | 19 if scripted => ("erase", self.erase(broker, &topic, key).await),
@@ -133,18 +138,26 @@ impl World {
         let offset = Offset(self.rng.i64(0..=partition.high_watermark().0));
         let ledger = self.topic.partitions.entry(0).or_default();
         ledger.trimmed_to = ledger.trimmed_to.max(offset);
-        broker.cleaning().requests.trim(topic, &partition, offset).await.map(drop).or_else(unless_held)
+        let note = |start: Offset| ledger.trimmed_for_good = ledger.trimmed_for_good.max(start.min(offset));
+        broker
+            .cleaning()
+            .requests
+            .trim(topic, &partition, offset)
+            .await
+            .map(note)
+            .or_else(|error| unless_waiting(topic, error))
     }
 
     /// An hour or so later, a pass that is asked for or a turn of the background work.
     async fn clean(&mut self, broker: &Arc<Broker>, topic: &Topic, is_asked: bool) -> Result<()> {
         self.clock.advance(Duration::from_mins(self.rng.u64(..100)));
         let (now, active) = (self.clock.now(), topic.partition(0)?.log().segments().last().unwrap().base_offset);
+        let is_asked = is_asked && !topic.rules().undo.is_under_way();
         let report = if is_asked { Some(broker.cleaning().requests.clean("t", None).await?) } else { None };
         if !is_asked {
             broker.tick().await;
         }
-        if self.disk.struck().is_some() || self.is_hurt {
+        if self.disk.struck().is_some() || self.is_hurt || self.topic.mistake.is_some() {
             return Ok(());
         }
         self.note_synced(is_asked);
@@ -297,6 +310,10 @@ impl World {
 
 fn unless_held(error: Error) -> Result<()> {
     if error.kind() == ErrorKind::Held { Ok(()) } else { Err(error) }
+}
+
+fn unless_waiting(topic: &Topic, error: Error) -> Result<()> {
+    if topic.rules().obstacle().is_some() && error.kind() == ErrorKind::Blocked { Ok(()) } else { unless_held(error) }
 }
 
 fn has(batch: &[u8], offset: Offset) -> bool {

@@ -52,15 +52,17 @@ pub struct World {
     /// A deletion went well, and nobody has tried to create the topic since.
     pub is_swept: bool,
     /// The last crash left the power on, so what was not durable then may not be now.
-    was_killed: bool,
+    pub(super) was_killed: bool,
     /// For this many steps only the cleaner works, so that no write covers up what it forgot.
     pub lull: u8,
+    /// Whether its operator makes wrong changes, and undoes them.
+    pub has_undos: bool,
 }
 
 fn file(policies: &str) -> ConfigFile {
     let (tombstones, retention) = (TOMBSTONE_RETENTION.as_millis(), RETENTION.as_millis());
     let text = format!(
-        "producer.id.expiration.ms = '1000d'\n[log]\ndirs = ['a', 'b']\nsegment.bytes = 1024\nindex.interval.bytes = 200\n\
+        "producer.id.expiration.ms = '1000d'\nweir.undo.ms = '1000d'\n[log]\ndirs = ['a', 'b']\nsegment.bytes = 1024\nindex.interval.bytes = 200\n\
          segment.delete.delay.ms = '3h'\nretention.ms = {retention}\nroll.ms = '2h'\n\
          [log.cleaner]\nthreads = 1\nmin.cleanable.ratio = 0\ndelete.retention.ms = {tombstones}\n{policies}"
     );
@@ -86,13 +88,17 @@ impl World {
             is_swept,
             was_killed,
             lull,
+            has_undos: false,
         }
     }
 
     pub fn file(&self) -> ConfigFile {
         static PLAIN: LazyLock<ConfigFile> = LazyLock::new(|| file(""));
         static SCRIPTED: LazyLock<ConfigFile> = LazyLock::new(|| {
-            file("[policies.p]\nsubject = 'key'\nversion = \"'versioned' in headers ? offset : null\"")
+            file(
+                "[policies.p]\nsubject = 'key'\nversion = \"'versioned' in headers ? offset : null\"\n\
+                  [policies.wrong]\nsubject = 'key'\nkey = 'offset % 2'",
+            )
         });
         if self.kind == Kind::Scripted { SCRIPTED.clone() } else { PLAIN.clone() }
     }
@@ -126,7 +132,7 @@ impl World {
                 let was_stopped = fault.is_none() && self.rng.u8(..4) == 0 && self.stop(&broker).await;
                 drop(broker);
                 self.crash();
-                if was_stopped && self.rng.bool() {
+                if was_stopped && self.topic.mistake.is_none() && self.rng.bool() {
                     self.rot_and_repair();
                 }
                 broker = self.start().await;
@@ -155,6 +161,9 @@ impl World {
         let fault = self.disk.struck();
         self.disk.restart();
         self.has_erred |= fault == Some(Fault::Error);
+        if let Some(mistake) = &mut self.topic.mistake {
+            mistake.may_be_partial |= fault == Some(Fault::Full);
+        }
         if std::env::var_os("WEIR_SEED").is_some() {
             println!("{name}: {fault:?}, {:?}", result.as_ref().err().map(Error::to_string));
         }
@@ -255,6 +264,7 @@ impl World {
         self.exists.see("the topic", topic.as_ref().map(|_| 1), is_settled);
         let Some(topic) = topic else { return self.topic = TopicLedger::default() };
 
+        self.notice_undo(&topic, is_settled);
         // A stopped partition may show what only recovery can confirm.
         for partition in topic.slots().into_iter().filter(is_sound).flatten() {
             let (mut records, all) = (BTreeMap::new(), ReadLimits { records: usize::MAX, size: Size(u64::MAX) });
@@ -264,6 +274,9 @@ impl World {
             });
             // A page ends quietly at damage, and the next one reports it.
             topic.read(&partition, Position::At(page.unwrap().next_offset), all, |_| unreachable!()).unwrap();
+            if std::env::var_os("WEIR_SEED").is_some() {
+                println!("  {} has {:?}", partition.index(), Vec::from_iter(records.keys().map(|offset| offset.0)));
+            }
             self.topic.see(
                 partition.index(),
                 &records,
@@ -279,6 +292,7 @@ impl World {
             }
         }
 
+        self.topic.forgives_losses &= self.is_hurt;
         let catalog = broker.topics().parts().store.latest().await.unwrap();
         let record = &catalog.topics["t"];
         let orders = catalog.orders_of(&record.id);
@@ -294,6 +308,9 @@ impl World {
         for (id, (.., was_complete)) in &mut self.topic.erasures {
             let is_complete = orders.erasures()[id].completed_at.is_some();
             assert!(is_complete || !*was_complete, "erasure {id} is pending again");
+            if is_complete && !*was_complete && self.topic.mistake.is_some() {
+                *self.tally.entry("erasures completed under a wrong rule".into()).or_default() += 1;
+            }
             *was_complete = is_complete;
         }
     }
