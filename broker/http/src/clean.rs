@@ -8,7 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weir_broker::settings::PolicySpec;
-use weir_broker::{Broker, CleanReport, Explanation, PolicyChoice, Reason, Removed, RunHeader, RunReport, quoted};
+use weir_broker::{
+    Broker, CleanReport, Explanation, PolicyChoice, Reason, Removed, RunHeader, RunReport, UndoStatus, quoted,
+};
 use weir_log::{Offset, Size};
 
 use crate::error::{Failure, Result};
@@ -38,6 +40,8 @@ pub struct Report {
     warnings: Vec<Warning>,
     /// Stands for the policy, settings and holds that it went by.
     basis: String,
+    /// Set while what has been removed can be brought back.
+    undo: Option<UndoStatus>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -122,7 +126,8 @@ pub async fn clean(
         warnings.into_iter().map(|(partition, message)| Warning { partition, whole_topic: false, message });
     let of_topic = topic_warnings.into_iter().map(|message| Warning { partition: 0, whole_topic: true, message });
     let warnings = of_partitions.chain(of_topic).collect();
-    Ok(Json(Report { figures, keys: totals.keys, split_keys, warnings, basis }))
+    let undo = broker.cleaning().monitor.undo_status(&broker.topics().get(&topic)?).await;
+    Ok(Json(Report { figures, keys: totals.keys, split_keys, warnings, basis, undo }))
 }
 
 fn figures(CleanReport { totals, samples, .. }: &CleanReport) -> Figures {

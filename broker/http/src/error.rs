@@ -98,6 +98,8 @@ impl From<Error> for Failure {
             ErrorKind::UnknownSchema => (StatusCode::NOT_FOUND, "unknown_schema"),
             ErrorKind::UnknownHold => (StatusCode::NOT_FOUND, "unknown_hold"),
             ErrorKind::UnknownErasure => (StatusCode::NOT_FOUND, "unknown_erasure"),
+            ErrorKind::NothingToUndo => (StatusCode::NOT_FOUND, "nothing_to_undo"),
+            ErrorKind::Outdated => (StatusCode::PRECONDITION_FAILED, "outdated"),
             ErrorKind::UnknownKey => (StatusCode::NOT_FOUND, "unknown_key"),
             ErrorKind::NotCompacted => (StatusCode::BAD_REQUEST, "not_compacted"),
             ErrorKind::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),

@@ -8,6 +8,7 @@ mod error;
 mod forward;
 mod groups;
 mod guard;
+mod joint;
 mod openapi;
 mod orders;
 mod partitions;
@@ -20,6 +21,7 @@ mod routes;
 mod status;
 mod topics;
 mod tunnels;
+mod undo;
 mod visit;
 
 use std::sync::Arc;

@@ -59,8 +59,21 @@ pub async fn erasure(State(broker): Shared, Path((topic, id)): Path<(String, Str
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ErasureBody {
-    #[schemars(extend("type" = ["string", "integer"]))]
-    subject: Value,
+    pub subject: Subject,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Subject(#[schemars(extend("type" = ["string", "integer"]))] Value);
+
+impl Subject {
+    pub fn into_text(self) -> Result<String> {
+        match self.0 {
+            Value::String(text) => Ok(text),
+            Value::Number(number) if !number.is_f64() => Ok(number.to_string()),
+            _ => Err(Failure::invalid_request("subject must be a string or a whole number")),
+        }
+    }
 }
 
 pub async fn erase(
@@ -70,11 +83,7 @@ pub async fn erase(
     _: Query<Empty>,
     body: Body<ErasureBody>,
 ) -> Result<Json<Receipt>> {
-    let subject = match body.json().map_err(Failure::invalid_request)?.subject {
-        Value::String(text) => text,
-        Value::Number(number) if !number.is_f64() => number.to_string(),
-        _ => return Err(Failure::invalid_request("subject must be a string or a whole number")),
-    };
+    let subject = body.json().map_err(Failure::invalid_request)?.subject.into_text()?;
     // A subject who is to be forgotten must not live on in the log.
     caller.audit(format_args!("erase a subject in topic {}", quoted(&topic)));
     Ok(Json(broker.cleaning().erasures.order(&topic, &subject).await?))

@@ -9,12 +9,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use weir_broker::settings::PolicySpec;
-use weir_broker::{Broker, PluginInfo, PolicyInfo, blocking, quoted};
+use weir_broker::{Broker, PluginInfo, PolicyInfo, PolicyRevision, blocking, quoted};
+use weir_log::Timestamp;
 
 use crate::error::{Failure, Result};
 use crate::openapi::{Form, Schemas};
 use crate::reply::{Deleted, Encoded, deleted};
-use crate::request::{Body, By, Empty, Path, Query};
+use crate::request::{Body, By, Empty, Path, Precondition, Query};
 
 type Shared = State<Arc<Broker>>;
 
@@ -29,6 +30,28 @@ impl Table {
     fn of(spec: &PolicySpec) -> Self {
         Self(spec.to_json().as_object().cloned().unwrap_or_default())
     }
+
+    fn tagged(spec: &PolicySpec, revision: u64) -> Encoded<Self> {
+        Encoded::new(([(header::ETAG, format!("\"{revision}\""))], Json(Self::of(spec))))
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct PolicyHistory {
+    /// Newest first.
+    revisions: Vec<Revision>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "PolicyRevision")]
+struct Revision {
+    revision: u64,
+    policy: Table,
+    /// The hash of the uploaded plugin that it named.
+    plugin_sha256: Option<String>,
+    /// Null if the configuration file made it, or a release that kept no history.
+    user: Option<String>,
+    created_at: Option<Timestamp>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -40,6 +63,8 @@ pub struct Policies {
 struct Policy {
     name: String,
     policy: Table,
+    /// Counts up with each change. It is the policy's `ETag` too.
+    revision: u64,
     /// If so, no request can change it.
     set_by_file: bool,
     /// Those that name it.
@@ -65,7 +90,8 @@ pub struct Reloaded {
 }
 
 pub async fn list(State(broker): Shared) -> Result<Json<Policies>> {
-    let describe = |(name, PolicyInfo { spec, set_by_file, topics })| Policy {
+    let describe = |(name, PolicyInfo { spec, set_by_file, revision, topics })| Policy {
+        revision,
         name,
         policy: Table::of(&spec),
         set_by_file,
@@ -74,8 +100,22 @@ pub async fn list(State(broker): Shared) -> Result<Json<Policies>> {
     Ok(Json(Policies { policies: broker.library().policies().await?.into_iter().map(describe).collect() }))
 }
 
-pub async fn get(State(broker): Shared, Path(name): Path<String>) -> Result<Json<Table>> {
-    Ok(Json(Table::of(&broker.library().policy(&name).await?.spec)))
+pub async fn get(State(broker): Shared, Path(name): Path<String>) -> Result<Encoded<Table>> {
+    let PolicyInfo { spec, revision, .. } = broker.library().policy(&name).await?;
+    Ok(Table::tagged(&spec, revision))
+}
+
+pub async fn history(State(broker): Shared, Path(name): Path<String>) -> Result<Json<PolicyHistory>> {
+    let describe = |PolicyRevision { policy, plugin }| Revision {
+        revision: policy.stamp.revision,
+        policy: Table::of(&policy.spec),
+        plugin_sha256: plugin.map(|plugin| plugin.sha256),
+        user: policy.stamp.user,
+        created_at: policy.stamp.at,
+    };
+    Ok(Json(PolicyHistory {
+        revisions: broker.library().history(&name).await?.into_iter().rev().map(describe).collect(),
+    }))
 }
 
 pub async fn put(
@@ -83,12 +123,13 @@ pub async fn put(
     caller: By,
     Path(name): Path<String>,
     _: Query<Empty>,
+    Precondition(expected): Precondition,
     body: Body<Table>,
-) -> Result<Json<Table>> {
+) -> Result<Encoded<Table>> {
     let spec = blocking(move || PolicySpec::from_json(&body.json()?.0, None)).await.map_err(Failure::invalid_policy)?;
     caller.audit(format_args!("put policy {}", quoted(&name)));
-    broker.library().put_policy(&name, spec.clone()).await?;
-    Ok(Json(Table::of(&spec)))
+    let revision = broker.library().put_policy(&name, spec.clone(), caller.name(), expected).await?;
+    Ok(Table::tagged(&spec, revision))
 }
 
 pub async fn delete(
@@ -96,9 +137,10 @@ pub async fn delete(
     caller: By,
     Path(name): Path<String>,
     _: Query<Empty>,
+    Precondition(expected): Precondition,
 ) -> Result<Json<Deleted>> {
     caller.audit(format_args!("delete policy {}", quoted(&name)));
-    broker.library().delete_policy(&name).await?;
+    broker.library().delete_policy(&name, expected).await?;
     Ok(deleted(name))
 }
 
@@ -118,7 +160,7 @@ pub async fn put_plugin(
     wasm: Body<Wasm>,
 ) -> Result<Json<PluginInfo>> {
     caller.audit(format_args!("put plugin {}", quoted(&name)));
-    Ok(Json(broker.library().put_plugin(&name, wasm.bytes[..].into()).await?))
+    Ok(Json(broker.library().put_plugin(&name, wasm.bytes[..].into(), caller.name()).await?))
 }
 
 pub async fn delete_plugin(

@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
-use weir_broker::{Broker, Partition, Topic};
+use weir_broker::{Broker, Expected, Partition, Topic};
 use weir_log::Size;
 
 use crate::error::{Failure, Result};
@@ -65,6 +65,30 @@ impl<S: Send + Sync> FromRequestParts<S> for IdempotencyHeader {
                 Err(Failure::invalid_request(format!("send one {name} of 1 to {longest} bytes, such as a UUID")))
             }
         }
+    }
+}
+
+/// What `If-Match` or `If-None-Match` asks of a policy, whose entity tag is its revision in quotes.
+pub struct Precondition(pub Expected);
+
+impl<S: Send + Sync> FromRequestParts<S> for Precondition {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let tags_of = |name: HeaderName| {
+            let lines = parts.headers.get_all(name).into_iter().map(|line| line.to_str().unwrap_or_default());
+            Vec::from_iter(lines.flat_map(|line| line.split(',')).map(str::trim))
+        };
+        let revision = |tag: &&str| tag.trim_matches('"').parse().ok();
+        let expected = match (&tags_of(header::IF_MATCH)[..], &tags_of(header::IF_NONE_MATCH)[..]) {
+            ([], []) => Some(Expected::Anything),
+            ([], ["*"]) => Some(Expected::Absent),
+            (["*"], []) => Some(Expected::Present),
+            (tags, []) => tags.iter().map(revision).collect::<Option<_>>().map(Expected::Revisions),
+            _ => None,
+        };
+        let how = "send If-Match with the policy's ETag, such as \"3\", or If-None-Match: * for a new policy";
+        expected.map(Self).ok_or_else(|| Failure::invalid_request(how))
     }
 }
 

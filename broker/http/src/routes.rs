@@ -16,7 +16,7 @@ use crate::error::Failure;
 use crate::guard::{self, Rule};
 use crate::openapi::{self, Entry, Signature};
 use crate::registry::{self, apicurio, schemas, settings, subjects};
-use crate::{clean, cluster, console, groups, orders, partitions, policies, records, status, topics};
+use crate::{clean, cluster, console, groups, joint, orders, partitions, policies, records, status, topics, undo};
 
 struct Route {
     /// The method and the path.
@@ -63,14 +63,25 @@ fn table() -> Vec<Route> {
         api("GET /v1/topics/{topic}/partitions/{partition}/explain", "Explain offset", Rule::Topic(Read), clean::explain),
         api("GET /v1/topics/{topic}/runs", "List runs", Rule::Topic(Read), clean::runs),
         api("POST /v1/topics/{topic}/clean", "Clean topic", Rule::Topic(Admin), clean::clean),
+        api("GET /v1/topics/{topic}/undo", "Preview undo", Rule::Topic(Admin), undo::preview),
+        api("POST /v1/topics/{topic}/undo", "Undo change", Rule::Topic(Admin), undo::undo),
+        api("DELETE /v1/topics/{topic}/undo", "Discard undo", Rule::Topic(Admin), undo::discard),
         api("GET /v1/topics/{topic}/holds", "List holds", Rule::Topic(Admin), orders::holds),
         api("PUT /v1/topics/{topic}/holds/{subject}", "Place hold", Rule::Topic(Admin), orders::hold),
         api("DELETE /v1/topics/{topic}/holds/{subject}", "Release hold", Rule::Topic(Admin), orders::release),
         api("GET /v1/topics/{topic}/erasures", "List erasures", Rule::Topic(Admin), orders::erasures),
         api("POST /v1/topics/{topic}/erasures", "Erase subject", Rule::Topic(Admin), orders::erase),
         api("GET /v1/topics/{topic}/erasures/{id}", "Get erasure", Rule::Topic(Admin), orders::erasure),
+        api("GET /v1/erasures", "List joint erasures", Rule::Each(Admin), joint::erasures),
+        api("POST /v1/erasures", "Erase across topics", Rule::Each(Admin), joint::erase),
+        api("GET /v1/erasures/{id}", "Get joint erasure", Rule::Each(Admin), joint::erasure),
+        api("POST /v1/holds", "Hold across topics", Rule::Each(Admin), joint::hold),
+        api("POST /v1/holds/release", "Release across topics", Rule::Each(Admin), joint::release),
+        api("POST /v1/subject/erasures", "Find erasures of subject", Rule::Each(Admin), joint::erasures_of),
+        api("POST /v1/subject/records", "Find records of subject", Rule::Each(Read), joint::records_of),
         api("GET /v1/policies", "List policies", Rule::Broker, policies::list),
         api("GET /v1/policies/{name}", "Get policy", Rule::Broker, policies::get),
+        api("GET /v1/policies/{name}/history", "Get policy history", Rule::Broker, policies::history),
         api("PUT /v1/policies/{name}", "Put policy", Rule::Broker, policies::put),
         api("DELETE /v1/policies/{name}", "Delete policy", Rule::Broker, policies::delete),
         api("GET /v1/plugins", "List plugins", Rule::Broker, policies::list_plugins),

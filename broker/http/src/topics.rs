@@ -11,7 +11,7 @@ use serde_json::Value;
 use weir_broker::access::Need;
 use weir_broker::{
     Broker, CleanerState, CleanerStatus, Error, ErrorKind, Figures, NodeId, Placement, Progress, Topic, TopicChange,
-    quoted,
+    UndoStatus, quoted,
 };
 use weir_log::{Offset, Size};
 
@@ -41,9 +41,13 @@ pub struct Description {
     replication_factor: u32,
     /// What the topic itself sets.
     config: BTreeMap<String, String>,
+    /// For each setting that a `[topics."PATTERN"]` section gives it, that pattern.
+    patterns: BTreeMap<String, String>,
     /// Every setting, in bytes and milliseconds.
     effective_config: BTreeMap<String, String>,
     partition_states: Vec<PartitionState>,
+    /// Set while a change to its policy or its cleaning settings can be undone.
+    undo: Option<UndoStatus>,
     warnings: Vec<String>,
 }
 
@@ -108,6 +112,8 @@ impl Description {
             partitions: figures.len(),
             replication_factor: topic.replication_factor(),
             config: settings.own.to_text(),
+            patterns: settings.patterns.clone(),
+            undo: UndoStatus::of(&topic.rules(), &figures),
             effective_config: settings.effective.to_text(),
             partition_states: (0..).zip(figures).map(state).collect(),
             warnings: topic.warnings(),

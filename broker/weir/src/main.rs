@@ -44,13 +44,17 @@ enum Command {
     Group(client::group::Group),
     /// Remove all that a topic's rules allow, now, and approve its policy
     Clean(client::clean::Clean),
+    /// Take back a change of a topic's policy or retention, with the records that it has removed
+    Undo(client::undo::Undo),
     /// Say why a record stays and until when, or which run removed it
     Explain(client::explain::Explain),
     /// Remove all records of a subject, with a receipt
-    Erase(client::orders::Erase),
+    Erase(client::erase::Erase),
     /// Keep all records of a subject
-    Hold(client::orders::Hold),
-    /// Test, apply and list policies
+    Hold(client::hold::Hold),
+    /// Count a subject's records in each topic, or export them
+    Subject(client::subject::Subject),
+    /// Test, apply and list policies, and show their history
     Policy(client::policy::Policy),
     /// List, print, register, check and import schemas
     Schema(client::schema::Schema),
@@ -85,6 +89,8 @@ fn main() -> ExitCode {
         Command::Explain(command) => command.run(),
         Command::Erase(command) => command.run(),
         Command::Hold(command) => command.run(),
+        Command::Subject(command) => command.run(),
+        Command::Undo(command) => command.run(),
         Command::Policy(command) => command.run(),
         Command::Schema(command) => command.run(),
         Command::Plugin(command) => command.run(),

@@ -26,6 +26,8 @@ pub enum Rule {
     Open,
     Any,
     Somewhere(Right),
+    /// The handler asks for it on each topic that the request is about.
+    Each(Right),
     Describe,
     Topic(Right),
     Group,
@@ -39,6 +41,8 @@ impl Rule {
             Self::Open => "no login",
             Self::Any => "any right on some topic",
             Self::Somewhere(_) => "the right to read some topic",
+            Self::Each(Right::Admin) => "the admin right on each topic that it is about",
+            Self::Each(_) => "the right to read each topic that it is about",
             Self::Describe => "any right on the topic",
             Self::Topic(Right::Read) => "the right to read the topic",
             Self::Topic(Right::Write) => "the right to write to the topic",
@@ -86,7 +90,7 @@ async fn admit(rule: Rule, visit: &Visit, request: &mut Request) -> Result<()> {
     let named = |name: &str| names.get(name).map_or("", String::as_str);
     let need = match rule {
         Rule::Open | Rule::Any => Need::Any,
-        Rule::Somewhere(right) => Need::Somewhere(right),
+        Rule::Somewhere(right) | Rule::Each(right) => Need::Somewhere(right),
         Rule::Describe => Need::Describe(named("topic")),
         Rule::Topic(right) => Need::Topic(right, named("topic")),
         Rule::Group => Need::Group(named("group")),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Operation, Schemas};
 use crate::error::Result;
 use crate::reply::Encoded;
-use crate::request::{Body, IdempotencyHeader, Path, Query, TopicPartition};
+use crate::request::{Body, IdempotencyHeader, Path, Precondition, Query, TopicPartition};
 
 /// What a body looks like.
 pub trait Form {
@@ -61,6 +61,16 @@ impl Part for IdempotencyHeader {
     fn describe(operation: &mut Operation<'_>) {
         let schema = json!({"type": "string", "minLength": 1, "maxLength": Self::LONGEST});
         operation.parameters.push(json!({"name": Self::NAME, "in": "header", "required": false, "schema": schema}));
+    }
+}
+
+impl Part for Precondition {
+    fn describe(operation: &mut Operation<'_>) {
+        for name in ["If-Match", "If-None-Match"] {
+            operation
+                .parameters
+                .push(json!({"name": name, "in": "header", "required": false, "schema": {"type": "string"}}));
+        }
     }
 }
 

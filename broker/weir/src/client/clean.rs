@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use ureq::http::Method;
 use weir_log::Offset;
 
-use super::{Client, Options, Refusal, topic_path};
+use super::{Client, Options, Refusal, topic_path, undo};
 use crate::output::{self, confirm, escaped, size, table};
 
 const SAMPLES_PER_REASON: usize = 3;
@@ -45,6 +45,7 @@ struct Report {
     samples: Vec<Sample>,
     warnings: Vec<Warning>,
     basis: String,
+    undo: Option<undo::Status>,
 }
 
 #[derive(Deserialize)]
@@ -79,7 +80,9 @@ impl Clean {
         anyhow::ensure!(!is_file, "--policy takes a policy's name; send the file with `weir policy apply` first");
         let reply = clean(json!({"dry_run": self.dry_run, "policy": self.policy, "basis": basis}))?;
         if self.options.json || !self.dry_run {
-            return self.options.show(reply, |report: Report| figures(["REMOVED"], [&report]) + &report.notes());
+            return self
+                .options
+                .show(reply, |report: Report| figures(["REMOVED"], [&report]) + &report.notes(&self.topic));
         }
         output::print(self.preview(
             &client,
@@ -110,7 +113,7 @@ impl Clean {
         if !rows.is_empty() {
             text = format!("{text}\n\n{}", table(["SUCH AS", "PARTITION", "OFFSET", "KEY", "VALUE"], rows));
         }
-        Ok(text + &report.notes())
+        Ok(text + &report.notes(&self.topic))
     }
 
     fn sample_row(&self, client: &Client, Sample { partition, offset, reason }: &Sample) -> Result<[String; 5]> {
@@ -155,11 +158,14 @@ fn figures<const COUNT: usize>(titles: [&str; COUNT], reports: [&Report; COUNT])
 }
 
 impl Report {
-    fn notes(&self) -> String {
+    fn notes(&self, topic: &str) -> String {
         let lines = self.warnings.iter().map(|warning| {
             let about = if warning.whole_topic { "warning".into() } else { format!("partition {}", warning.partition) };
             format!("\n{about}: {}", escaped(warning.message.as_bytes()))
         });
-        if self.warnings.is_empty() { String::new() } else { format!("\n{}", String::from_iter(lines)) }
+        let undo =
+            self.undo.as_ref().filter(|undo| undo.has_taken_effect()).map(|undo| format!("\n{}", undo.describe(topic)));
+        let notes = String::from_iter(lines.chain(undo));
+        if notes.is_empty() { notes } else { format!("\n{notes}") }
     }
 }

@@ -42,6 +42,7 @@ struct Run {
     id: u64,
     trigger: String,
     policy: Option<String>,
+    policy_revision: Option<u64>,
     finished_at: Timestamp,
     interrupted: bool,
     bytes_before: u64,
@@ -75,12 +76,13 @@ impl Run {
         let removed =
             self.removed.iter().filter(|&(_, &count)| count > 0).map(|(reason, count)| format!("{count} {reason}"));
         let trigger = self.trigger + if self.interrupted { ", interrupted" } else { "" };
+        let revision = self.policy_revision.map(|revision| format!(", revision {revision}"));
         let saved = size(self.bytes_before.saturating_sub(self.bytes_after));
         [
             self.id.to_string(),
             time(self.finished_at),
             trigger,
-            self.policy.unwrap_or("-".into()),
+            self.policy.map_or("-".into(), |name| name + &revision.unwrap_or_default()),
             saved,
             Vec::from_iter(removed).join(", "),
         ]

@@ -3,17 +3,20 @@
 pub mod clean;
 pub mod cluster;
 pub mod consume;
+pub mod erase;
 pub mod explain;
 pub mod get;
 pub mod group;
-pub mod orders;
+pub mod hold;
 pub mod plugin;
 pub mod policy;
 pub mod produce;
 mod records;
 pub mod schema;
+pub mod subject;
 pub mod table;
 pub mod topic;
+pub mod undo;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -27,7 +30,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use ureq::http::header::AUTHORIZATION;
+use ureq::http::header::{AUTHORIZATION, IF_MATCH};
 use ureq::http::{Method, Request, Response};
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 use ureq::{Agent, Body};
@@ -79,7 +82,7 @@ impl Options {
         };
         let urls: Arc<[String]> = self.url.split(',').map(str::trim).map(with_scheme).collect();
         let authorization = self.user.as_deref().map(|user| authorization(user, secret)).transpose()?;
-        Ok(Client { agent: config.build().into(), urls, root, chosen: Arc::default(), authorization })
+        Ok(Client { agent: config.build().into(), urls, root, chosen: Arc::default(), authorization, if_match: None })
     }
 
     /// The schema registry at `url`, or else the broker's, as this user would reach it.
@@ -131,6 +134,8 @@ pub struct Client {
     /// The one that last answered.
     chosen: Arc<Mutex<Option<String>>>,
     authorization: Option<String>,
+    /// The revision that what it changes has to be at.
+    if_match: Option<u64>,
 }
 
 /// The broker's answer to a request that it did not carry out.
@@ -234,6 +239,7 @@ impl Client {
     fn send_to(&self, url: &str, method: &Method, path: &str, body: &[u8]) -> Result<Response<Body>> {
         let request = Request::builder().method(method).uri(format!("{url}{}{path}", self.root));
         let request = self.authorization.iter().fold(request, |request, it| request.header(AUTHORIZATION, it));
+        let request = self.if_match.iter().fold(request, |request, it| request.header(IF_MATCH, format!("\"{it}\"")));
         let request = request.body(body).with_context(|| format!("{url} is not a URL; check --url or WEIR_URL"))?;
         let response = self.agent.run(request).map_err(|error| unreachable(url, &error))?;
         if !response.status().is_success() {

@@ -7,9 +7,10 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use ureq::http::Method;
+use weir_log::Timestamp;
 
 use super::{Client, Options, segment, topic_path};
-use crate::output::table;
+use crate::output::{escaped, table, time};
 use crate::trial;
 
 #[derive(clap::Args)]
@@ -30,6 +31,14 @@ enum PolicyAction {
         file: PathBuf,
         /// Only these policies
         names: Vec<String>,
+        /// Refuse unless the one policy is still at this revision, as `weir policy list` shows it
+        #[arg(long, value_name = "N")]
+        if_revision: Option<u64>,
+    },
+    /// Show every revision of a policy, newest first, with who made it and when
+    History {
+        /// The policy
+        name: String,
     },
     /// List the broker's policies
     List,
@@ -45,7 +54,36 @@ pub(super) struct PolicyEntry {
     pub name: String,
     pub policy: BTreeMap<String, Value>,
     set_by_file: bool,
+    revision: u64,
     pub topics: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct History {
+    revisions: Vec<Revision>,
+}
+
+#[derive(Deserialize)]
+struct Revision {
+    revision: u64,
+    policy: BTreeMap<String, Value>,
+    plugin_sha256: Option<String>,
+    user: Option<String>,
+    created_at: Option<Timestamp>,
+}
+
+impl Revision {
+    /// A section that `weir policy apply` takes.
+    fn to_toml(&self, name: &str) -> String {
+        let author = self.user.as_deref().unwrap_or("the configuration file");
+        let origin = self.created_at.map(|at| format!(", {} by {author}", time(at))).unwrap_or_default();
+        let plugin = self.plugin_sha256.as_ref().map(|hash| format!(", with the plugin {hash}")).unwrap_or_default();
+        // A request may give a plugin's config a null, which TOML cannot spell.
+        let file = toml::to_string(&json!({"policies": {name: self.policy}}))
+            .unwrap_or_else(|_| json!(self.policy).to_string());
+        let text = format!("# revision {}{origin}{plugin}\n{file}", self.revision);
+        Vec::from_iter(text.lines().map(|line| escaped(line.as_bytes()))).join("\n")
+    }
 }
 
 impl Policy {
@@ -58,15 +96,26 @@ impl Policy {
                 .get("plugin")
                 .and_then(Value::as_str)
                 .map_or_else(script, |plugin| format!("plugin: {plugin}"));
-            [entry.name, kind, if entry.set_by_file { "file" } else { "request" }.into(), entry.topics.join(",")]
+            [
+                entry.name,
+                entry.revision.to_string(),
+                kind,
+                if entry.set_by_file { "file" } else { "request" }.into(),
+                entry.topics.join(","),
+            ]
         };
         match self.action {
             PolicyAction::Test(trial) => trial.run(options.json, |url| options.registry(url)),
             PolicyAction::List => options.show(client.get("/policies")?, |list: Policies| {
-                table(["POLICY", "KIND", "SET BY", "TOPICS"], list.policies.into_iter().map(row))
+                table(["POLICY", "REVISION", "KIND", "SET BY", "TOPICS"], list.policies.into_iter().map(row))
             }),
-            PolicyAction::Apply { file, names } => {
-                let applied = apply(&client, &file, &names)?;
+            PolicyAction::History { name } => {
+                options.show(client.get(&(policy_path(&name) + "/history"))?, |all: History| {
+                    Vec::from_iter(all.revisions.iter().map(|revision| revision.to_toml(&name))).join("\n\n")
+                })
+            }
+            PolicyAction::Apply { file, names, if_revision } => {
+                let applied = apply(&Client { if_match: if_revision, ..client.clone() }, &file, &names)?;
                 let text = format!(
                     "applied {}{}",
                     applied.join(", "),
@@ -90,6 +139,10 @@ fn apply(client: &Client, path: &Path, names: &[String]) -> Result<Vec<String>> 
     policies.retain(|name, _| names.is_empty() || names.contains(name));
     ensure!(!policies.is_empty() && missing == "NAME", "{} has no [policies.{missing}] section", path.display());
 
+    ensure!(
+        client.if_match.is_none() || policies.len() == 1,
+        "--if-revision is about one policy; name it after the file"
+    );
     let mut applied = Vec::new();
     for (name, table) in policies {
         let so_far =

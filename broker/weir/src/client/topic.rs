@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use ureq::http::Method;
 use weir_log::Offset;
 
-use super::{Options, topic_path};
+use super::{Options, topic_path, undo};
 use crate::arguments::pair;
 use crate::output::{confirm, list, size, table};
 
@@ -70,6 +70,8 @@ pub(super) struct Description {
     name: String,
     config: BTreeMap<String, String>,
     effective_config: BTreeMap<String, String>,
+    patterns: BTreeMap<String, String>,
+    undo: Option<undo::Status>,
     pub partition_states: Vec<PartitionState>,
     warnings: Vec<String>,
 }
@@ -125,7 +127,7 @@ impl Topic {
                     || !reset.is_empty();
                 ensure!(is_a_change, "nothing to change; give --config, --reset, --partitions or --replication-factor");
                 let reply = client.send(Method::PATCH, &topic_path(&change.topic), change.body(reset))?;
-                options.show(reply, |topic: Description| summary(&[topic]))
+                options.show(reply, overview)
             }
             Action::Delete { topic, yes } => {
                 let path = topic_path(&topic);
@@ -142,6 +144,12 @@ impl Change {
         let config: Map<String, Value> = reset.into_iter().map(|name| (name, Value::Null)).chain(set).collect();
         json!({"partitions": self.partitions, "replication_factor": self.replication_factor, "config": config})
     }
+}
+
+/// One topic's summary, and whether its last change can be undone.
+fn overview(topic: Description) -> String {
+    let undo = topic.undo.as_ref().map(|undo| format!("\n{}", undo.describe(&topic.name)));
+    summary(&[topic]) + &undo.unwrap_or_default()
 }
 
 fn summary(topics: &[Description]) -> String {
@@ -186,7 +194,12 @@ fn details(topic: Description) -> String {
         [state.partition.to_string()].into_iter().chain(brokers).chain(rest)
     });
     let settings = topic.effective_config.iter().map(|(name, value)| {
-        [name.clone(), value.clone(), if topic.config.contains_key(name) { "topic" } else { "default" }.into()]
+        let source = match topic.patterns.get(name) {
+            Some(pattern) => format!("[topics.\"{pattern}\"]"),
+            None if topic.config.contains_key(name) => "topic".into(),
+            None => "default".into(),
+        };
+        [name.clone(), value.clone(), source]
     });
     let brokers = ["LEADER", "REPLICAS", "IN SYNC"].into_iter().filter(|_| is_spread);
     let partitions = table(
@@ -194,5 +207,5 @@ fn details(topic: Description) -> String {
         partitions,
     );
     let settings = table(["SETTING", "VALUE", "FROM"], settings);
-    format!("{}\n\n{partitions}\n\n{settings}", summary(&[topic]))
+    format!("{}\n\n{partitions}\n\n{settings}", overview(topic))
 }

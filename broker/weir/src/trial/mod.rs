@@ -147,6 +147,7 @@ impl Trial {
             config.set(name, Some(value)).map_err(|cause| anyhow!("--set: {cause}"))?;
         }
         file.broker.dirs = vec![data.into()];
+        file.broker.patterns = Arc::default();
         file.topics = BTreeMap::from([(
             name.clone(),
             FileTopic { place: "--set".into(), partitions: Some(1), replication_factor: None, config },
@@ -158,21 +159,32 @@ impl Trial {
     /// One of the file's policies, and the name and settings of its topic if there is just one.
     fn chosen(&self, file: &ConfigFile) -> Result<(FilePolicy, Option<(String, TopicConfig)>)> {
         let names = Vec::from_iter(file.policies.keys().map(String::as_str)).join(", ");
+        // A pattern stands for a topic that matches it.
+        let mut topics = BTreeMap::new();
+        let patterns = file.broker.patterns.0.keys().map(|pattern| pattern.replace('*', "x"));
+        for name in file.topics.keys().cloned().chain(patterns).chain(self.topic.clone()) {
+            let own = file.topics.get(&name).map(|section| section.config.clone());
+            let stated =
+                file.broker.with_patterns(&name, &own.clone().unwrap_or_default()).map_err(|cause| anyhow!(cause))?;
+            if own.is_some() || stated != TopicConfig::default() {
+                topics.insert(name, stated);
+            }
+        }
         let topic = self
             .topic
             .as_ref()
-            .map(|name| file.topics.get_key_value(name).with_context(|| format!("the file has no topic {name}")));
+            .map(|name| topics.get_key_value(name).with_context(|| format!("the file has no topic {name}")));
         let topic = topic.transpose()?;
         let only = || file.policies.keys().next().filter(|_| file.policies.len() == 1).cloned();
-        let name = self.policy.clone().or_else(|| topic?.1.config.policy()).or_else(only);
+        let name = self.policy.clone().or_else(|| topic?.1.policy()).or_else(only);
         let policy = name.as_ref().and_then(|name| file.policies.get(name));
         let policy = policy
             .with_context(|| format!("choose one of the file's policies with --policy; it has: {names}"))?
             .clone();
 
-        let mut users = file.topics.iter().filter(|(_, topic)| topic.config.policy() == name);
+        let mut users = topics.iter().filter(|(_, config)| config.policy() == name);
         let topic = topic.or(users.next().filter(|_| users.next().is_none()));
-        Ok((policy, topic.map(|(name, topic)| (name.clone(), topic.config.clone()))))
+        Ok((policy, topic.map(|(name, config)| (name.clone(), config.clone()))))
     }
 
     fn given(&self) -> Result<FilePolicy> {
