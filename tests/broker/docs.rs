@@ -24,6 +24,11 @@ pub fn blocks(text: &str, language: &str) -> Vec<String> {
     fenced.filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.to_owned())).collect()
 }
 
+fn without_times(text: &str) -> String {
+    let is_time = |word: &str| word.starts_with("20") && word.get(10..11) == Some("T");
+    Vec::from_iter(text.trim_end().split(' ').map(|word| if is_time(word) { "TIME" } else { word })).join(" ")
+}
+
 /// Runs each `$` command of a page's console blocks, and expects the lines that follow it.
 fn run_sessions(name: &str, broker: &Broker) {
     let folder = weir().parent().unwrap().display().to_string();
@@ -37,13 +42,13 @@ fn run_sessions(name: &str, broker: &Broker) {
         let mut bash = Command::new("bash");
         bash.args(["-c", &script]).current_dir(broker.path(""));
         let output = run(bash.env("WEIR_URL", &broker.url).env("no_proxy", "*"), "");
-        assert_eq!(output.ok().trim_end(), expected.trim_end(), "{name}: {command}");
+        assert_eq!(without_times(&output.ok()), without_times(expected), "{name}: {command}");
     }
 }
 
 #[test]
 fn the_sessions_give_what_they_show() {
-    for name in ["README.md", "docs/http.md", "docs/transactions.md"] {
+    for name in ["README.md", "docs/http.md", "docs/transactions.md", "docs/undo.md"] {
         let settings = page("config/weir.toml");
         let (_listeners, rest) = settings.split_once("[log]").unwrap();
         run_sessions(name, &Broker::with(&format!("[log]{rest}")));

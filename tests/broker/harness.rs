@@ -327,3 +327,13 @@ impl Drop for Broker {
 pub fn offsets(records: &[Value]) -> Vec<i64> {
     records.iter().map(|record| record["offset"].as_i64().unwrap()).collect()
 }
+
+/// The files in or below `folder` that have `text`. One that goes meanwhile has nothing.
+pub fn files_with(folder: &Path, text: &str) -> Vec<PathBuf> {
+    let search = |path: PathBuf| match std::fs::read(&path) {
+        Ok(bytes) => Vec::from_iter(String::from_utf8_lossy(&bytes).contains(text).then_some(path)),
+        Err(_) if path.is_dir() => files_with(&path, text),
+        Err(_) => Vec::new(),
+    };
+    folder.read_dir().unwrap().flat_map(|entry| search(entry.unwrap().path())).collect()
+}

@@ -47,6 +47,7 @@ struct Options {
 enum Trial {
     Cleaning,
     Schemas,
+    Undo,
     Traffic,
     Latency,
     Transactions,
@@ -81,6 +82,7 @@ impl Trial {
         match (self, &options.kafka) {
             (Self::Cleaning, _) => trials::cleaning::run(options, scratch.path(), report)?,
             (Self::Schemas, _) => trials::cleaning::with_schemas(options, scratch.path(), report)?,
+            (Self::Undo, _) => trials::undo::run(options, scratch.path(), report)?,
             (Self::Growth, _) => trials::growth::run(options, scratch.path(), report)?,
             (Self::Lookups, _) => trials::lookups::run(options, scratch.path(), report)?,
             (Self::Topics, _) => trials::topics::run(options, scratch.path(), report)?,

@@ -34,7 +34,7 @@ pub fn settings() -> String {
     format!("{MANUAL}[topics.t]\n{}", users.concat())
 }
 
-fn bearer(name: &str) -> Option<String> {
+pub fn bearer(name: &str) -> Option<String> {
     Some(format!("Bearer {name}:{SECRET}"))
 }
 

@@ -16,6 +16,17 @@ use crate::kafka::groups::committing;
 use crate::kafka::transactor::Transactor;
 use crate::kafka::wire::{Wire, batch, text};
 
+/// These ask for a right on each topic that their body or their receipt names.
+const ACROSS_TOPICS: [&str; 7] = [
+    "GET /v1/erasures",
+    "POST /v1/erasures",
+    "GET /v1/erasures/{id}",
+    "POST /v1/holds",
+    "POST /v1/holds/release",
+    "POST /v1/subject/erasures",
+    "POST /v1/subject/records",
+];
+
 /// These hold no data.
 const OPEN: [&str; 5] = ["GET /", "GET /console/{*file}", "GET /openapi.json", "GET /healthz", "GET /readyz"];
 
@@ -63,7 +74,10 @@ fn every_route_that_has_data_is_refused_without_a_login_or_without_rights() {
     }
     assert_eq!(not_refused(&mut broker, bearer("nobody"), 403), [""; 0]);
     assert_eq!(not_refused(&mut broker, bearer("prometheus"), 403), ["GET /metrics", "GET /v1/cluster"]);
-    assert_eq!(not_refused(&mut broker, bearer("neighbour"), 403), ["GET /v1/topics", "GET /v1/groups"]);
+    assert_eq!(
+        not_refused(&mut broker, bearer("neighbour"), 403),
+        [&["GET /v1/topics"], &ACROSS_TOPICS[..], &["GET /v1/groups"]].concat()
+    );
     assert_eq!(broker.get("/topics")["topics"], json!([]));
     assert!(contents(&broker.path("data/t-0")).iter().map(|it| &it.2).eq(before.iter().map(|it| &it.2)));
 
@@ -82,11 +96,12 @@ fn each_right_opens_its_own_routes_and_no_others() {
     );
     let read = not_refused(&mut broker, bearer("reader"), 403);
     let changes = Vec::from_iter(read.iter().filter(|route| !route.starts_with("GET")));
-    assert_eq!((read.len(), changes), (14, vec![&"PUT /v1/groups/{group}/offsets"]));
+    assert_eq!((read.len(), changes), (15, vec![&"POST /v1/subject/records", &"PUT /v1/groups/{group}/offsets"]));
     assert!(read.iter().all(|route| ["holds", "erasures", "polic", "plugin"].iter().all(|part| !route.contains(part))));
 
     let owned = not_refused(&mut broker, bearer("owner"), 403);
-    let is_topics = |route: &&str| route.contains("/v1/topics") || route.contains("/v1/groups");
+    let is_topics =
+        |route: &&str| route.contains("/v1/topics") || route.contains("/v1/groups") || ACROSS_TOPICS.contains(route);
     assert_eq!(owned, Vec::from_iter(weir_http::routes().into_iter().filter(is_topics)));
     let own = weir_http::routes().into_iter().filter(|route| !route.contains("/registry"));
     assert_eq!(not_refused(&mut broker, bearer("root"), 403).len(), own.count() - OPEN.len());
@@ -188,13 +203,21 @@ fn each_act_of_an_admin_is_logged_with_their_name_and_no_secret_or_erased_subjec
     let mut broker = guarded();
     let erasure = json!({"subject": "someone-forgotten"}).to_string();
     let is_act = |route: &&str| !route.starts_with("GET") && !route.ends_with("records") && !route.ends_with("offsets");
-    let acts =
-        Vec::from_iter(weir_http::routes().into_iter().filter(is_act).filter(|route| !route.contains("/registry")));
+    let acts = Vec::from_iter(
+        weir_http::routes()
+            .into_iter()
+            .filter(is_act)
+            .filter(|route| !route.contains("/registry") && !route.contains("/v1/subject/")),
+    );
     let count = |broker: &Broker| {
         broker.log().lines().filter(|it| it.contains("asks to") && it.contains(r#"user="root""#)).count()
     };
     for (done, route) in (1..).zip(&acts) {
-        let body = if route.ends_with("erasures") {
+        let body = if *route == "POST /v1/erasures" {
+            r#"{"subject": "someone-forgotten", "topics": ["*"]}"#
+        } else if route.starts_with("POST /v1/holds") {
+            r#"{"subject": "someone-held", "topics": ["*"]}"#
+        } else if route.ends_with("erasures") {
             &erasure
         } else if route.starts_with("PUT /v1/pol") {
             r#"{"key": "key"}"#

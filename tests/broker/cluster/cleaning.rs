@@ -21,7 +21,7 @@ pub fn stored_offsets(records: Vec<(i64, String)>) -> Vec<i64> {
 }
 
 /// Kills the others one by one, until `node` leads `t`.
-fn make_leader(cluster: &mut Cluster, node: i64) {
+pub fn make_leader(cluster: &mut Cluster, node: i64) {
     cluster.in_sync_become(node, "t", &[1, 2, 3]);
     while cluster.leader("t") != node {
         let leader = cluster.leader("t");

@@ -15,6 +15,7 @@ mod outages;
 mod reading;
 mod schemas;
 mod serving;
+mod undoing;
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::connect::Connect;
 use super::database::{Database, Kind};
 use super::{Table, id_of, payload, table_of};
-use crate::harness::{Broker, MANUAL, eventually};
+use crate::harness::{Broker, MANUAL, eventually, files_with};
 
 /// Envelopes with schemas, envelopes without schemas and without nulls, flattened rows, and envelopes in Avro.
 const CONNECTORS: [&str; 4] = ["whole", "bare", "flat", "avro"];
@@ -51,8 +51,12 @@ impl Pipeline {
     fn start(kind: Kind) -> Self {
         let policy = "plugin = 'debezium'\nconfig = { subject = '/customer' }";
         let formats = "key_format = 'registry'\nvalue_format = 'registry'";
-        let broker =
-            Broker::for_kafka(&format!("{MANUAL}[policies.rows]\n{policy}\n[policies.avro-rows]\n{policy}\n{formats}"));
+        // Only the topics that the connectors make have dots in their names.
+        let topics = "[topics.'*.*']\ncleanup.policy = 'compact'\nweir.policy = 'rows'\ndelete.retention.ms = 0\n\
+                      [topics.'avro.*']\nweir.policy = 'avro-rows'";
+        let broker = Broker::for_kafka(&format!(
+            "{MANUAL}[policies.rows]\n{policy}\n[policies.avro-rows]\n{policy}\n{formats}\n{topics}"
+        ));
         Self { connect: Connect::start(&broker), database: Database::start(kind), broker, round: 0 }
     }
 
@@ -103,13 +107,10 @@ impl Pipeline {
                 "transforms.flatten.type": "io.debezium.transforms.ExtractNewRecordState",
                 "topic.creation.default.partitions": 3,
                 "topic.creation.default.replication.factor": 1,
-                "topic.creation.default.cleanup.policy": "compact",
-                "topic.creation.default.weir.policy": "rows",
-                "topic.creation.default.delete.retention.ms": 0,
+
             });
             settings.as_object_mut().unwrap().extend(common.as_object().unwrap().clone());
             if name == "avro" {
-                settings["topic.creation.default.weir.policy"] = "avro-rows".into();
                 for part in ["key", "value"] {
                     settings[format!("{part}.converter")] = "io.apicurio.registry.utils.converter.AvroConverter".into();
                     settings[format!("{part}.converter.apicurio.registry.url")] =
@@ -283,12 +284,20 @@ impl Pipeline {
         self.race(false);
     }
 
-    fn erase_a_customer(&self) {
-        let mut table = self.database.table();
-        let customer = table.values().next().unwrap()["customer"].clone();
+    fn erase_a_customer(&mut self) {
+        let customer = self.database.table().values().next().unwrap()["customer"].clone();
+        let secret = "only-that-customers";
+        let mut session = self.database.session();
+        session
+            .run(&format!("INSERT INTO orders VALUES (500, {customer}, '{secret}'), (501, {customer}, '{secret}');"));
+        session.run(&format!("UPDATE orders SET v = '{secret}-2' WHERE id = 500; DELETE FROM orders WHERE id = 501;"));
+        let mut table = self.catch_up("a customer came");
         table.retain(|_, row| row["customer"] != customer);
+        assert!(files_with(&self.broker.path("data"), secret).len() >= CONNECTORS.len());
+
+        println!("{}", self.broker.weir(&format!("erase --topics *.* --subject {customer} --wait"), "").ok());
+        assert_eq!(files_with(&self.broker.path("data"), secret), [] as [std::path::PathBuf; 0]);
         for name in CONNECTORS {
-            self.broker.weir(&format!("erase {} --subject {customer} --wait", self.topic(name)), "").ok();
             assert_eq!(table_of(&self.records(name)), table, "{name}");
         }
     }

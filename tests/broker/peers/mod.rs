@@ -11,7 +11,7 @@ mod gaps;
 mod logins;
 mod mirroring;
 mod settings;
-mod tools;
+pub mod tools;
 mod transactions;
 
 use std::io::{BufRead, BufReader, Read};

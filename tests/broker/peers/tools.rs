@@ -1,10 +1,10 @@
 //! Kafka's own command-line tools, and Kafka Streams.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Running, java, tool};
 use crate::cluster::Cluster;
-use crate::harness::{Broker, MANUAL, eventually};
+use crate::harness::{Broker, EAGER, MANUAL, eventually};
 use crate::kafka::transactor::Transactor;
 use crate::kafka::wire::{Wire, batch};
 
@@ -36,6 +36,31 @@ fn java_tools_manage_topics_and_settings() {
     expect("LogDirsCommand --describe", r#""partition":"t-2""#);
     expect("TopicCommand --delete --topic t", "");
     assert_eq!(broker.get("/topics"), json!({"topics": []}));
+}
+
+/// Makes a topic of 100 records, and has `kafka-configs.sh` set `retention.ms=1`. Returns the records.
+pub fn lose_all_to_kafka_configs(broker: &Broker) -> Vec<Value> {
+    broker.create("t", json!({"segment.bytes": 1024}));
+    (0..10).for_each(|_| broker.produce_keys("t", "abcdefghij"));
+    let before = broker.read("t");
+    expect(broker, "ConfigCommand --alter --topic t --add-config retention.ms=1", "", "Completed updating");
+    eventually("retention has taken all", || broker.state("t")["log_start_offset"] == 100);
+    before
+}
+
+pub fn write_one_and_undo(broker: &Broker, before: &[Value]) {
+    broker.produce_keys("t", "z");
+    assert!(broker.weir("undo t", "").ok().contains("restored retention.ms = its default"));
+    let after = broker.read("t");
+    assert_eq!((&after[..100], after.len()), (before, 101));
+}
+
+#[test]
+#[ignore = "needs the Java peers"]
+fn java_tools_set_a_retention_that_is_undone() {
+    let broker = Broker::for_kafka(EAGER);
+    write_one_and_undo(&broker, &lose_all_to_kafka_configs(&broker));
+    expect(&broker, "consumer.ConsoleConsumer --topic t --from-beginning --max-messages 101", "", &"v ".repeat(100));
 }
 
 #[test]

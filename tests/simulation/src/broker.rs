@@ -35,7 +35,9 @@ fn parse_config_file(node: Node) -> ConfigFile {
     let retention = RETENTION.as_millis();
     let tombstone_retention = TOMBSTONE_RETENTION.as_millis();
     let text = format!(
-        "[log]
+        "weir.undo.ms = '1000d'
+
+        [log]
         dirs = ['{DATA_FOLDER}']
         segment.bytes = 1024
         segment.delete.delay.ms = '1h'
@@ -56,6 +58,10 @@ fn parse_config_file(node: Node) -> ConfigFile {
         etcd.endpoints = ['http://127.0.0.1:2379']
         session.timeout.ms = '2s'
         replica.lag.time.max.ms = '3s'
+
+        [policies.subjects]
+        subject = 'key'
+        timeout = '1h'
 
         [policies.versions]
         subject = 'key'

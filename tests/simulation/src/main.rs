@@ -36,7 +36,7 @@ use trace::Tally;
 const SEEDS_BY_DEFAULT: u64 = 300;
 
 /// What a run must reach, and how often at least in 1,000 seeds.
-const RARE_STATES: [(&str, u64); 21] = [
+const RARE_STATES: [(&str, u64); 25] = [
     ("elections with a decision pending", 50),
     ("truncations", 50),
     ("replicas copied again", 50),
@@ -56,6 +56,10 @@ const RARE_STATES: [(&str, u64); 21] = [
     ("late requests of a transaction", 50),
     ("atomic requests", 1000),
     ("erasures sought in the files", 50),
+    ("undos that restore records", 50),
+    ("undos that the background work goes on with", 10),
+    ("files copied for an undo", 10),
+    ("erasures completed under a wrong rule", 50),
     (etcd::LANDED_LATE, 50),
     ("transactions applied, with the answer lost or late", 20),
 ];

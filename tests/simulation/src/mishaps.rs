@@ -65,6 +65,11 @@ impl Mishaps {
         self.harmed().filter(|_| self.kind.0 == Kind::RestoredSnapshot)
     }
 
+    /// Whether a broker may have lost what it had set aside for an undo, and gone on to lead.
+    pub fn may_cost_an_undo(&self) -> bool {
+        self.has_struck && matches!(self.kind.0, Kind::FullDisk | Kind::BitFlip | Kind::LostFile)
+    }
+
     pub fn end_if_due(&mut self, world: &mut World, now: Duration) {
         if self.ends_at.take_if(|end| *end <= now).is_some() {
             let machine = &mut world.machines[self.victim];

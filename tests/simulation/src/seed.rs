@@ -8,7 +8,7 @@ use weir_base::simulation::Simulation;
 
 use crate::broker::MOST_BROKERS;
 use crate::clients::steps::{self, Health};
-use crate::clients::{Client, Clients, Outcome, transactions};
+use crate::clients::{Client, Clients, Outcome, transactions, undo};
 use crate::faults::Faults;
 use crate::ledger::{AGED, PARTITIONS, PartitionId, Read, VERSIONED};
 use crate::mishaps::Mishaps;
@@ -67,6 +67,9 @@ impl Run {
         if self.clients.has_transactions {
             self.insist("create the topic for transactions", transactions::create_topic);
         }
+        if self.clients.has_undos {
+            self.insist("create the topic for undos", undo::create_topic);
+        }
         self.insist("bring every replica into sync", |client| steps::health(client, None));
     }
 
@@ -102,6 +105,9 @@ impl Run {
         }
         if self.clients.has_transactions {
             self.await_transactions();
+        }
+        if self.clients.has_undos {
+            self.await_undo();
         }
         for id in PARTITIONS {
             self.await_replicas_alike(id);
@@ -147,6 +153,26 @@ impl Run {
         for which in 0..2 {
             self.insist("settle the offsets of transactions", move |client| transactions::check_offset(client, which));
         }
+    }
+
+    /// Waits until every wrong rule is undone, on every replica.
+    fn await_undo(&mut self) {
+        self.insist("undo every change", undo::undo_everything);
+        self.insist("take the right rules", undo::mend_rules);
+        self.insist("complete the erasures", undo::note_erasures);
+        let stored = self.retry("make the replicas alike after an undo", |run| {
+            let (start, stored) = run.insist("serve a read", undo::read);
+            let replicas = run.ask(async |client| steps::replicas(&client, undo::UNDONE))?;
+            for machine in run.world.machines.iter().filter(|machine| replicas.contains(&machine.node)) {
+                let records = files::records_of(machine, undo::UNDONE, start);
+                if records.as_ref() != Some(&stored) {
+                    return Err(format!("broker {} has {records:?}, and its leader {stored:?}", machine.node).into());
+                }
+            }
+            Ok(stored)
+        });
+        let missing = self.insist("look for records", |client| undo::missing_from(client, stored.clone()));
+        assert!(missing.is_empty() || self.mishaps.may_cost_an_undo(), "no undo has restored {missing:?}");
     }
 
     /// Waits until passes have left each key one record at most.

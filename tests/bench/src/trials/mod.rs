@@ -9,4 +9,5 @@ pub mod starting;
 pub mod topics;
 pub mod traffic;
 pub mod transactions;
+pub mod undo;
 pub mod views;

@@ -3,6 +3,7 @@
 mod producer;
 pub mod steps;
 pub mod transactions;
+pub mod undo;
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
@@ -51,6 +52,7 @@ struct Memory {
     producers: BTreeMap<PartitionId, Producer>,
     groups: BTreeMap<String, Group>,
     transactors: Transactors,
+    undone: undo::Memory,
 }
 
 /// A group commits ever higher offsets, one at a time.
@@ -89,6 +91,7 @@ pub struct Clients {
     /// This seed's steps, each as often as its weight.
     steps: Vec<(&'static str, Step)>,
     pub has_transactions: bool,
+    pub has_undos: bool,
     memory: Arc<Mutex<Memory>>,
 }
 
@@ -96,7 +99,7 @@ impl Clients {
     pub fn choose(rng: &mut Rng) -> Self {
         let chosen = STEPS.into_iter().filter(|&(_, _, is_in_every_seed, _)| is_in_every_seed || rng.u8(..5) < 3);
         let steps = chosen.flat_map(|(name, weight, _, step)| vec![(name, step); weight]).collect();
-        Self { steps, has_transactions: rng.bool(), memory: Arc::default() }
+        Self { steps, has_transactions: rng.bool(), has_undos: rng.u8(..3) == 0, memory: Arc::default() }
     }
 
     /// May send a request to some broker, and has transactions go on.
@@ -104,6 +107,11 @@ impl Clients {
         self.send_any(world);
         if self.has_transactions {
             self.transact(world);
+        }
+        if self.has_undos
+            && let Some(process) = world.rng.choice(world.listening()).filter(|_| world.rng.f64() < RATE)
+        {
+            self.send(world, &process, undo::take_step);
         }
     }
 

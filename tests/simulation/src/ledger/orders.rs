@@ -104,6 +104,11 @@ impl Ledger {
         self.orders.erased.extend(self.orders.pending.remove(&id).into_iter().flatten());
     }
 
+    /// For records that the ledger has no entries for.
+    pub fn note_erased(&mut self, numbers: Vec<Number>) {
+        self.orders.erased.extend(numbers);
+    }
+
     pub fn has_pending_erasures(&self) -> bool {
         !self.orders.pending.is_empty()
     }
