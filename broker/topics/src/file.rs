@@ -112,10 +112,10 @@ fn follow_patterns(topic: &str, before: &Catalog, catalog: &mut Catalog) {
                 !patterns.0.contains_key(pattern)
                     || keeps_less(name, value, catalog.defaults.get(name).map(String::as_str))
             }
-            // A shorter pattern comes into its own only because a line was left out.
+            // A weaker pattern comes into its own only because a line was left out.
             Some(new) => {
                 before.patterns.0.contains_key(new.pattern)
-                    && new.pattern.len() < pattern.len()
+                    && (new.pattern.len(), pattern) < (pattern.len(), new.pattern)
                     && keeps_less(name, value, Some(new.value))
             }
         };

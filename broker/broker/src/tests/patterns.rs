@@ -59,11 +59,11 @@ async fn a_topic_keeps_what_a_pattern_gave_it_until_another_pattern_takes_over()
 
 #[tokio::test]
 async fn leaving_a_line_out_of_a_pattern_never_makes_a_topic_keep_less() {
-    for shorter in ["", "[topics.'*']\nretention.ms = 5\n"] {
+    for weaker in ["", "[topics.'*']\nretention.ms = 5\n", "[topics.'t*']\nretention.ms = 5\n"] {
         let machine = Machine::new();
-        drop(machine.open(&format!("{shorter}[topics.t]\n[topics.'t*']\nretention.ms = -1")).await);
+        drop(machine.open(&format!("{weaker}[topics.t]\n[topics.'*t']\nretention.ms = -1")).await);
         for _ in 0..2 {
-            let broker = machine.open(&format!("{shorter}[topics.t]\n[topics.'t*']")).await;
+            let broker = machine.open(&format!("{weaker}[topics.t]\n[topics.'*t']")).await;
             assert_eq!(value(&broker, "t", "retention.ms"), "-1");
         }
     }
