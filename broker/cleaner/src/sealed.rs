@@ -136,8 +136,11 @@ impl SealedWriter {
     }
 
     fn flush(&mut self) -> Result<()> {
-        let pending = std::mem::take(&mut self.pending);
-        self.put(&pending)
+        let mut pending = std::mem::take(&mut self.pending);
+        self.put(&pending)?;
+        pending.clear();
+        self.pending = pending;
+        Ok(())
     }
 
     fn put(&mut self, bytes: &[u8]) -> Result<()> {

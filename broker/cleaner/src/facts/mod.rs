@@ -11,6 +11,7 @@ mod rows;
 mod sample;
 mod session;
 mod share;
+mod sort;
 mod writer;
 
 use std::sync::Arc;

@@ -7,6 +7,7 @@ use super::rows::{
     Hashed, KeyRow, MarkerRow, OffsetRow, SortedRunHeader, SubjectRow, TimeRow, TimelineRow, TransactionRow,
     UnjudgedRow,
 };
+use super::sort::write_sorted;
 use super::{BYTES_PER_RECORD, Share};
 use crate::marker::Marker;
 use crate::sealed::{Seal, SealedWriter, Sink};
@@ -194,12 +195,15 @@ impl FactsWriter {
             rows.clear();
             Ok(())
         }
+        fn drain_sorted<T: Hashed>(rows: &mut Vec<T>, out: &mut SealedWriter) -> Result<()> {
+            write_sorted(rows, out)?;
+            rows.clear();
+            Ok(())
+        }
         if self.offsets.is_empty() {
             return Ok(());
         }
-        sort(&mut self.keys);
-        sort(&mut self.subjects);
-        sort(&mut self.markers);
+
         self.out.write(&[SortedRunHeader {
             records: self.offsets.len() as u32,
             keys: self.keys.len() as u32,
@@ -211,12 +215,12 @@ impl FactsWriter {
             transactions: self.transactions.len() as u32,
         }])?;
         drain(&mut self.offsets, &mut self.out)?;
-        drain(&mut self.keys, &mut self.out)?;
-        drain(&mut self.subjects, &mut self.out)?;
+        drain_sorted(&mut self.keys, &mut self.out)?;
+        drain_sorted(&mut self.subjects, &mut self.out)?;
         drain(&mut self.times, &mut self.out)?;
         drain(&mut self.timelines, &mut self.out)?;
         drain(&mut self.unjudged, &mut self.out)?;
-        drain(&mut self.markers, &mut self.out)?;
+        drain_sorted(&mut self.markers, &mut self.out)?;
         drain(&mut self.transactions, &mut self.out)
     }
 
@@ -232,8 +236,4 @@ impl FactsWriter {
 #[inline(always)]
 fn is_same_key(own: Option<&[u8]>, given: Option<&[u8]>) -> bool {
     own.zip(given).is_some_and(|(own, given)| std::ptr::eq(own, given) || own == given)
-}
-
-fn sort<Row: Hashed>(rows: &mut [Row]) {
-    rows.sort_unstable_by_key(|row| (row.hash(), row.index()));
 }
