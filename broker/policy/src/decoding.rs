@@ -102,7 +102,7 @@ impl Policy for Decoding {
             return Ok(general);
         }
         let values = Decoders::new(self.schemas.source.clone(), self.wanted.clone(), self.style());
-        Ok(self.inner.with_shortcut(general, values))
+        Ok(self.inner.reading_scalars(partition, values, general))
     }
 }
 

@@ -32,7 +32,7 @@ pub trait LoadedPolicy: Policy {
     }
 
     /// A judge that answers as the `general` one does, and faster if it can read what it needs from `values` by itself.
-    fn with_shortcut(&self, general: Box<dyn Judge>, _values: Decoders) -> Box<dyn Judge> {
+    fn reading_scalars(&self, _: PartitionName<'_>, _values: Decoders, general: Box<dyn Judge>) -> Box<dyn Judge> {
         general
     }
 

@@ -67,6 +67,11 @@ impl Wanted {
         self.fields.keys().take(MAX_SCALARS).position(|wanted| wanted == name)
     }
 
+    /// The fields that are wanted by name.
+    pub fn named_fields(&self) -> impl Iterator<Item = (&str, &Self)> {
+        self.fields.iter().map(|(name, wanted)| (name.as_str(), wanted))
+    }
+
     /// What is wanted of a field, if anything.
     pub fn field(&self, name: &str) -> Option<&Self> {
         if self.all { Some(&ALL) } else { self.fields.get(name) }

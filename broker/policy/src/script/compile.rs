@@ -10,10 +10,9 @@ use weir_schema::Wanted;
 
 use super::comparisons::Comparison;
 use super::guards::Guard;
-
 use super::names::{self, is_null};
 use super::nulls::{self, Contents};
-use super::plain::Plain;
+
 use super::{DELETE_SEGMENT, functions};
 use crate::{Format, printable};
 
@@ -58,7 +57,6 @@ pub struct Expression {
     /// As it is evaluated on a null value, if it reads the value. If it fails by using that, the fact takes its default.
     pub on_null: Option<IdedExpr>,
     pub contents: Option<Contents>,
-    pub plain: Option<Plain>,
 }
 
 pub struct Compiler {
@@ -116,7 +114,7 @@ impl Compiler {
         let reads_value = names::descendants(&parsed).into_iter().any(nulls::is_value);
         let on_null = reads_value.then(|| guard(true)).transpose()?;
         let contents = Contents::of(name, &parsed);
-        Ok(Expression { name, source: source.into(), plain: Plain::of(&parsed), parsed, guarded, on_null, contents })
+        Ok(Expression { name, source: source.into(), parsed, guarded, on_null, contents })
     }
 }
 

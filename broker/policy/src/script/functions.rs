@@ -222,9 +222,11 @@ fn matches(call: &Call<'_, '_>) -> Outcome {
     Ok(Box::new(CelBool::from(call.pattern()?.is_match(call.text(0)?))))
 }
 
-/// The first group of the first match, or all of the match if the pattern has no group.
 fn extract(call: &Call<'_, '_>) -> Outcome {
-    let pattern = call.pattern()?;
-    let found = pattern.captures(call.text(0)?).and_then(|groups| groups.get(usize::from(pattern.captures_len() > 1)));
-    Ok(found.map_or(Box::new(CelNull), |found| text(found.as_str().into())))
+    Ok(extracted(call.pattern()?, call.text(0)?).map_or(Box::new(CelNull), |found| text(found.into())))
+}
+
+/// The first group of the first match, or all of the match if the pattern has no group.
+pub fn extracted<'a>(pattern: &Regex, text: &'a str) -> Option<&'a str> {
+    Some(pattern.captures(text)?.get(usize::from(pattern.captures_len() > 1))?.as_str())
 }

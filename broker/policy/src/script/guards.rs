@@ -7,7 +7,7 @@ use chrono::TimeDelta;
 use super::meter::Meter;
 use super::results;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Guard {
     /// Charges the value's size.
     Meter,
@@ -42,6 +42,10 @@ impl Guard {
     /// A name that no script can spell.
     pub fn function_name(self) -> String {
         format!("@guard_{self:?}")
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|guard| guard.function_name() == name)
     }
 
     pub fn apply<'b, 'v>(self, value: CowVal<'b, 'v>, meter: &Meter) -> Result<CowVal<'b, 'v>, String> {

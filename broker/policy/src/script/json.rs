@@ -16,7 +16,7 @@ use weir_values::times::check_written_deadline;
 use super::meter::{Meter, VALUE_COST};
 use crate::Format;
 
-const MAX_DEPTH: usize = 64;
+pub const MAX_DEPTH: usize = 64;
 
 pub fn parse(bytes: &[u8], wanted: &Wanted, format: Format, meter: &Meter) -> Result<Box<dyn Val>, String> {
     let json = str::from_utf8(bytes).map_err(|error| error.to_string())?.trim_ascii();

@@ -26,18 +26,22 @@ pub struct Meter {
 }
 
 impl Meter {
+    #[inline]
     pub fn reset(&self, allowance: Size) {
         self.left.store(allowance.0 as i64, Relaxed);
         self.saw_inexact_number.store(false, Relaxed);
         self.saw_unset_time.store(false, Relaxed);
+        self.used_value.store(false, Relaxed);
     }
 
+    #[inline]
     pub fn charge(&self, bytes: usize) -> Result<(), String> {
         self.left.store(self.left.load(Relaxed).saturating_sub_unsigned(bytes as u64), Relaxed);
         self.check()
     }
 
     /// Asked after each expression too, since `||` and `exists` can swallow an error.
+    #[inline]
     pub fn check(&self) -> Result<(), String> {
         if self.left.load(Relaxed) < 0 {
             return Err("it handles too many bytes for one record; raise the policy's `memory`".into());

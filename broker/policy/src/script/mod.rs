@@ -1,21 +1,22 @@
 //! Policies that are a few CEL expressions: one for each fact, and one for `delete_segment`.
 //!
-//! The `cel` crate parses and evaluates. Around it, `compile` refuses unknown names and meters
-//! every step that could grow, so that no script and no record can exhaust the broker.
+//! The `cel` crate parses and interprets. Around it, `compile` refuses unknown names and meters every step that could
+//! grow, so that no script and no record can exhaust the broker. The `evaluator` gives the same facts faster.
 
 mod comparisons;
 mod compile;
 mod errors;
+mod evaluator;
 mod functions;
 mod guards;
+mod interpreter;
 mod json;
-mod judge;
 mod meter;
 mod names;
 mod nulls;
-mod plain;
+
 mod results;
-mod shortcut;
+
 mod times;
 
 use std::collections::BTreeMap;
@@ -29,9 +30,8 @@ use weir_schema::{Decoders, Wanted};
 use crate::fingerprint::{RANKING_FACTS, hash};
 use crate::{Format, Groups, Limits, LoadedPolicy, NamedField, UpgradeCheck, upgrade};
 use compile::{Compiler, Expression, Reads};
-use judge::ScriptJudge;
-use plain::PlainScript;
-use shortcut::{Reading, ShortcutJudge};
+use evaluator::{Evaluator, Program, ScalarSource};
+use interpreter::Interpreter;
 
 /// The names that a script may give an expression.
 pub const EXPRESSIONS: [&str; 9] = [
@@ -65,8 +65,7 @@ struct Compiled {
     env: Arc<Env>,
     /// In the order of [`EXPRESSIONS`].
     expressions: [Option<Expression>; 9],
-    /// Set if every record expression has a plain form.
-    plain: Option<PlainScript>,
+    program: Program,
     patterns: Arc<[Regex]>,
     reads: Reads,
     value_format: Format,
@@ -86,17 +85,15 @@ impl Script {
     ) -> Result<Self, ScriptFault> {
         let mut compiler = Compiler::new(value_format);
         let mut expressions: [Option<Expression>; 9] = Default::default();
-        let mut plain_forms = Vec::new();
+
         for (place, name) in EXPRESSIONS.into_iter().enumerate() {
             let Some(source) = sources.get(name) else { continue };
             let expression =
                 compiler.compile(name, source).map_err(|cause| ScriptFault { name: name.into(), cause })?;
-            if name != DELETE_SEGMENT {
-                plain_forms.push(expression.plain.clone().map(|plain| (place, plain)));
-            }
+
             expressions[place] = Some(expression);
         }
-        let plain = Option::<Vec<_>>::from_iter(plain_forms).filter(|all| !all.is_empty()).map(PlainScript);
+
         let mut parts: Vec<&[u8]> =
             sources.iter().flat_map(|(name, source)| [name.as_bytes(), source.as_bytes()]).collect();
         let on_failure = limits.on_failure(on_error);
@@ -104,8 +101,8 @@ impl Script {
         let Compiler { env, patterns, reads, .. } = compiler;
         Ok(Self(Arc::new(Compiled {
             env,
+            program: Program::new(&expressions, &reads.value),
             expressions,
-            plain,
             patterns: patterns.into(),
             reads,
             value_format,
@@ -136,7 +133,8 @@ impl Policy for Script {
     }
 
     fn judge(&self, partition: PartitionName<'_>) -> Result<Box<dyn Judge>, String> {
-        Ok(Box::new(ScriptJudge::new(self.0.clone(), partition)))
+        let interpreter = Box::new(Interpreter::new(self.0.clone(), partition));
+        Ok(Box::new(Evaluator::new(self.0.clone(), partition, None, interpreter)))
     }
 }
 
@@ -147,7 +145,7 @@ impl LoadedPolicy for Script {
     }
 
     fn upgrade_check(&self, partition: PartitionName<'_>) -> Result<UpgradeCheck, String> {
-        let mut judge = ScriptJudge::new(self.0.clone(), partition);
+        let mut judge = Interpreter::new(self.0.clone(), partition);
         Ok(UpgradeCheck::new(move |records| judge.describe(records).is_err() || judge.saw_new_meaning()))
     }
 
@@ -168,9 +166,14 @@ impl LoadedPolicy for Script {
         true
     }
 
-    fn with_shortcut(&self, general: Box<dyn Judge>, values: Decoders) -> Box<dyn Judge> {
-        match self.0.plain.as_ref().and_then(|plain| Reading::all_of(plain, &self.0.reads.value)) {
-            Some(readings) => Box::new(ShortcutJudge::new(readings, values, general)),
+    fn reading_scalars(
+        &self,
+        partition: PartitionName<'_>,
+        values: Decoders,
+        general: Box<dyn Judge>,
+    ) -> Box<dyn Judge> {
+        match ScalarSource::new(&self.0, values) {
+            Some(scalars) => Box::new(Evaluator::new(self.0.clone(), partition, Some(scalars), general)),
             None => general,
         }
     }

@@ -35,7 +35,7 @@ pub fn is_null(node: &IdedExpr) -> bool {
     node.expr == Expr::Literal(LiteralValue::Null)
 }
 
-fn literal_text(node: &IdedExpr) -> Option<&str> {
+pub fn literal_text(node: &IdedExpr) -> Option<&str> {
     if let Expr::Literal(LiteralValue::String(text)) = &node.expr { Some(text.inner()) } else { None }
 }
 

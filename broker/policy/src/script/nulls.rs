@@ -12,6 +12,7 @@ const OTHER_PARTS: [&str; 4] = ["key", "key_bytes", "timestamp", "offset"];
 
 /// What an expression for a fact of a delete reads, if that is only what a null may well lack.
 /// Such a fact takes its default. Otherwise `value.?rev.orValue(0)` would rank every delete last.
+#[derive(Clone)]
 pub enum Contents {
     Value,
     /// The headers of these names, or any if there are none; and perhaps the value.

@@ -16,6 +16,9 @@ const FIRST_INEXACT: f64 = (1u64 << 53) as f64;
 /// CEL's last year stands for forever.
 const LAST_YEAR: i32 = 9999;
 
+/// That of a decoded version which is a time.
+pub const TIMELINE_OF_TIMES: &[u8] = b"time";
+
 pub fn forever() -> DateTime<FixedOffset> {
     const LAST_SECOND: i64 = 253_402_300_799;
     DateTime::from_timestamp(LAST_SECOND, 0).unwrap_or_default().fixed_offset()
@@ -57,10 +60,16 @@ pub fn version(value: Value, meter: &Meter) -> Result<Version, String> {
 /// A number is refused: seconds taken for milliseconds would expire everything at once.
 pub fn time(value: Value, meter: &Meter) -> Result<Timestamp, String> {
     match value {
-        Value::Timestamp(time) if time.year() >= LAST_YEAR => Ok(Timestamp::FOREVER),
-        Value::Timestamp(time) => check_is_set(time, meter).map(|()| Timestamp(time.timestamp_millis())),
+        Value::Timestamp(time) => deadline(time, meter),
         _ => Err(wrong(&value, "a timestamp") + "; timestamp(seconds) and timestamp_ms(milliseconds) make one"),
     }
+}
+
+pub fn deadline(time: DateTime<FixedOffset>, meter: &Meter) -> Result<Timestamp, String> {
+    if time.year() >= LAST_YEAR {
+        return Ok(Timestamp::FOREVER);
+    }
+    check_is_set(time, meter).map(|()| Timestamp(time.timestamp_millis()))
 }
 
 /// Refuses a deadline that comes from a decoded time which was never set. Other times are checked as they are converted.

@@ -1,4 +1,4 @@
-//! Evaluates a script: binds what it reads of a record or segment, and gathers its answers.
+//! Has the `cel` crate run a script: binds what that reads of a record or segment, and gathers its answers.
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,7 +11,7 @@ use cel::objects::OptionalValue;
 use cel::{Context, ExecutionError, IdedExpr, Value};
 use chrono::DateTime;
 use weir_cleaner::{Facts, Failure, Judge, PartitionName, SegmentView, Verdict};
-use weir_log::{Record, Size, Timestamp};
+use weir_log::{Record, Timestamp};
 
 use super::compile::Expression;
 use super::meter::Meter;
@@ -19,12 +19,12 @@ use super::{Compiled, errors, functions, json, results};
 use crate::formats::with_remedy;
 use crate::{Format, printable};
 
-pub struct ScriptJudge {
+pub struct Interpreter {
     script: Arc<Compiled>,
     root: Context<'static, 'static>,
     meter: Arc<Meter>,
-    /// The interpreter's answers in the last call, by their records' places. Its verdicts borrow them.
-    answers: Vec<(usize, Result<Answer, String>)>,
+    /// The last call's, which its verdicts borrow.
+    answers: Vec<Result<Answer, String>>,
 }
 
 struct Answer {
@@ -68,14 +68,20 @@ impl Stated<bool> {
     }
 }
 
-impl ScriptJudge {
+/// The functions and the variables that are the same for all of a partition's records.
+pub fn root_context(script: &Compiled, partition: PartitionName<'_>, meter: &Arc<Meter>) -> Context<'static, 'static> {
+    let mut root = Context::with_env(script.env.clone());
+    functions::install(&mut root, meter, &script.patterns);
+    root.add_variable_as_val("topic", text(partition.topic));
+    root.add_variable_as_val("partition", int(partition.index.into()));
+    root.add_variable_as_val("forever", Box::new(CelTimestamp::from(results::forever())));
+    root
+}
+
+impl Interpreter {
     pub fn new(script: Arc<Compiled>, partition: PartitionName<'_>) -> Self {
-        let (mut root, meter) = (Context::with_env(script.env.clone()), Arc::default());
-        functions::install(&mut root, &meter, &script.patterns);
-        root.add_variable_as_val("topic", text(partition.topic));
-        root.add_variable_as_val("partition", int(partition.index.into()));
-        root.add_variable_as_val("forever", Box::new(CelTimestamp::from(results::forever())));
-        Self { script, root, meter, answers: Vec::new() }
+        let meter = Arc::default();
+        Self { root: root_context(&script, partition, &meter), script, meter, answers: Vec::new() }
     }
 
     /// Whether any record so far has met a rule that the first release did not have.
@@ -86,12 +92,6 @@ impl ScriptJudge {
     fn scope(&self) -> Scope<'_> {
         self.meter.reset(self.script.limits.memory);
         Scope { context: self.root.new_inner_scope(), meter: &self.meter, unreadable: Vec::new(), null: None }
-    }
-
-    /// A record that is large enough to come near the policy's `memory` has to be metered.
-    fn plain_facts<'a>(&self, record: &Record<'a>) -> Option<Facts<'a>> {
-        let is_small = Size(32 * record.size().0) + Size::mib(1) <= self.script.limits.memory;
-        self.script.plain.as_ref().filter(|_| is_small)?.facts(record)
     }
 
     fn answer(&self, record: &Record<'_>) -> Result<Answer, String> {
@@ -109,7 +109,7 @@ impl ScriptJudge {
         let facts = Facts {
             key: None,
             version: version.map(|it| it.number),
-            timeline: is_decoded_time.then_some(b"time"),
+            timeline: is_decoded_time.then_some(results::TIMELINE_OF_TIMES),
             cross_check: None,
             tombstone: scope.read(tombstone, results::flag)?.or(record.value.is_none()),
             keep_versions: scope.read(keep_versions, results::integer)?.value().unwrap_or(1),
@@ -169,33 +169,24 @@ impl ScriptJudge {
     }
 }
 
-impl Judge for ScriptJudge {
+impl Judge for Interpreter {
     fn describe<'a>(&'a mut self, records: &[Record<'a>]) -> Result<Vec<Verdict<'a>>, Failure> {
         let (started, timeout) = (Instant::now(), self.script.limits.timeout);
         self.answers.clear();
-        let mut verdicts: Vec<Verdict<'a>> = Vec::with_capacity(records.len());
-        for (place, record) in records.iter().enumerate() {
-            let plain = self.plain_facts(record);
-            verdicts.push(Ok(plain.unwrap_or(Facts::of(record))));
-            if plain.is_some() {
-                continue;
-            }
+        for record in records {
             let answer = contained(|| self.answer(record))?;
-            self.answers.push((place, answer));
+            self.answers.push(answer);
             if started.elapsed() > timeout {
                 return Err(Failure::Timeout(format!(
                     "the script timed out after {timeout:?}; raise the policy's `timeout`"
                 )));
             }
         }
-        let verdict = |answer: &'a Result<Answer, String>, record: &Record<'a>| {
+        let verdict = |(answer, record): (&'a Result<Answer, String>, &Record<'a>)| {
             let Answer { facts, key, subject } = answer.as_ref().map_err(|cause| printable(cause.as_bytes()))?;
             Ok(Facts { key: key.as_ref().map_or(record.key, Option::as_deref), subject: subject.as_deref(), ..*facts })
         };
-        for (place, answer) in &self.answers {
-            verdicts[*place] = verdict(answer, &records[*place]);
-        }
-        Ok(verdicts)
+        Ok(self.answers.iter().zip(records).map(verdict).collect())
     }
 
     fn delete_segment(&mut self, view: &SegmentView<'_>) -> Result<Result<bool, String>, Failure> {
@@ -204,7 +195,7 @@ impl Judge for ScriptJudge {
     }
 }
 
-fn contained<T>(evaluate: impl FnOnce() -> T) -> Result<T, Failure> {
+pub fn contained<T>(evaluate: impl FnOnce() -> T) -> Result<T, Failure> {
     catch_unwind(AssertUnwindSafe(evaluate)).map_err(|_| Failure::Trap("the script's interpreter panicked".into()))
 }
 
