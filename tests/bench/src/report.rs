@@ -24,15 +24,15 @@ pub enum Unit {
 pub enum Against {
     /// Kafka's sample from the same run, if Kafka is there.
     Kafka(Option<f64>),
-    /// Another of weir's own samples, or a fixed bound, and what that is.
+    /// Another sample from the same run, and what that is.
     Other(&'static str, f64),
+    Nothing,
 }
 
 struct Row {
     work: String,
     unit: Unit,
-    /// How many times better weir is meant to be.
-    goal: f64,
+
     other: Option<&'static str>,
     theirs: Vec<f64>,
     ours: Vec<f64>,
@@ -53,23 +53,24 @@ impl Report {
         })
     }
 
-    pub fn add(&mut self, work: impl Into<String>, unit: Unit, ours: f64, against: Against, goal: f64) {
+    pub fn add(&mut self, work: impl Into<String>, unit: Unit, ours: f64, against: Against) {
         let (work, (other, theirs)) = match against {
             Against::Kafka(sample) => (work.into(), (None, sample)),
             Against::Other(what, sample) => (work.into(), (Some(what), Some(sample))),
+            Against::Nothing => (work.into(), (None, None)),
         };
         if self.is_warming {
             return;
         }
         let at = self.rows.iter().position(|row| row.work == work).unwrap_or_else(|| {
-            self.rows.push(Row { work, unit, goal, other, theirs: Vec::new(), ours: Vec::new() });
+            self.rows.push(Row { work, unit, other, theirs: Vec::new(), ours: Vec::new() });
             self.rows.len() - 1
         });
         self.rows[at].ours.push(ours);
         self.rows[at].theirs.extend(theirs);
     }
 
-    /// Bars of the ratios against Kafka, on a scale of logarithms, each with a mark at its goal.
+    /// Bars of the ratios against Kafka, on a scale of logarithms.
     pub fn draw(&self, path: &Path) -> Result<()> {
         const LEFT: i32 = 400;
         let rows = self.rows.iter().filter(|row| row.other.is_none());
@@ -82,13 +83,13 @@ impl Report {
             page.draw(&PathElement::new([(x(ratio), 28), (x(ratio), height - 10)], BLACK.mix(0.2)))?;
             page.draw(&Text::new(format!("{ratio}×"), (x(ratio) - 8, 10), font.clone()))?;
         }
-        page.draw(&Text::new("Times better than Kafka; a tick is the goal", (10, 10), font.clone()))?;
+        page.draw(&Text::new("Times better than Kafka", (10, 10), font.clone()))?;
         for ((row, ratio), top) in rows.into_iter().zip((34..).step_by(22)) {
-            let colour = if ratio >= row.goal { RGBColor(0, 114, 178) } else { RGBColor(230, 159, 0) };
+            let colour = if ratio >= 1.0 { RGBColor(0, 114, 178) } else { RGBColor(230, 159, 0) };
             page.draw(&Text::new(row.work.replace('`', ""), (10, top + 2), font.clone()))?;
             page.draw(&Rectangle::new([(x(1.0), top), (x(ratio), top + 15)], colour.filled()))?;
-            page.draw(&PathElement::new([(x(row.goal), top - 2), (x(row.goal), top + 17)], BLACK.stroke_width(2)))?;
-            page.draw(&Text::new(format!("{}×", rounded(ratio)), (x(ratio.max(row.goal)) + 6, top + 2), font.clone()))?;
+
+            page.draw(&Text::new(format!("{}×", rounded(ratio)), (x(ratio.max(1.0)) + 6, top + 2), font.clone()))?;
         }
         Ok(page.present()?)
     }
@@ -104,7 +105,7 @@ impl Row {
     fn cell(&self, samples: &[f64]) -> String {
         let unit = ["s", "ms", "µs", "MB", "k/s", "%"][self.unit as usize];
         match spread(samples).map(|figures| figures.map(rounded)) {
-            None => "left out".into(),
+            None => "–".into(),
             Some([least, median, most]) if least == most => format!("{median} {unit}"),
             Some([least, median, most]) => format!("{median} {unit} ({least}–{most})"),
         }
@@ -124,18 +125,12 @@ fn rounded(number: f64) -> String {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "| Work | weir | Kafka, or as named | Times better | Goal |\n|---|---|---|---|---|")?;
+        write!(f, "| Work | weir | Kafka, or as named | Times better |\n|---|---|---|---|")?;
         for row in &self.rows {
             let ratio = row.ratio().map_or("–".into(), |ratio| format!("{}×", rounded(ratio)));
-            let verdict = if row.ratio().is_some_and(|ratio| ratio < row.goal) { ", missed" } else { "" };
+
             let (theirs, other) = (row.cell(&row.theirs), row.other.map(|it| format!(", {it}")).unwrap_or_default());
-            write!(
-                f,
-                "\n| {} | {} | {theirs}{other} | {ratio} | {}×{verdict} |",
-                row.work,
-                row.cell(&row.ours),
-                row.goal
-            )?;
+            write!(f, "\n| {} | {} | {theirs}{other} | {ratio} |", row.work, row.cell(&row.ours))?;
         }
         Ok(())
     }

@@ -1,9 +1,11 @@
 //! Logs of orders: each is written once, and linked into the brokers' folders.
 
 use std::fs;
+use std::io::{self, BufWriter, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
@@ -15,11 +17,37 @@ use weir_log::{
 use crate::schemas::OrderSchema;
 
 pub const SEGMENT_SIZE: Size = Size::mib(64);
+const CHUNK_SIZE: usize = 256 << 10;
 const BATCH_SIZE: Size = Size::kib(16);
 
 /// Both read three fields, and leave the same survivors as Kafka's rule.
 pub const JSON_FIELDS: &str = r#"{ plugin = 'json-fields', config = { key = '/id', version = '/version', tombstone = { field = '/status', equals = 'deleted' } } }"#;
 pub const SCRIPT: &str = r#"{ key = 'value.id', version = 'value.version', tombstone = "value.status == 'deleted'" }"#;
+
+/// The kinds of script that the cookbook has. They too leave the same survivors.
+pub const SCRIPTS: [(&str, &str); 6] = [
+    ("plain fields", SCRIPT),
+    (
+        "null guards, `has` and `in`",
+        r#"{ key = "value == null ? key : value.id", version = "has(value.version) ? value.version : null", tombstone = "value == null || value.status in ['deleted', 'void']" }"#,
+    ),
+    (
+        "optionals and arithmetic",
+        r#"{ key = "value.?id.orValue(key)", version = "value.?version.orValue(0) * 1000 + value.total % 1000", tombstone = "value.?deleted.orValue(false)" }"#,
+    ),
+    (
+        "strings",
+        r#"{ key = "value.region + ':' + value.id.split('-')[1]", version = "value.version", tombstone = "value.status.startsWith('del')" }"#,
+    ),
+    (
+        "times",
+        r#"{ key = "value.id", version = "timestamp_ms(value.updated_at)", expire_at = "'ttl' in headers ? timestamp + duration(headers['ttl']) : timestamp + duration('30d')" }"#,
+    ),
+    (
+        "a list as the key",
+        r#"{ key = "key == null ? null : [key, value.region]", version = "offset", subject = "value.customer" }"#,
+    ),
+];
 
 /// Which key each record has.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,12 +58,15 @@ pub enum Keys {
     One,
     /// Distinct, and then in a segment of their own, updates to the newest hundredth.
     FollowUp,
+    /// The same, with updates to every hundredth.
+    Scattered,
 }
 
 pub struct Workload {
     /// That of its values, unless they are JSON.
     pub schema: Option<OrderSchema>,
     folder: PathBuf,
+    keys: Keys,
     records: u32,
     /// The offset of each key's last record, in order.
     survivors: Vec<Offset>,
@@ -61,7 +92,9 @@ impl Workload {
         let config = LogConfig { segment_size: SEGMENT_SIZE, ..LogConfig::default() };
         let log = Log::open(Folder::new(Arc::new(OsDisk), &folder), Arc::new(SystemClock), config)?;
         let (mut rng, mut newest) = (Rng::with_seed(1), vec![None; records as usize]);
-        for stretch in std::iter::once(0..records).chain((keys == Keys::FollowUp).then(|| updates(records))) {
+        for stretch in std::iter::once(0..records)
+            .chain(matches!(keys, Keys::FollowUp | Keys::Scattered).then(|| updates(records)))
+        {
             for first in stretch.clone().step_by(100_000) {
                 let (mut batches, timestamp) = (BatchBuilder::new(codec, BATCH_SIZE), SystemClock.now());
                 for offset in first..stretch.end.min(first + 100_000) {
@@ -69,7 +102,7 @@ impl Workload {
                         Keys::Churn => rng.u32(..records / 10),
                         Keys::One => 0,
                         _ if offset < records => offset,
-                        _ => offset - records / 100,
+                        _ => updated_id(keys, records, offset),
                     };
                     let (key, value) = order(id, offset);
                     let encoded = encode.as_ref().map(|encode| encode(&value)).transpose()?;
@@ -89,7 +122,7 @@ impl Workload {
         let newest = Vec::from_iter((0..).zip(newest).filter_map(|(id, offset)| Some((id, offset?))));
         let mut survivors = Vec::from_iter(newest.iter().map(|&(_, offset)| offset));
         survivors.sort_unstable();
-        Ok(Self { schema, folder, records, survivors, newest })
+        Ok(Self { schema, folder, keys, records, survivors, newest })
     }
 
     /// One of its keys, with the offset of its last record.
@@ -98,13 +131,17 @@ impl Workload {
         (key_of(id), offset)
     }
 
+    pub fn is_follow_up(&self) -> bool {
+        self.last_offset() >= Offset(self.records.into())
+    }
+
     pub fn last_offset(&self) -> Offset {
         self.survivors.last().copied().unwrap_or_default()
     }
 
     /// A follow-up's updates, as the body of a request.
     pub fn updates(&self) -> String {
-        body(updates(self.records).map(|offset| order(offset - self.records / 100, offset)))
+        body(updates(self.records).map(|offset| order(updated_id(self.keys, self.records, offset), offset)))
     }
 
     /// Puts every segment into a stopped Kafka's empty partition.
@@ -148,6 +185,22 @@ impl Workload {
         Ok(())
     }
 
+    /// The seconds that it takes one thread to read all its bytes, and to write and sync as many as survive.
+    pub fn bare_cost(&self, scratch: &Path) -> Result<f64> {
+        let started = Instant::now();
+        let mut bytes = 0;
+        let mut chunk = vec![0; CHUNK_SIZE];
+        for (_, path) in segment_files(&self.folder)?.into_iter().filter(|(file, _)| file.kind == FileKind::Log) {
+            let mut file = fs::File::open(path)?;
+            while let read @ 1.. = file.read(&mut chunk)? {
+                bytes += read as u64;
+            }
+        }
+        let reading = started.elapsed().as_secs_f64();
+        let written = self.last_offset().0 as u64 + 1;
+        Ok(reading + write_and_sync(scratch, bytes * self.survivors.len() as u64 / written)?)
+    }
+
     /// Fails unless `partition` holds the survivors and nothing else.
     pub fn verify(&self, partition: &Path) -> Result<()> {
         let (mut offsets, mut buffer, folder) = (Vec::new(), Vec::new(), Folder::new(Arc::new(OsDisk), partition));
@@ -177,6 +230,19 @@ impl Drop for Workload {
 
 fn updates(records: u32) -> Range<u32> {
     records..records + records / 100
+}
+
+fn updated_id(keys: Keys, records: u32, offset: u32) -> u32 {
+    if keys == Keys::Scattered { (offset - records) * 100 } else { offset - records / 100 }
+}
+
+/// The seconds that it takes one thread to write this many bytes to a new file, and sync it.
+pub fn write_and_sync(scratch: &Path, bytes: u64) -> Result<f64> {
+    let started = Instant::now();
+    let mut file = BufWriter::with_capacity(CHUNK_SIZE, tempfile::tempfile_in(scratch)?);
+    io::copy(&mut io::repeat(1).take(bytes), &mut file)?;
+    file.into_inner()?.sync_data()?;
+    Ok(started.elapsed().as_secs_f64())
 }
 
 fn key_of(id: u32) -> String {

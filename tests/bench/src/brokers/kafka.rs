@@ -67,11 +67,17 @@ impl Kafka {
         self.folder.join(format!("data/{topic}-0"))
     }
 
-    /// Turns compaction on. The pass is timed by Kafka's own log, from its first line to its last.
-    pub fn clean(&self, broker: &Process, topic: &str) -> Result<Cost> {
+    /// Turns compaction on.
+    pub fn compact(&self, topic: &str) -> Result<()> {
         let settings = format!("cleanup.policy=compact,segment.bytes={SEGMENT_SIZE}");
+        tool(&self.jars, &self.address, &format!("ConfigCommand --alter --topic {topic} --add-config {settings}"))
+            .map(drop)
+    }
+
+    /// Has a topic of one partition compacted. The pass is timed by Kafka's own log, from its first line to its last.
+    pub fn clean(&self, broker: &Process, topic: &str) -> Result<Cost> {
         let (wall, cost) = broker.measure(|| {
-            tool(&self.jars, &self.address, &format!("ConfigCommand --alter --topic {topic} --add-config {settings}"))?;
+            self.compact(topic)?;
             let began = broker.wait_for(&format!("Beginning cleaning of log {topic}-0"))?;
             Ok(uptime(&broker.wait_for(&format!("cleaned log {topic}-0"))?)? - uptime(&began)?)
         })?;

@@ -9,41 +9,65 @@ use crate::Options;
 use crate::brokers::{Cost, Kafka, Process, Weir, call, clients};
 use crate::report::{Against, Report, Unit};
 use crate::schemas::{AVRO, PROTOBUF};
-use crate::workload::{JSON_FIELDS, Keys, SCRIPT, Workload};
+use crate::workload::{JSON_FIELDS, Keys, SCRIPT, SCRIPTS, Workload};
 
 pub fn run(options: &Options, scratch: &Path, report: &mut Report) -> Result<()> {
     let write = |keys: Keys, codec: Codec| Workload::write(scratch, keys, options.records, codec);
-    let (churn, lz4, follow_up) =
-        (write(Keys::Churn, Codec::None)?, write(Keys::Churn, Codec::Lz4)?, write(Keys::FollowUp, Codec::None)?);
-    let workloads = [("churn", &churn), ("lz4", &lz4), ("follow", &follow_up)];
+    let churn = write(Keys::Churn, Codec::None)?;
+    let lz4 = write(Keys::Churn, Codec::Lz4)?;
+    let follow_up = write(Keys::FollowUp, Codec::None)?;
+    let scattered = write(Keys::Scattered, Codec::None)?;
+    let workloads = [("churn", &churn), ("lz4", &lz4), ("follow", &follow_up), ("scattered", &scattered)];
     let kafka = options.kafka.as_ref().map(|jars| prepare(options, jars, scratch, &workloads)).transpose()?;
     let by_kafka = |workload: (&str, &Workload), run: u32| by_kafka(kafka.as_ref(), workload, run);
     let key_suffix = format!("{{ plugin = {:?} }}", options.plugin);
 
     report.repeat(options.runs, |run, report| {
-        let mut add = |work: &str, unit: Unit, part: fn(Cost) -> f64, ours: Cost, theirs: Option<Cost>, goal: f64| {
-            report.add(work, unit, part(ours), Against::Kafka(theirs.map(part)), goal);
-        };
-        let (theirs, ours) = (by_kafka(workloads[0], run)?, first_pass(options, scratch, &churn, None)?);
-        add("Churn, built-in", Unit::Seconds, |it| it.seconds, ours, theirs, 5.0);
-        add("Churn, built-in: CPU", Unit::Seconds, |it| it.cpu, ours, theirs, 3.0);
-        for (what, policy, goal) in [
-            ("a plugin that takes part of the key", &*key_suffix, 4.0),
-            ("`json-fields`", JSON_FIELDS, 2.0),
-            ("a script", SCRIPT, 1.5),
-        ] {
+        let seconds = |cost: Option<Cost>| Against::Kafka(cost.map(|it| it.seconds));
+        let theirs = by_kafka(workloads[0], run)?;
+        let ours = first_pass(options, scratch, &churn, None)?;
+        report.add("Churn, built-in", Unit::Seconds, ours.seconds, seconds(theirs));
+        report.add("Churn, built-in: CPU", Unit::Seconds, ours.cpu, Against::Kafka(theirs.map(|it| it.cpu)));
+        report.add(
+            "Bare: reading churn, and writing its survivors",
+            Unit::Seconds,
+            churn.bare_cost(scratch)?,
+            Against::Nothing,
+        );
+        let plugins =
+            [("a plugin that takes part of the key".into(), &*key_suffix), ("`json-fields`".into(), JSON_FIELDS)];
+        for (what, policy) in
+            SCRIPTS.map(|(what, script)| (format!("a script with {what}"), script)).into_iter().chain(plugins)
+        {
             let ours = first_pass(options, scratch, &churn, Some(policy))?;
-            add(&format!("Churn, {what}"), Unit::Seconds, |it| it.seconds, ours, theirs, goal);
+            report.add(format!("Churn, {what}"), Unit::Seconds, ours.seconds, seconds(theirs));
         }
-        let (theirs, ours) = (by_kafka(workloads[1], run)?, first_pass(options, scratch, &lz4, None)?);
-        add("Churn, built-in, lz4", Unit::Seconds, |it| it.seconds, ours, theirs, 3.0);
+        let theirs = by_kafka(workloads[1], run)?;
+        let ours = first_pass(options, scratch, &lz4, None)?;
+        report.add("Churn, built-in, lz4", Unit::Seconds, ours.seconds, seconds(theirs));
 
-        let theirs = by_kafka(workloads[2], run)?;
-        for (what, policy) in [("built-in", None), ("`json-fields`", Some(JSON_FIELDS))] {
-            let ours = second_pass(options, scratch, &follow_up, policy)?;
-            add(&format!("Follow-up, {what}"), Unit::Seconds, |it| it.seconds, ours, theirs, 20.0);
-            add(&format!("Follow-up, {what}: written"), Unit::Megabytes, |it| it.megabytes_written, ours, theirs, 10.0);
+        for (place, workload) in [("the newest 1%", workloads[2]), ("a scattered 1%", workloads[3])] {
+            let theirs = by_kafka(workload, run)?;
+            for (what, policy) in [("built-in", None), ("`json-fields`", Some(JSON_FIELDS))] {
+                let ours = second_pass(options, scratch, workload.1, policy)?;
+                report.add(format!("Follow-up on {place}, {what}"), Unit::Seconds, ours.seconds, seconds(theirs));
+                if policy.is_none() {
+                    let against = Against::Kafka(theirs.map(|it| it.megabytes_written));
+                    report.add(
+                        format!("Follow-up on {place}: written"),
+                        Unit::Megabytes,
+                        ours.megabytes_written,
+                        against,
+                    );
+                }
+            }
         }
+        report.add(
+            "Bare: reading and writing all of that log",
+            Unit::Seconds,
+            scattered.bare_cost(scratch)?,
+            Against::Nothing,
+        );
         Ok(())
     })
 }
@@ -56,10 +80,10 @@ pub fn with_schemas(options: &Options, scratch: &Path, report: &mut Report) -> R
     report.repeat(options.runs, |run, report| {
         for (name, workload) in workloads {
             let theirs = by_kafka(kafka.as_ref(), (name, workload), run)?.map(|cost| cost.seconds);
-            for (what, policy, goal) in [("a script", SCRIPT, 3.0), ("`json-fields`", JSON_FIELDS, 2.0)] {
+            for (what, policy) in [("a script", SCRIPT), ("`json-fields`", JSON_FIELDS)] {
                 let policy = policy.replacen('{', "{ value_format = 'registry',", 1);
                 let ours = first_pass(options, scratch, workload, Some(&policy))?.seconds;
-                report.add(format!("Churn in {name}, {what}"), Unit::Seconds, ours, Against::Kafka(theirs), goal);
+                report.add(format!("Churn in {name}, {what}"), Unit::Seconds, ours, Against::Kafka(theirs));
             }
         }
         Ok(())
@@ -97,8 +121,12 @@ fn prepare(
     topics().try_for_each(|(topic, workload)| workload.install_for_kafka(&kafka.partition(&topic)))?;
 
     // A first pass over distinct keys changes nothing but this file.
-    let cleaned = String::from_iter((0..=options.runs).map(|run| format!("follow{run} 0 {}\n", options.records)));
-    std::fs::write(kafka.folder.join("data/cleaner-offset-checkpoint"), format!("0\n{}\n{cleaned}", options.runs + 1))?;
+    let follow_ups = topics().filter(|(_, workload)| workload.is_follow_up());
+    let cleaned = Vec::from_iter(follow_ups.map(|(topic, _)| format!("{topic} 0 {}\n", options.records)));
+    std::fs::write(
+        kafka.folder.join("data/cleaner-offset-checkpoint"),
+        format!("0\n{}\n{}", cleaned.len(), cleaned.concat()),
+    )?;
     kafka.start().map(|broker| (kafka, broker))
 }
 

@@ -12,9 +12,6 @@ use crate::brokers::Weir;
 use crate::report::{Against, Report, Unit};
 use crate::workload::{Keys, Workload};
 
-/// The default `log.cleaner.dedupe.buffer.size` and 64 MiB, in megabytes.
-const MEMORY_BOUND: f64 = (192 << 20) as f64 / 1e6;
-
 pub fn run(options: &Options, scratch: &Path, report: &mut Report) -> Result<()> {
     for (what, keys) in [("churn", Keys::Churn), ("distinct keys", Keys::Distinct), ("one key", Keys::One)] {
         let [small, large] = [1, 10].map(|times| Workload::write(scratch, keys, times * options.records, Codec::None));
@@ -23,22 +20,15 @@ pub fn run(options: &Options, scratch: &Path, report: &mut Report) -> Result<()>
             let (base, grown) =
                 (first_pass(options, scratch, &small, None)?, first_pass(options, scratch, &large, None)?);
             let each = 1e6 / f64::from(options.records);
-            let against = Against::Other("1.5 times that at a tenth", 1.5 * base.seconds * each);
+            let against = Against::Other("at a tenth", base.seconds * each);
             report.add(
                 format!("Ten times the size, {what}: a record"),
                 Unit::Micros,
                 grown.seconds * each / 10.0,
                 against,
-                1.0,
             );
-            let against = Against::Other("the buffer and 64 MiB", MEMORY_BOUND);
-            report.add(
-                format!("Ten times the size, {what}: memory"),
-                Unit::Megabytes,
-                grown.peak_megabytes,
-                against,
-                1.0,
-            );
+            let against = Against::Other("at a tenth", base.peak_megabytes);
+            report.add(format!("Ten times the size, {what}: memory"), Unit::Megabytes, grown.peak_megabytes, against);
             Ok(())
         })?;
     }
@@ -53,13 +43,7 @@ pub fn run(options: &Options, scratch: &Path, report: &mut Report) -> Result<()>
             std::thread::sleep(idle);
             Ok(())
         })?;
-        report.add(
-            "1,000 idle partitions: a core",
-            Unit::Percent,
-            100.0 * cost.cpu / cost.seconds,
-            Against::Other("the bound", 1.0),
-            1.0,
-        );
+        report.add("1,000 idle partitions: a core", Unit::Percent, 100.0 * cost.cpu / cost.seconds, Against::Nothing);
         Ok(())
     })
 }

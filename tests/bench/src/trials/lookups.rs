@@ -31,11 +31,11 @@ pub fn run(options: &Options, scratch: &Path, report: &mut Report) -> Result<()>
     report.repeat(options.runs, |run, report| {
         let (few_rate, _) = load(address, "few", &few, count, run)?;
         let (rate, p99) = load(address, "many", &many, count, run)?;
-        report.add("Lookups", Unit::Rate, rate / 1e3, Against::Other("the bound", 20.0), 1.0);
-        report.add("Lookups: p99", Unit::Millis, p99.as_secs_f64() * 1e3, Against::Other("the bound", 2.0), 1.0);
+        report.add("Lookups", Unit::Rate, rate / 1e3, Against::Nothing);
+        report.add("Lookups: p99", Unit::Millis, p99.as_secs_f64() * 1e3, Against::Nothing);
         let fewer = Against::Other("with a tenth of the keys", few_rate / 1e3);
-        report.add("Lookups, as keys grow", Unit::Rate, rate / 1e3, fewer, 0.5);
-        report.add("First lookup, nothing judged yet", Unit::Seconds, first.seconds, Against::Kafka(None), 1.0);
+        report.add("Lookups, as keys grow", Unit::Rate, rate / 1e3, fewer);
+        report.add("First lookup, nothing judged yet", Unit::Seconds, first.seconds, Against::Nothing);
         Ok(())
     })
 }

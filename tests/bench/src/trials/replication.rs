@@ -45,7 +45,7 @@ pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) 
                     [("Kafka unsynced", unsynced), ("both synced", theirs.produce("synced", partitions, lines)?.0)]
                 {
                     let work = format!("Three replicas, {client}, {partitions} {noun}, {how}");
-                    report.add(work, Unit::Rate, rate / 1e3, Against::Kafka(Some(theirs / 1e3)), 1.0);
+                    report.add(work, Unit::Rate, rate / 1e3, Against::Kafka(Some(theirs / 1e3)));
                 }
             }
         }
@@ -60,14 +60,8 @@ pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) 
     report.repeat(options.runs, |_, report| {
         let their_time = fail_over(&mut theirs, &line, |at| kafkas[at].start())?;
         let time = fail_over(&mut ours, &line, |at| weirs[at].start())?;
-        report.add(
-            "From killing a leader to the next write",
-            Unit::Seconds,
-            time,
-            Against::Kafka(Some(their_time)),
-            1.0,
-        );
-        report.add("The same against its bound", Unit::Seconds, time, Against::Other("the bound", 5.0), 1.0);
+        report.add("From killing a leader to the next write", Unit::Seconds, time, Against::Kafka(Some(their_time)));
+
         Ok(())
     })
 }

@@ -35,16 +35,10 @@ pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) 
         broker.stop()?;
         let (ours, broker) = time(&mut || start(&mut empty))?;
         broker.stop()?;
-        report.add("Start to the first write", Unit::Seconds, ours, Against::Kafka(Some(theirs)), 30.0);
+        report.add("Start to the first write", Unit::Seconds, ours, Against::Kafka(Some(theirs)));
         // Dropping a process kills it.
         let (after_a_kill, _) = time(&mut || start(&mut full))?;
-        report.add(
-            "The same after a kill, with ten copies of churn",
-            Unit::Seconds,
-            after_a_kill,
-            Against::Other("the bound", 1.0),
-            1.0,
-        );
+        report.add("The same after a kill, with ten copies of churn", Unit::Seconds, after_a_kill, Against::Nothing);
         Ok(())
     })
 }

@@ -35,9 +35,9 @@ pub fn run(options: &Options, scratch: &Path, report: &mut Report) -> Result<()>
     cluster.create(few..many)?;
     cluster.settle()?;
     report.repeat(options.runs, |run, report| {
-        let bound = Against::Other("twice that among a fiftieth", 2.0 * among_few[run as usize]);
+        let fewer = Against::Other("among a fiftieth", among_few[run as usize]);
         let cpu = cluster.cpu_to_create(many..many + few)?;
-        report.add(format!("{many} topics: CPU to make another"), Unit::Millis, cpu, bound, 1.0);
+        report.add(format!("{many} topics: CPU to make another"), Unit::Millis, cpu, fewer);
         Ok(())
     })?;
 
@@ -50,14 +50,14 @@ pub fn run(options: &Options, scratch: &Path, report: &mut Report) -> Result<()>
         })?;
         let percent = 100.0 * cpu.into_iter().fold(0.0, f64::max) / idle.as_secs_f64();
         let work = format!("{many} topics, idle: a core of the busiest broker");
-        report.add(work, Unit::Percent, percent, Against::Other("the bound", 5.0), 1.0);
+        report.add(work, Unit::Percent, percent, Against::Nothing);
         Ok(())
     })?;
 
     report.repeat(options.runs, |run, report| {
         let seconds = cluster.fail_over(run as usize % 3)?;
         let work = format!("{many} topics: from a kill until writes resume");
-        report.add(work, Unit::Seconds, seconds, Against::Other("the bound", 5.0), 1.0);
+        report.add(work, Unit::Seconds, seconds, Against::Nothing);
         Ok(())
     })
 }

@@ -8,8 +8,9 @@ use crate::Options;
 use crate::brokers::clients::{kcat, output, tool, written};
 use crate::brokers::{Cost, Kafka, Process, Weir, call};
 use crate::report::{Against, Report, Unit};
-use crate::workload::{body, order};
+use crate::workload::{body, order, write_and_sync};
 
+const RECORD_SIZE: u64 = 245;
 const HTTP_BATCH: u32 = 100;
 
 /// As many as a Kafka producer has requests in flight.
@@ -42,11 +43,11 @@ pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) 
 
     report.repeat(options.runs, |run, report| {
         let mut peaks = [0.0f64; 2];
-        let mut compare = |work: &str, (rate, cost): Flow, (their_rate, their_cost): Flow, cpu_goal: f64| {
+        let mut compare = |work: &str, (rate, cost): Flow, (their_rate, their_cost): Flow| {
             let each = |cost: Cost| cost.cpu * 1e6 / f64::from(records);
-            report.add(work, Unit::Rate, rate / 1e3, Against::Kafka(Some(their_rate / 1e3)), 1.0);
+            report.add(work, Unit::Rate, rate / 1e3, Against::Kafka(Some(their_rate / 1e3)));
             let against = Against::Kafka(Some(each(their_cost)));
-            report.add(format!("{work}: CPU a record"), Unit::Micros, each(cost), against, cpu_goal);
+            report.add(format!("{work}: CPU a record"), Unit::Micros, each(cost), against);
             peaks = [peaks[0].max(cost.peak_megabytes), peaks[1].max(their_cost.peak_megabytes)];
         };
         let mut rates = Vec::new();
@@ -54,23 +55,30 @@ pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) 
             for (partitions, noun) in [(1, "partition"), (16, "partitions")] {
                 let (unsynced, flow) = (theirs.produce("t", partitions, lines)?, ours.produce("t", partitions, lines)?);
                 let work = format!("Produce, {client}, {partitions} {noun}");
-                compare(&format!("{work}, Kafka unsynced"), flow, unsynced, 2.0);
-                compare(&format!("{work}, both synced"), flow, theirs.produce("synced", partitions, lines)?, 1.0);
+                compare(&format!("{work}, Kafka unsynced"), flow, unsynced);
+                compare(&format!("{work}, both synced"), flow, theirs.produce("synced", partitions, lines)?);
                 rates.push(flow.0);
             }
         }
         let (their_flow, flow) = (theirs.fetch(run)?, ours.fetch(run)?);
-        compare("Fetch, Java", flow, their_flow, 2.0);
+        compare("Fetch, Java", flow, their_flow);
 
+        let bare = write_and_sync(scratch, u64::from(records) * RECORD_SIZE)?;
+        report.add(
+            "Bare: writing those bytes, and one sync",
+            Unit::Rate,
+            f64::from(records) / bare / 1e3,
+            Against::Nothing,
+        );
         let (produced, fetched) = (rates[0], flow.0);
         let (http_produced, http_fetched) = over_http(&ours, &weir.url, u64::from(run * records))?;
         for (work, rate, by_java) in
             [("Produce over HTTP", http_produced, produced), ("Fetch over HTTP", http_fetched, fetched)]
         {
-            report.add(work, Unit::Rate, rate / 1e3, Against::Other("weir with Java", by_java / 1e3), 0.5);
+            report.add(work, Unit::Rate, rate / 1e3, Against::Other("weir with Java", by_java / 1e3));
         }
-        report.add("Memory, idle", Unit::Megabytes, idle[0], Against::Kafka(Some(idle[1])), 10.0);
-        report.add("Memory, under load", Unit::Megabytes, peaks[0], Against::Kafka(Some(peaks[1])), 10.0);
+        report.add("Memory, idle", Unit::Megabytes, idle[0], Against::Kafka(Some(idle[1])));
+        report.add("Memory, under load", Unit::Megabytes, peaks[0], Against::Kafka(Some(peaks[1])));
         Ok(())
     })
 }
@@ -95,7 +103,7 @@ impl Side<'_> {
                 self.jars,
                 address,
                 &format!(
-                    "ProducerPerformance --topic {topic} --num-records {records} --record-size 245 --throughput -1"
+                    "ProducerPerformance --topic {topic} --num-records {records} --record-size {RECORD_SIZE} --throughput -1"
                 ),
             ),
         })?;

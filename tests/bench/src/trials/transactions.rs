@@ -29,8 +29,8 @@ pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) 
             let (their_rate, their_p99) = commit(jars, &kafka.address, producers, commits / producers)?;
             let (rate, p99) = commit(jars, &weir.address, producers, commits / producers)?;
             let work = format!("Commits, {producers} {noun}, both synced");
-            report.add(&work, Unit::Rate, rate / 1e3, Against::Kafka(Some(their_rate / 1e3)), 1.0);
-            report.add(format!("{work}: p99"), Unit::Millis, p99 / 1e3, Against::Kafka(Some(their_p99 / 1e3)), 1.0);
+            report.add(&work, Unit::Rate, rate / 1e3, Against::Kafka(Some(their_rate / 1e3)));
+            report.add(format!("{work}: p99"), Unit::Millis, p99 / 1e3, Against::Kafka(Some(their_p99 / 1e3)));
         }
         Ok(())
     })

@@ -40,10 +40,9 @@ pub fn run(options: &Options, scratch: &Path, report: &mut Report) -> Result<()>
                 Unit::Seconds,
                 undo.seconds,
                 Against::Other("its pass", pass.seconds),
-                1.0,
             );
             let steady = Against::Other("a steady pass", steady.megabytes_written);
-            report.add(format!("Pass after {what}: written"), Unit::Megabytes, pass.megabytes_written, steady, 0.99);
+            report.add(format!("Pass after {what}: written"), Unit::Megabytes, pass.megabytes_written, steady);
         }
         Ok(())
     })

@@ -28,10 +28,10 @@ pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) 
     let paced = measure(options, jars, scratch, &KINDS[..2], options.records / 100, NANOS_APART)?;
     report.repeat(options.runs, |run, report| {
         let rates = Vec::from_iter(flood[run as usize].iter().map(|figures| figures.rate / 1e3));
-        report.add("Produce to consume, a script", Unit::Rate, rates[0], stored(rates[1]), 0.8);
-        report.add("Produce to consume, no policy", Unit::Rate, rates[2], stored(rates[3]), 0.95);
+        report.add("Produce to consume, a script", Unit::Rate, rates[0], stored(rates[1]));
+        report.add("Produce to consume, no policy", Unit::Rate, rates[2], stored(rates[3]));
         let p99s = Vec::from_iter(paced[run as usize].iter().map(|figures| figures.p99_micros / 1e3));
-        report.add("p99 end to end, a script", Unit::Millis, p99s[0], stored(p99s[1]), 0.67);
+        report.add("p99 end to end, a script", Unit::Millis, p99s[0], stored(p99s[1]));
         Ok(())
     })
 }
