@@ -70,7 +70,7 @@ fn a_discard_frees_the_space_at_once() {
     approve_a_wrong_policy(&broker);
     assert!(broker.metric(r#"weir_partition_undo_bytes{partition="0",topic="t"}"#) > Some(8000.0));
     broker.weir("undo t --discard", "").ok();
-    assert!(crate::harness::files_with(&broker.path("data"), r#""id":5,"#).is_empty());
+    assert!(crate::harness::files_with(&broker.path("data"), r#""id":5,"status""#).is_empty());
     broker.weir("undo t", "").fails_with("nothing_to_undo");
 }
 

@@ -59,16 +59,15 @@ pub struct ErasureRecord {
     /// When no file had any of those left.
     pub completed_at: Option<Timestamp>,
     /// For each partition, where it ended at the time, and how it stands over all passes since. Once it is complete,
-    /// one entry stands for all.
+    /// one entry stands for all, unless an undo could reopen it.
     pub partitions: Vec<(Offset, Tally)>,
 }
 
 impl ErasureRecord {
-    /// Notes that it is complete. It is kept for good, so only its total is.
-    pub fn complete(&mut self, now: Timestamp) {
+    /// Drops all but the total of one that is complete, since it is kept for good.
+    pub fn summarise(&mut self) {
         let removed = self.partitions.iter().map(|(_, tally)| tally.removed).sum();
         self.partitions = vec![(Offset(0), Tally { removed, is_clear: true, ..Tally::default() })];
-        self.completed_at = Some(now);
     }
 }
 
@@ -105,6 +104,16 @@ impl Orders {
             Some(_) => self.pending.remove(&erasure.id),
         };
         self.erasures.insert(erasure.id, erasure);
+    }
+
+    /// Makes the erasures that were completed at or after `since` pending again.
+    pub fn reopen_erasures(&mut self, since: Timestamp) {
+        let is_recent = |erasure: &&ErasureRecord| erasure.completed_at.is_some_and(|at| at >= since);
+        for mut erasure in Vec::from_iter(self.erasures.values().filter(is_recent).cloned()) {
+            erasure.completed_at = None;
+            erasure.partitions.iter_mut().for_each(|(_, tally)| tally.is_clear = false);
+            self.put_erasure(erasure);
+        }
     }
 
     pub(crate) fn remove_erasure(&mut self, id: u64) {

@@ -7,7 +7,7 @@ use weir_base::TopicId;
 use weir_cleaner::Fingerprint;
 use weir_log::UndoId;
 
-use crate::UndoRecord;
+use crate::{CleaningRules, UndoRecord};
 
 /// A topic.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,9 +33,9 @@ pub struct TopicRecord {
     /// The last change that could be.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_undo: UndoId,
-    /// An undo has not put its earlier rules back, so it is not cleaned until its rules are changed or approved.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub waits_after_undo: bool,
+    /// The rules that an undo has not put back. The topic is not cleaned until it has those, or others are approved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaited_rules: Option<CleaningRules>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -59,7 +59,7 @@ impl TopicRecord {
             kept_from_patterns: BTreeSet::new(),
             undo: None,
             last_undo: UndoId::default(),
-            waits_after_undo: false,
+            awaited_rules: None,
         }
     }
 

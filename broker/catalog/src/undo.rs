@@ -17,6 +17,8 @@ pub struct UndoRecord {
     pub effective_at: Option<Timestamp>,
     /// Whether any of them has.
     pub has_taken_effect: bool,
+    /// Whether any of them may have given records other subjects.
+    pub changes_subjects: bool,
     /// The rules before the first.
     pub before: CleaningRules,
     /// The rules that are being undone, once an undo has begun.
@@ -46,8 +48,6 @@ pub struct CleaningRules {
     /// That of its policy.
     pub policy_revision: Option<u64>,
     pub(crate) approved: Option<[u8; 16]>,
-    /// Whether it waits after an undo.
-    pub waits: bool,
 }
 
 impl CleaningRules {

@@ -84,7 +84,8 @@ impl Receipt {
         if self.held > 0 {
             "some of its records are held; release the hold, or wait for their keep_until"
         } else if self.unjudged > 0 {
-            "some records are unjudged, and might be the subject's; see why with `weir clean --dry-run`, and mend the policy"
+            "some records are unjudged, and might be the subject's; see why with `weir clean --dry-run`, and mend the policy; \
+             any that are only kept for an undo go with `weir undo --discard`"
         } else if self.remaining > 0 {
             "some of its records are pinned by others that must stay"
         } else if self.markers > 0 {

@@ -137,8 +137,9 @@ async fn add_tallies(topics: &Arc<Topics>, topic: &Arc<Topic>, found: Vec<(u64, 
     let at_once = TALLIES_PER_COMMIT.div_ceil(topic.partition_count().max(2));
     for chunk in found.chunks(at_once).map(<[_]>::to_vec) {
         let now = topics.parts().replicas.clock.now();
+        let may_reopen = topic.rules().undo.open.is_some_and(|undo| undo.changes_subjects);
         let add = move |orders: &mut Orders| {
-            chunk.iter().for_each(|(id, tallies)| add_to_erasure(orders, *id, tallies, now));
+            chunk.iter().for_each(|(id, tallies)| add_to_erasure(orders, *id, tallies, now, may_reopen));
             Ok(())
         };
         topics.change_orders(topic, add).await?;
@@ -146,7 +147,7 @@ async fn add_tallies(topics: &Arc<Topics>, topic: &Arc<Topic>, found: Vec<(u64, 
     Ok(())
 }
 
-fn add_to_erasure(orders: &mut Orders, id: u64, tallies: &[(u32, Tally)], now: Timestamp) {
+fn add_to_erasure(orders: &mut Orders, id: u64, tallies: &[(u32, Tally)], now: Timestamp, may_reopen: bool) {
     let pending = orders.erasures().get(&id).filter(|erasure| erasure.completed_at.is_none());
     let Some(mut erasure) = pending.cloned() else { return };
     for &(index, found) in tallies {
@@ -155,7 +156,10 @@ fn add_to_erasure(orders: &mut Orders, id: u64, tallies: &[(u32, Tally)], now: T
         }
     }
     if erasure.partitions.iter().all(|(_, tally)| tally.is_clear) {
-        erasure.complete(now);
+        erasure.completed_at = Some(now);
+        if !may_reopen {
+            erasure.summarise();
+        }
     }
     orders.put_erasure(erasure);
 }

@@ -62,12 +62,11 @@ impl Requests {
         let last_closed = rules.undo.last_closed;
         let approve = move |record: &mut TopicRecord| {
             // The rules that were looked at may be the ones that have just been undone.
-            if record.is_being_undone() || record.waits_after_undo && record.last_undo != last_closed {
+            if record.is_being_undone() || record.awaited_rules.is_some() && record.last_undo != last_closed {
                 return Err(CleaningError::RulesChanged { topic: approved.name().into() }.into());
             }
             record.approve(meaning);
-            record.waits_after_undo = false;
-
+            record.awaited_rules = None;
             Ok(())
         };
         self.topics.change_topic(topic, approve).await

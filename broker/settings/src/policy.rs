@@ -184,6 +184,17 @@ impl PolicySpec {
         self.is_custom() || self.states(fact)
     }
 
+    /// Whether its text gives each record the subject that `other`'s does.
+    pub fn has_subjects_of(&self, other: &Self) -> bool {
+        let is_alike = match (&self.body, &other.body) {
+            (Body::Script { script: own }, Body::Script { script: others }) => {
+                own.get("subject") == others.get("subject")
+            }
+            (own, others) => own == others,
+        };
+        is_alike && self.formats == other.formats
+    }
+
     /// Whether a record may expire, be erased, or lose to an earlier one. Otherwise readers get all that is stored.
     pub fn may_hide_records(&self) -> bool {
         self.plugin() == Some(stock::DEBEZIUM)

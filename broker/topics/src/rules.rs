@@ -50,7 +50,7 @@ pub struct UndoState {
 impl UndoState {
     pub(crate) fn of(record: &TopicRecord) -> Self {
         let last_closed = UndoId(record.last_undo.0 - u64::from(record.undo.is_some()));
-        Self { open: record.undo.clone().map(Arc::new), last_closed, waits: record.waits_after_undo }
+        Self { open: record.undo.clone().map(Arc::new), last_closed, waits: record.awaited_rules.is_some() }
     }
 
     /// Whether records are being brought back.
@@ -104,7 +104,7 @@ impl fmt::Display for Obstacle {
                 f.write_str("an undo is bringing records back, and goes on by itself once every partition is served")
             }
             Self::Undone => {
-                write!(f, "an undo has not put its earlier policy and settings back; change them, or {REMEDY}")
+                write!(f, "an undo has not put its earlier policy and settings back; set those again, or {REMEDY}")
             }
             Self::OutdatedApproval => {
                 f.write_str("nothing is removed until the policy's approval has been checked for this release")

@@ -33,24 +33,34 @@ pub(crate) fn track(topic: &str, stored: &Catalog, catalog: &mut Catalog, rules:
     let before = stored.cleaning_rules(topic);
     let after = catalog.cleaning_rules(topic);
     let is_edited = before.effective != after.effective || before.policy_revision != after.policy_revision;
+    let is_back_to =
+        |earlier: &CleaningRules| earlier.effective == after.effective && rules.meaning() == Ok(earlier.approved());
     match record.undo.as_ref().filter(|undo| undo.is_under_way()) {
         // Nothing could undo what was changed meanwhile.
-        Some(_) if old.is_being_undone() => record.waits_after_undo |= is_edited,
-        Some(undo) => record.waits_after_undo |= rules.meaning() != Ok(undo.before.approved()),
+        Some(undo) if (is_edited || !old.is_being_undone()) && !is_back_to(&undo.before) => {
+            record.awaited_rules = Some(undo.before.clone())
+        }
+        Some(_) => {}
+        None if record.awaited_rules.as_ref().is_some_and(|awaited| !is_back_to(awaited)) => {}
         None => {
-            record.waits_after_undo &= !is_edited;
+            record.awaited_rules = None;
+            let earlier = match &old.awaited_rules {
+                Some(awaited) => Some(awaited.clone()),
+                None => Some(before).filter(|before| may_remove_other_records(before, &after, rules)),
+            };
             if rules.settings.undo_window.is_zero() {
                 record.undo = None;
-            } else if may_remove_other_records(&before, &after, rules) {
-                open(&mut record, before, now);
+            } else if let Some(earlier) = earlier {
+                open(&mut record, earlier, now);
             }
         }
+    }
+    if let Some(undo) = &mut record.undo {
+        undo.changes_subjects |= !catalog.have_same_subjects(&undo.before, &after);
     }
 
     rules.undo = UndoState::of(&record);
     if rules.obstacle().is_none() {
-        let mut after = after;
-        after.waits = record.waits_after_undo;
         record.undo.take_if(|undo| !undo.has_taken_effect && removes_the_same(&undo.before, &after));
         record.undo.iter_mut().for_each(|undo| undo.take_effect(now));
         rules.undo = UndoState::of(&record);
@@ -66,11 +76,11 @@ fn may_remove_other_records(before: &CleaningRules, after: &CleaningRules, rules
     let is_approved = after.approved() != before.approved()
         && rules.meaning() == Ok(after.approved())
         && rules.identity() != Ok(before.approved());
-    before.effective != after.effective || has_other_policy || is_approved || before.waits && !after.waits
+    before.effective != after.effective || has_other_policy || is_approved
 }
 
 fn removes_the_same(one: &CleaningRules, other: &CleaningRules) -> bool {
-    one.effective == other.effective && one.approved() == other.approved() && one.waits == other.waits
+    one.effective == other.effective && one.approved() == other.approved()
 }
 
 fn open(record: &mut TopicRecord, before: CleaningRules, now: Timestamp) {
@@ -80,8 +90,15 @@ fn open(record: &mut TopicRecord, before: CleaningRules, now: Timestamp) {
     }
     let id = UndoId(record.last_undo.0 + 1);
     record.last_undo = id;
-    record.undo =
-        Some(UndoRecord { id, changed_at: now, effective_at: None, has_taken_effect: false, before, undone: None });
+    record.undo = Some(UndoRecord {
+        id,
+        changed_at: now,
+        effective_at: None,
+        has_taken_effect: false,
+        changes_subjects: false,
+        before,
+        undone: None,
+    });
 }
 
 /// Stops a topic's passes, and puts its earlier rules back or has it wait. Its records are then restored by its leaders.
@@ -93,21 +110,34 @@ pub fn begin_undo(topic: &Topic, catalog: &mut Catalog, rights: UndoRights) -> R
         return Ok(undo.id);
     }
     let undone = catalog.cleaning_rules(name);
-    let with_earlier_rules = put_back(name, catalog, &undo.before, rights);
-    let waits = with_earlier_rules.is_none() || undo.before.waits;
+    let with_earlier_rules = put_back(name, catalog, &undo, rights);
+    let awaited_rules = with_earlier_rules.is_none().then(|| undo.before.clone());
     if let Some(with_earlier_rules) = with_earlier_rules {
         *catalog = with_earlier_rules;
     }
+    // The earlier policy may find records of their subjects that the later one did not.
+    if undo.changes_subjects && catalog.policy_under(&undo.before).is_some_and(|it| it.policy.spec.may_state("subject"))
+    {
+        catalog.edit_orders(topic.id(), |orders| orders.reopen_erasures(undo.changed_at));
+    }
     let record = &mut catalog.topics[name];
     record.approve(undo.before.approved());
-    record.waits_after_undo = waits;
+    record.awaited_rules = awaited_rules;
     record.undo = Some(UndoRecord { undone: Some(undone), ..undo });
     Ok(undo.id)
 }
 
-/// The catalog in which a topic has the rules from `before`, unless the file or the lack of `rights` is in the way.
-pub fn put_back(topic: &str, catalog: &Catalog, before: &CleaningRules, rights: UndoRights) -> Option<Catalog> {
-    let mut edited = Some(catalog.clone()).filter(|_| rights != UndoRights::Records)?;
+/// The catalog in which a topic has its earlier rules, unless the file, a hold or the lack of `rights` is in the way.
+pub fn put_back(topic: &str, catalog: &Catalog, undo: &UndoRecord, rights: UndoRights) -> Option<Catalog> {
+    let before = &undo.before;
+    // Whether the earlier policy serves such a hold can be checked only once the records are back.
+    let has_new_hold = catalog.orders_of(&catalog.topics[topic].id).holds.values().any(|&at| at >= undo.changed_at);
+    if rights == UndoRights::Records
+        || has_new_hold && !catalog.have_same_subjects(before, &catalog.cleaning_rules(topic))
+    {
+        return None;
+    }
+    let mut edited = catalog.clone();
     let record = &mut edited.topics[topic];
     let set_by_file = record.set_by_file.clone().unwrap_or_default();
     for name in CLEANING_SETTINGS.into_iter().filter(|name| !set_by_file.contains(*name)) {

@@ -157,12 +157,13 @@ async fn what_the_file_sets_stays_and_the_topic_waits_until_the_file_is_mended()
         assert!(undo(&broker).await.unwrap().waits, "{wrong}");
         drop(broker);
 
-        let broker = machine.open(&wrong).await;
+        let broker = machine.open(&format!("log.cleaner.delete.retention.ms = 7\n{wrong}")).await;
         machine.pass_time(&broker, 48).await;
         assert_eq!(offsets(&broker), [0, 1, 2], "{wrong}");
         drop(broker);
         let broker = machine.open(&right).await;
         assert_eq!(broker.topics().get("t").unwrap().waiting(), None);
+        assert_eq!(kind_of(undo(&broker).await), Some(ErrorKind::NothingToUndo));
         machine.pass_time(&broker, 48).await;
         assert_eq!(offsets(&broker), [0, 1, 2], "{wrong}");
     }
@@ -299,4 +300,86 @@ async fn a_disk_that_runs_short_drops_what_is_set_aside_before_it_refuses_a_writ
     );
     let report = undo(&broker).await.unwrap();
     assert_eq!((report.records, report.status.partial), (0, true));
+}
+
+/// A compacted topic whose policy, `q`, has the owner as its subject.
+async fn topic_with_own_policy(machine: &Machine) -> Arc<Broker> {
+    let broker = machine.open("").await;
+    put_policy(&broker, json!({"subject": "value.owner"})).await;
+    let config = [("cleanup.policy", "compact,delete"), ("retention.ms", "-1"), ("weir.policy", "q")];
+    broker.admin().create("t", settings(&config)).await.unwrap();
+    broker
+}
+
+#[tokio::test]
+async fn an_erasure_that_a_wrong_policy_could_not_serve_is_carried_out_again_after_the_undo() {
+    let machine = Machine::new();
+    let broker = topic_with_own_policy(&machine).await;
+    produce_owned(&broker, &[("a", "kim"), ("b", "erased-one")]).await;
+    put_policy(&broker, json!({"subject": "key"})).await;
+    clean(&broker).await;
+    broker.cleaning().erasures.order("t", "erased-one").await.unwrap();
+    broker.tick().await;
+    produce_owned(&broker, &[("c", "erased-one")]).await;
+    assert_eq!(broker.cleaning().erasures.get("t", "1").await.unwrap().state, ErasureState::Complete);
+
+    assert!(!undo(&broker).await.unwrap().waits);
+    broker.tick().await;
+    let receipt = broker.cleaning().erasures.get("t", "1").await.unwrap();
+    assert_eq!((receipt.state, receipt.removed, offsets(&broker)), (ErasureState::Complete, 1, vec![0, 2]));
+}
+
+#[tokio::test]
+async fn a_set_aside_record_that_no_policy_can_judge_stays_and_keeps_an_erasure_pending() {
+    let machine = Machine::new();
+    let broker = machine.open(&format!("{BY_OWNER}on_error = 'skip'")).await;
+    broker.admin().create("t", TopicChange::default()).await.unwrap();
+    produce(&broker, "a").await;
+    produce_owned(&broker, &[("b", "kim")]).await;
+    let config = [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("weir.policy", "p")];
+    broker.admin().alter("t", settings(&config)).await.unwrap();
+    lose_all_to_retention(&machine, &broker).await;
+    broker.cleaning().erasures.order("t", "nobody").await.unwrap();
+    broker.tick().await;
+    let receipt = broker.cleaning().erasures.get("t", "1").await.unwrap();
+    assert_eq!((receipt.state, receipt.unjudged), (ErasureState::Pending, 1));
+    assert_eq!(broker.cleaning().undo.preview("t", UndoRights::Broker).await.unwrap().records, 2);
+
+    broker.cleaning().undo.discard("t").await.unwrap();
+    broker.tick().await;
+    assert_eq!(broker.cleaning().erasures.get("t", "1").await.unwrap().state, ErasureState::Complete);
+}
+
+#[tokio::test]
+async fn a_hold_in_the_later_policys_terms_binds_the_records_that_are_set_aside_and_restored() {
+    let machine = Machine::new();
+    let broker = topic_with_own_policy(&machine).await;
+    put_policy(&broker, json!({"subject": "key"})).await;
+    produce_owned(&broker, &[("z", "kim")]).await;
+    broker.cleaning().undo.discard("t").await.unwrap();
+    produce_owned(&broker, &[("a", "kim"), ("a", "lee")]).await;
+    put_policy(&broker, json!({"subject": "value.owner", "key": "offset"})).await;
+    lose_all_to_retention(&machine, &broker).await;
+    broker.cleaning().holds.place("t", "kim").await.unwrap();
+    broker.cleaning().erasures.order("t", "lee").await.unwrap();
+    broker.tick().await;
+    assert!(undo(&broker).await.unwrap().waits);
+    machine.pass_time(&broker, 48).await;
+    assert_eq!(offsets(&broker), [0, 1]);
+}
+
+#[tokio::test]
+async fn damage_to_what_is_set_aside_makes_the_undo_partial_and_holds_up_nothing() {
+    let machine = Machine::new();
+    let broker = owned_topic(&machine, "delete").await;
+    produce_owned(&broker, &[("a", "kim")]).await;
+    lose_all_to_retention(&machine, &broker).await;
+    let path = files(&machine).into_iter().find(|path| path.to_str().unwrap().contains("weir-undo-0")).unwrap();
+    let mut bytes = std::fs::read(&path).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    std::fs::write(path, bytes).unwrap();
+
+    let report = undo(&broker).await.unwrap();
+    assert_eq!((report.records, report.status.partial), (0, true));
+    clean(&broker).await;
 }

@@ -87,7 +87,6 @@ impl Catalog {
             effective: cleaning_settings(stated),
             policy_revision: self.policy_of(topic).and_then(|name| self.policies.get(name)).map(|it| it.stamp.revision),
             approved: record.approved().map(|meaning| meaning.0),
-            waits: record.waits_after_undo,
         }
     }
 
@@ -96,10 +95,21 @@ impl Catalog {
         self.policy_revision(rules.policy()?, rules.policy_revision?)
     }
 
+    /// Whether records are sure to have the same subjects under both.
+    pub fn have_same_subjects(&self, one: &CleaningRules, other: &CleaningRules) -> bool {
+        match (self.policy_under(one), self.policy_under(other)) {
+            (Some(one), Some(other)) => {
+                one.plugin == other.plugin && one.policy.spec.has_subjects_of(&other.policy.spec)
+            }
+            (one, other) => one.or(other).is_none_or(|only| !only.policy.spec.may_state("subject")),
+        }
+    }
+
     /// The hashes of the modules that its plugins have, or that an undo may need.
     pub fn blobs_in_use(&self) -> BTreeSet<String> {
         let undos = self.topics.values().filter_map(|record| record.undo.as_ref());
         let rules = undos.flat_map(|undo| undo.undone.iter().chain([&undo.before]));
+        let rules = rules.chain(self.topics.values().filter_map(|record| record.awaited_rules.as_ref()));
         let former = rules.filter_map(|rules| self.policy_under(rules)?.plugin);
         self.plugins.values().cloned().chain(former).map(|plugin| plugin.sha256).collect()
     }

@@ -7,7 +7,7 @@ use weir_log::{Batch, Offset, SetAside};
 use super::{Checkpoint, Cleaner};
 use crate::marker::Marker;
 use crate::plan::TombstoneClocks;
-use crate::undo::{forget, forget_erased};
+use crate::undo::{forget, forget_erased, give_up_if_damaged};
 use crate::{Decision, Error, Job, Ranges, Restorable, Result, UndoStep};
 
 impl Cleaner {
@@ -36,6 +36,15 @@ impl Cleaner {
         job.replicas.await_records(end, job.permit)?;
         self.store(job, Checkpoint { retention_offset: Offset(0), fully_cleaned_at: None, ..self.checkpoint })?;
 
+        let restored = self.restore_set_aside(job, end).or_else(|error| {
+            give_up_if_damaged(job, error)?;
+            self.restorable(job)
+        })?;
+        self.withdraw_markers(job, end)?;
+        Ok(restored)
+    }
+
+    fn restore_set_aside(&self, job: &Job<'_>, end: Offset) -> Result<Restorable> {
         forget_erased(job)?;
         if let Some(list) = set_aside(job) {
             let start = self.start_after_undo(job, &list);
@@ -45,7 +54,6 @@ impl Cleaner {
         if let Some(list) = set_aside(job) {
             self.put_back(job, &list, restorable.from, end)?;
         }
-        self.withdraw_markers(job, end)?;
         Ok(restorable)
     }
 
@@ -61,9 +69,7 @@ impl Cleaner {
         job.permit.commit(|| TombstoneClocks::discard(job.log.folder()))?;
         let outcome = if job.replicas.can_depose() {
             // Once it is proposed, it is too late to find that the files are of no use.
-            for segment in &list.segments {
-                job.log.map_set_aside(segment)?.scan().try_for_each(|batch| batch.map(drop))?;
-            }
+            job.log.check_set_aside(list)?;
             job.replicas.await_set_aside(digest, job.permit)?;
             let decision =
                 Decision { end, start, undo: Some(UndoStep::Restore { digest, from }), ..Decision::default() };

@@ -1,6 +1,6 @@
 //! One pass: gather the facts, then plan and remove until nothing more can go.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rayon::prelude::*;
@@ -14,7 +14,7 @@ use super::{Effort, Survey};
 use crate::facts::{FactsCache, Purpose, SegmentFacts, ask_again, sample_keys};
 use crate::plan::{Plan, PlanInputs, Sight, TombstoneClocks, room_for_states};
 use crate::replicas::SizeLimit;
-use crate::undo::forget_erased;
+use crate::undo::{Obstacles, forget_erased};
 use crate::{Erasure, Error, Job, MarkedReasons, PendingRemoval, Reason, Report, Result, Tally, Warning};
 
 /// Erasers can be chained so that each round lifts one pin. After this many, others get a turn.
@@ -193,13 +193,19 @@ pub fn clear_erasures(job: &Job<'_>, survey: &Survey) -> Result<()> {
     };
     *job.trace.open_transaction.lock() =
         survey.open_transaction().filter(|_| job.orders.erasures.iter().any(is_held_up));
-    let held = forget_erased(job)?;
+    let Obstacles { held, unjudged } = forget_erased(job)?;
     let mut tallies = job.trace.tallies.lock();
     for (tally, erasure) in tallies.iter_mut().zip(&job.orders.erasures) {
         let set_aside =
             held.get(&erasure.subject).map_or(0, |offsets| offsets.partition_point(|&it| it < erasure.before));
         tally.remaining += set_aside as u64;
         tally.held += set_aside as u64;
+    }
+    // One request may have thousands of subjects.
+    let mut unjudged_below: BTreeMap<Offset, u64> = BTreeMap::new();
+    for (tally, &Erasure { before, .. }) in tallies.iter_mut().zip(&job.orders.erasures) {
+        let count = || unjudged.iter().map(|range| (range.end.min(before).0 - range.start.0).max(0) as u64).sum();
+        tally.unjudged += *unjudged_below.entry(before).or_insert_with(count);
     }
     let is_done = |tally: &Tally| tally.remaining == 0 && tally.unjudged == 0 && tally.markers == 0;
     if tallies.iter().any(|tally| tally.remaining == 0 || tally.removed > 0) {

@@ -1,19 +1,24 @@
 //! Finds the records that an erasure covers among those that are set aside, and has them forgotten.
 //!
-//! A record is the subject's if either policy says so, or if the later one fails on it and the earlier names nobody.
+//! A record is the subject's if either policy says so. It is unjudged if the later one fails on it and the earlier names nobody.
 //! Those that it outranks under the earlier rules go with it, or an undo would make them live.
 
 use std::collections::{BTreeMap, HashMap};
 
 use weir_log::{Batch, Offset, Record, SetAside, UndoId};
 
-use super::forget;
 use super::witness::{Testimony, Witness};
+use super::{forget, give_up_if_damaged};
 use crate::marker::Marker;
-use crate::{Error, Facts, Job, Ranges, Result, SubjectHash, UndoWindow};
+use crate::{Facts, Job, Ranges, Result, SubjectHash, UndoWindow};
 
-/// The offsets of the records that stay set aside, for each subject that is under a hold.
-pub type Held = BTreeMap<SubjectHash, Vec<Offset>>;
+/// The offsets of the records that stay set aside, and keep an erasure pending.
+#[derive(Default)]
+pub struct Obstacles {
+    /// For each subject that is under a hold.
+    pub held: BTreeMap<SubjectHash, Vec<Offset>>,
+    pub unjudged: Ranges,
+}
 
 /// A record's place among those of its key.
 #[derive(Clone, Copy)]
@@ -32,24 +37,21 @@ impl Rank {
 }
 
 /// Carries out the job's erasures on the records that have left the log and are set aside.
-pub fn forget_erased(job: &Job<'_>) -> Result<Held> {
-    let Some(list) = job.log.set_aside().filter(|_| !job.orders.erasures.is_empty()) else { return Ok(Held::new()) };
+pub fn forget_erased(job: &Job<'_>) -> Result<Obstacles> {
+    let Some(list) = job.log.set_aside().filter(|_| !job.orders.erasures.is_empty()) else {
+        return Ok(Obstacles::default());
+    };
     let Some(window) = job.undo.filter(|window| window.id == list.undo) else {
         job.permit.commit(|| job.log.discard_set_aside(UndoId(u64::MAX)))?;
-        return Ok(Held::new());
+        return Ok(Obstacles::default());
     };
     let mut search = Search::new(job, window, &list);
     match search.find_erased().and_then(|erased| Ok((search.find_outranked()?, erased))) {
         // The erased go last, since after a crash only they could tell what they outrank.
         Ok((outranked, erased)) => forget(job, outranked).and_then(|()| forget(job, erased))?,
-        Err(Error::Log(weir_log::Error::Damaged(_))) => {
-            job.log.recheck_damage()?;
-            job.permit.commit(|| job.log.give_up_set_aside("a file is damaged or missing"))?;
-            return Ok(Held::new());
-        }
-        Err(error) => return Err(error),
+        Err(error) => return give_up_if_damaged(job, error).map(|()| Obstacles::default()),
     }
-    Ok(search.held)
+    Ok(search.obstacles)
 }
 
 struct Search<'a> {
@@ -60,7 +62,7 @@ struct Search<'a> {
     erased_below: HashMap<SubjectHash, Offset>,
     /// The best of the erased records of each key.
     tops: HashMap<u128, Rank>,
-    held: Held,
+    obstacles: Obstacles,
 }
 
 impl<'a> Search<'a> {
@@ -70,16 +72,15 @@ impl<'a> Search<'a> {
             let before = erased_below.entry(erasure.subject).or_default();
             *before = erasure.before.max(*before);
         }
-        Self { job, window, list, erased_below, tops: HashMap::new(), held: Held::new() }
+        Self { job, window, list, erased_below, tops: HashMap::new(), obstacles: Obstacles::default() }
     }
 
     fn find_erased(&mut self) -> Result<Ranges> {
         let Self { job, window, list, .. } = *self;
         let mut earlier = Witness::new(job, window.earlier_policy);
         let mut later = Witness::new(job, window.later_policy);
-        let unheld = job.orders.erasures.iter().filter(|erasure| !job.orders.holds.contains(&erasure.subject));
-        let reach = unheld.map(|erasure| erasure.before).max().unwrap_or_default();
         let mut erased = Vec::new();
+        let mut unjudged = Vec::new();
         visit_removed(job, list, |batch, records| {
             if batch.is_brokers_own() {
                 erased.extend(records.iter().filter(|it| self.is_marker_of_erased(it)).map(|it| it.offset));
@@ -88,20 +89,21 @@ impl<'a> Search<'a> {
             for ((record, earlier), later) in records.iter().zip(earlier.ask_if_able(records)?).zip(later.ask(records)?)
             {
                 let subjects = [earlier, later].map(|said| said?.subject);
-                let could_be_anyones = later.is_none() && subjects == [None; 2] && record.offset < reach;
+                let could_be_anyones = later.is_none() && subjects == [None; 2];
                 match subjects.into_iter().flatten().find(|&subject| self.covers(subject, record.offset)) {
                     Some(subject) if self.is_held(subjects) => {
-                        self.held.entry(subject).or_default().push(record.offset)
+                        self.obstacles.held.entry(subject).or_default().push(record.offset)
                     }
                     Some(_) => {
                         erased.push(record.offset);
                         self.note_erased(record, earlier);
                     }
-                    None => erased.extend(could_be_anyones.then_some(record.offset)),
+                    None => unjudged.extend(could_be_anyones.then_some(record.offset)),
                 }
             }
             Ok(())
         })?;
+        self.obstacles.unjudged = as_ranges(unjudged);
         Ok(as_ranges(erased))
     }
 
@@ -136,11 +138,13 @@ impl<'a> Search<'a> {
             return Ok(Ranges::default());
         }
         let mut earlier = Witness::new(self.job, self.window.earlier_policy);
+        let mut later = Witness::new(self.job, self.window.later_policy);
         let mut outranked = Vec::new();
         visit_removed(self.job, self.list, |_, records| {
-            for (record, said) in records.iter().zip(earlier.ask_if_able(records)?) {
-                let subject = said.and_then(|said| said.subject);
-                let is_dealt_with = subject.is_some_and(|it| self.covers(it, record.offset)) || self.is_held([subject]);
+            for ((record, said), later) in records.iter().zip(earlier.ask_if_able(records)?).zip(later.ask(records)?) {
+                let subjects = [said, later].map(|said| said?.subject);
+                let is_erased = subjects.into_iter().flatten().any(|subject| self.covers(subject, record.offset));
+                let is_dealt_with = is_erased || self.is_held(subjects);
                 let Some((key, rank)) = self.place_of(record, said).filter(|_| !is_dealt_with) else { continue };
                 if self.tops.get(&key).is_some_and(|top| top.is_above(rank)) {
                     outranked.push(record.offset);

@@ -6,10 +6,10 @@ mod witness;
 use serde::{Deserialize, Serialize};
 use weir_log::{Offset, Size};
 
-pub use erased::forget_erased;
+pub use erased::{Obstacles, forget_erased};
 
 use crate::replicas::SizeLimit;
-use crate::{Decision, Job, Ranges, Result, UndoStep};
+use crate::{Decision, Error, Job, Ranges, Result, UndoStep};
 
 /// What an undo brings back to one partition.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -31,4 +31,15 @@ pub fn forget(job: &Job<'_>, offsets: Ranges) -> Result<()> {
         job.commit(decision, Vec::new(), SizeLimit::DEFAULT)?;
     }
     Ok(())
+}
+
+/// Drops what is set aside if that is damaged, and otherwise passes the `error` on.
+pub fn give_up_if_damaged(job: &Job<'_>, error: Error) -> Result<()> {
+    let is_damage = |error: &weir_log::Error| error.is_not_found() || matches!(error, weir_log::Error::Damaged(_));
+    let may_be_the_cause = matches!(&error, Error::Log(error) if is_damage(error));
+    if !may_be_the_cause || job.log.set_aside().is_none_or(|list| job.log.check_set_aside(&list).is_ok()) {
+        return Err(error);
+    }
+    job.log.recheck_damage()?;
+    job.permit.commit(|| job.log.give_up_set_aside("a file is damaged or missing"))
 }

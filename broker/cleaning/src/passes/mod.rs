@@ -233,10 +233,9 @@ impl Passes {
         let mut undo_policies = [None, None];
         if let Some(undo) = pass.rules.undo.open.as_ref().filter(|_| pass.rules.orders.erasure_count() > 0) {
             undo_policies[0] = self.library.load_former(&undo.before).await;
-            undo_policies[1] = match &undo.undone {
-                Some(undone) => self.library.load_former(undone).await,
-                None => pass.rules.policy.as_ref().and_then(|slot| slot.last_loaded().ok()),
-            };
+            if let Some(undone) = &undo.undone {
+                undo_policies[1] = self.library.load_former(undone).await;
+            }
         }
         Ok(Ready { cleaner, decider, groups, undo_policies })
     }
@@ -250,19 +249,20 @@ impl Passes {
     ) -> Result<T, PassError> {
         let policy = rules.policy.as_ref().map(|slot| slot.load()).transpose().map_err(weir_cleaner::Error::Policy)?;
         let policy = policy.map(|policy| Metered::new(policy as Arc<dyn Policy>, topic.counts()));
-        let [earlier_policy, later_policy] =
+        let policy = policy.as_ref().map(|policy| policy as &dyn Policy);
+        let [earlier_policy, undone_policy] =
             ready.undo_policies.each_ref().map(|it| it.as_deref().map(|it| it as &dyn Policy));
         let window = |undo: &Arc<UndoRecord>| UndoWindow {
             id: undo.id,
             earlier_policy,
             was_compacted: undo.before.compacts(),
-            later_policy,
+            later_policy: if undo.is_under_way() { undone_policy } else { policy },
         };
         let job = Job {
             log: partition.log(),
             partition: PartitionName { topic: topic.name(), index: partition.index() },
             config: &rules.settings.cleaner,
-            policy: policy.as_ref().map(|policy| policy as &dyn Policy),
+            policy,
             seed: self.seed,
             groups: &ready.groups,
             permit: &rules.permit,

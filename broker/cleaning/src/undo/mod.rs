@@ -53,7 +53,7 @@ impl Undo {
     /// Puts back the topic's earlier rules, as far as `rights` allow, and the records that were removed since.
     pub async fn undo(self: &Arc<Self>, topic: &str, user: &str, rights: UndoRights) -> Result<UndoReport> {
         let topic = self.topics.get(topic)?;
-        let (catalog, rules, _) = self.look_at(&topic).await?;
+        let (catalog, rules, id) = self.look_at(&topic).await?;
         let begin = |rights: UndoRights| {
             let topic = topic.clone();
             self.topics.change_as(user, move |catalog: &mut Catalog| begin_undo(&topic, catalog, rights))
@@ -63,6 +63,8 @@ impl Undo {
         let id = match begin(rights).await {
             // The earlier policy may no longer load, or may void a hold that has been placed since.
             Err(refusal) if is_refusal(refusal.kind()) => {
+                // A partition that is offline is no reason to settle for less.
+                self.ask_leaders(&topic, id, Step::Count).await?;
                 tracing::warn!("topic {} cannot have its earlier rules back: {refusal}", topic.name());
                 begin(UndoRights::Records).await?
             }
@@ -155,7 +157,7 @@ impl Undo {
         let after = undo.undone.clone().unwrap_or_else(|| catalog.cleaning_rules(name));
         let changed = CLEANING_SETTINGS.into_iter().filter(|it| before.effective.get(*it) != after.effective.get(*it));
         let has_other_policy = before.policy() != after.policy() || before.policy_revision != after.policy_revision;
-        let put_back = put_back(name, catalog, before, rights);
+        let put_back = put_back(name, catalog, undo, rights);
         let mut other_topics = Vec::new();
         if let Some(edited) =
             put_back.as_ref().filter(|it| it.policies != catalog.policies || it.plugins != catalog.plugins)
@@ -179,7 +181,7 @@ impl Undo {
             settings: changed.map(|it| (it.into(), before.effective.get(it).cloned())).collect(),
             policy: before.policy().filter(|_| has_other_policy).map(String::from),
             policy_revision: before.policy_revision.filter(|_| has_other_policy),
-            waits: put_back.is_none() || before.waits,
+            waits: put_back.is_none(),
             other_topics,
             groups: self.groups_past(topic.id(), &partitions).await.ok(),
             partitions: (0..).zip(&partitions).map(describe).collect(),

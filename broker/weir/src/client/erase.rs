@@ -91,6 +91,7 @@ struct Receipts<T> {
 impl Erase {
     pub fn run(self) -> Result<()> {
         let client = self.options.client()?;
+        ensure!(!self.topic.as_ref().is_some_and(|topic| topic.contains('*')), "give a pattern with --topics");
         match &self.topic {
             _ if self.check => self.check(&client),
             Some(topic) if self.subjects.is_none() => self.in_topic(&client, topic),

@@ -1,8 +1,8 @@
 //! `weir hold`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use ureq::http::Method;
 use weir_log::Timestamp;
 
@@ -87,8 +87,12 @@ impl Hold {
         let change = |method: Method, Subject { topic, topics, subject }: &Subject, done: &str| {
             let Some(topic) = topic else {
                 let path = if method == Method::PUT { "/holds" } else { "/holds/release" };
-                let reply = client.send(Method::POST, path, json!({"subject": subject, "topics": topics}))?;
-                return options.show(reply, JointHold::into_table);
+                let reply: Value = client.send(Method::POST, path, json!({"subject": subject, "topics": topics}))?;
+                let is_unheld = |row: &Value| row["state"] == "not_held";
+                let has_no_effect = reply["topics"].as_array().is_some_and(|rows| rows.iter().all(is_unheld));
+                options.show(reply, JointHold::into_table)?;
+                ensure!(!has_no_effect, "none of those topics has a hold on that subject");
+                return Ok(());
             };
             let reply = client.send(method, &format!("{}/holds/{}", topic_path(topic), segment(subject)), "")?;
             options.show(reply, |hold: HoldEntry| format!("{done} {} in {topic}", escaped(hold.subject.as_bytes())))

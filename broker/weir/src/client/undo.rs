@@ -98,7 +98,7 @@ impl Status {
 
 impl Report {
     fn describe(&self, topic: &str, verb: &str) -> String {
-        let mut lines = vec![format!("{verb} {} records", self.records)];
+        let mut lines = vec![format!("{verb} {} record{}", self.records, if self.records == 1 { "" } else { "s" })];
         let settings =
             self.settings.iter().map(|(name, value)| format!("{name} = {}", value.as_deref().unwrap_or("its default")));
         let policy = self
@@ -113,7 +113,7 @@ impl Report {
                 "cannot put back {earlier}: the configuration file, a hold or your rights stand in the way"
             ));
             lines.push(format!(
-                "{topic} is not cleaned until its rules are changed, or approved with `weir clean {topic}`"
+                "{topic} is not cleaned until it has those again, or its rules are approved with `weir clean {topic}`"
             ));
         } else if !rules.is_empty() {
             lines.push(format!("{verb} {rules}"));

@@ -39,7 +39,8 @@ impl World {
     /// No pass can have run since, so all that was there is back, dead or alive.
     async fn undo(&mut self, broker: &Arc<Broker>, topic: &Arc<Topic>) -> Result<()> {
         let report = broker.cleaning().undo.undo("t", "operator", UndoRights::Broker).await?;
-        assert!(!report.waits, "{:?} after {:?}", topic.rules().obstacle(), self.disk.struck());
+        // A fault may keep the earlier policy from being checked against the holds.
+        assert!(!report.waits || self.disk.struck().is_some() || self.is_hurt);
         if report.records > 0 {
             self.count("undos that restore records");
         }
@@ -69,7 +70,7 @@ impl World {
         let is_certain = is_settled || self.topic.mistake.as_ref().is_some_and(|mistake| mistake.was_seen);
         match (&mut self.topic.mistake, topic.rules().undo.open) {
             (Some(mistake), Some(_)) => mistake.was_seen = true,
-            (Some(mistake), None) if is_certain => {
+            (Some(mistake), None) if is_certain && !topic.rules().undo.waits => {
                 self.topic.forgives_losses |= mistake.may_be_partial;
                 self.topic.mistake = None;
             }

@@ -39,6 +39,14 @@ impl Log {
         SegmentBytes::open_named(&self.folder, segment, &name_of(segment))
     }
 
+    /// Reads the checksums of them all.
+    pub fn check_set_aside(&self, list: &SetAside) -> Result<()> {
+        for segment in &list.segments {
+            self.map_set_aside(segment)?.scan().try_for_each(|batch| batch.map(drop))?;
+        }
+        Ok(())
+    }
+
     /// Durably keeps the records below `end` of `segments`, which are about to lose some. For the thread that may rewrite.
     pub fn keep_for_undo(&self, undo: UndoId, segments: &[Segment], end: Offset) -> Result<()> {
         let _setting_aside = self.setting_aside.lock();
