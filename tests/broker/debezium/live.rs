@@ -53,7 +53,7 @@ impl Pipeline {
         let formats = "key_format = 'registry'\nvalue_format = 'registry'";
         // Only the topics that the connectors make have dots in their names.
         let topics = "[topics.'*.*']\ncleanup.policy = 'compact'\nweir.policy = 'rows'\ndelete.retention.ms = 0\n\
-                      [topics.'avro.*']\nweir.policy = 'avro-rows'";
+                      [topics.'*avro*']\ncleanup.policy = 'compact'\nweir.policy = 'avro-rows'";
         let broker = Broker::for_kafka(&format!(
             "{MANUAL}[policies.rows]\n{policy}\n[policies.avro-rows]\n{policy}\n{formats}\n{topics}"
         ));
@@ -107,7 +107,6 @@ impl Pipeline {
                 "transforms.flatten.type": "io.debezium.transforms.ExtractNewRecordState",
                 "topic.creation.default.partitions": 3,
                 "topic.creation.default.replication.factor": 1,
-
             });
             settings.as_object_mut().unwrap().extend(common.as_object().unwrap().clone());
             if name == "avro" {
