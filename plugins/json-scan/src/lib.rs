@@ -6,15 +6,19 @@
 //! Cleaning by a policy spends most of its time here. So strings and digits are read sixteen bytes at
 //! a time, and all of it is one loop without calls, around which Cranelift would spill its registers.
 
+mod known;
+
 use wide::u8x16;
 
-/// The containers that are open, a bit for each: 1 for an object, and the innermost lowest.
+pub use known::KnownNames;
+
+/// The containers that are open within a member, a bit for each: 1 for an object, and the innermost lowest.
 #[derive(Clone, Copy, PartialEq)]
 struct Nesting(u32);
 
 impl Nesting {
     /// A leading 1 marks where they end.
-    const OUTERMOST: Self = Self(0b11);
+    const NONE: Self = Self(0b10);
 
     /// `None` if that is too deep.
     fn enter(self, opener: u8) -> Option<Self> {
@@ -37,21 +41,45 @@ impl Nesting {
 #[inline(never)]
 pub fn members<'a>(json: &'a str, mut visit: impl FnMut(&'a [u8], &'a str)) -> Option<()> {
     let bytes = json.as_bytes();
-    let is_end = |at: usize| token(bytes, at).is_none().then_some(());
-    let mut at = past(bytes, 0, b'{')?;
-    if let Some(end) = past(bytes, at, b'}') {
-        return is_end(end);
+    let mut at = 0;
+    while let Some(Member { name, value_start }) = next_member(bytes, at)? {
+        at = value_end(bytes, value_start)?;
+        visit(name, json.get(value_start..at)?);
     }
-    let (mut nesting, mut name, mut value_start) = (Nesting::OUTERMOST, 0..0, 0);
+    Some(())
+}
+
+struct Member<'a> {
+    name: &'a [u8],
+    value_start: usize,
+}
+
+/// The member after the value that ends `at`, which is 0 for the first. There is none if the object and `bytes` end there.
+#[inline(always)]
+fn next_member(bytes: &[u8], at: usize) -> Option<Option<Member<'_>>> {
+    let after_separator = past(bytes, at, if at == 0 { b'{' } else { b',' });
+    if let Some((name, end)) = after_separator.and_then(|start| name_at(bytes, start)) {
+        return Some(Some(Member { name, value_start: token(bytes, end)?.0 }));
+    }
+    let end = past(bytes, if at == 0 { after_separator? } else { at }, b'}')?;
+    token(bytes, end).is_none().then_some(None)
+}
+
+/// A member's name, and the place after its colon.
+#[inline(always)]
+fn name_at(bytes: &[u8], at: usize) -> Option<(&[u8], usize)> {
+    let start = past(bytes, at, b'"')?;
+    let end = plain_text_end(bytes, start);
+    (*bytes.get(end)? == b'"').then_some(())?;
+    Some((bytes.get(start..end)?, past(bytes, end + 1, b':')?))
+}
+
+#[inline(always)]
+fn value_end(bytes: &[u8], mut at: usize) -> Option<usize> {
+    let mut nesting = Nesting::NONE;
     loop {
         if nesting.is_object() {
-            let start = past(bytes, at, b'"')?;
-            let end = plain_text_end(bytes, start);
-            (*bytes.get(end)? == b'"').then_some(())?;
-            at = past(bytes, end + 1, b':')?;
-            if nesting == Nesting::OUTERMOST {
-                (name, value_start) = (start..end, token(bytes, at)?.0);
-            }
+            at = name_at(bytes, at)?.1;
         }
         at = match token(bytes, at)? {
             (start, b'"') => string_end(bytes, start + 1)?,
@@ -68,17 +96,14 @@ pub fn members<'a>(json: &'a str, mut visit: impl FnMut(&'a [u8], &'a str)) -> O
             (start, _) => literal_end(bytes, start)?,
         };
         loop {
-            if nesting == Nesting::OUTERMOST {
-                visit(bytes.get(name.clone())?, json.get(value_start..at)?);
+            if nesting == Nesting::NONE {
+                return Some(at);
             }
             if let Some(next) = past(bytes, at, b',') {
                 at = next;
                 break;
             }
             at = past(bytes, at, if nesting.is_object() { b'}' } else { b']' })?;
-            if nesting == Nesting::OUTERMOST {
-                return is_end(at);
-            }
             nesting = nesting.leave();
         }
     }

@@ -18,6 +18,7 @@ fn it_takes_just_the_objects_that_serde_takes_and_finds_the_same_members() {
     ];
     let (pieces, mut rng, mut taken) =
         (Vec::from_iter("{}[]\":,\\ \n\0\u{1f}\u{c}-+.019eEutfnlé/!#".chars()), fastrand::Rng::with_seed(7), 0);
+    let mut known = KnownNames::default();
     for _ in 0..300_000 {
         let mut text = Vec::from_iter(rng.choice(samples).unwrap().chars());
         for _ in 0..rng.u8(..3) {
@@ -33,6 +34,11 @@ fn it_takes_just_the_objects_that_serde_takes_and_finds_the_same_members() {
         let found = scanned(&json);
         // A name with an escape may be declined.
         assert!(found == expected || found.is_none() && json.contains('\\') && !samples.contains(&&*json), "{json:?}");
+        let (mut plain, mut predicted) = (Vec::new(), Vec::new());
+        let meaning_of = |name: &[u8]| name.first().copied().filter(|&first| first != b'n');
+        let is_valid = known.members(&json, meaning_of, |meaning, value| predicted.push((meaning, value)));
+        assert_eq!(is_valid, members(&json, |name, value| plain.extend(meaning_of(name).zip(Some(value)))), "{json:?}");
+        assert!(is_valid.is_none() || plain == predicted, "{json:?}");
         taken += usize::from(found.is_some());
     }
     assert!((100_000..250_000).contains(&taken), "{taken}");

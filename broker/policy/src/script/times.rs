@@ -1,9 +1,14 @@
 //! Reads times and durations.
 
+use std::ops::RangeInclusive;
+
 use chrono::{DateTime, Datelike, FixedOffset, TimeDelta};
 use weir_values::times::{check_counted_deadline, check_written_deadline, with_full_zone};
 
 use super::meter::Meter;
+
+/// CEL's timestamps have four digits of years.
+pub const YEARS: RangeInclusive<i32> = 1..=9999;
 
 /// Where a time comes from, and what it is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,9 +45,8 @@ pub fn from_millis(millis: i128, purpose: Purpose, meter: &Meter) -> Result<Date
     Ok(time.ok_or("it is out of range")?.fixed_offset())
 }
 
-/// CEL's timestamps have four digits of years.
 pub fn within_range(time: DateTime<FixedOffset>) -> Result<DateTime<FixedOffset>, String> {
-    if (1..=9999).contains(&time.year()) { Ok(time) } else { Err("it is out of range".into()) }
+    if YEARS.contains(&time.year()) { Ok(time) } else { Err("it is out of range".into()) }
 }
 
 pub fn duration(text: &str, meter: &Meter) -> Result<TimeDelta, String> {

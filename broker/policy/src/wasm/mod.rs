@@ -3,6 +3,7 @@
 mod abi;
 mod guest_log;
 mod instance;
+mod projection;
 mod sandbox;
 mod wasi;
 
@@ -18,6 +19,7 @@ use crate::fingerprint::{RANKING_FACTS, hash};
 use crate::{Code, Groups, Limits, LoadedPolicy, NamedField, UpgradeCheck, stock, upgrade};
 use guest_log::GuestLog;
 use instance::{Host, Instance};
+use projection::Projection;
 
 /// A compiled module with its config.
 pub struct Plugin {
@@ -100,7 +102,7 @@ impl Policy for Plugin {
     }
 
     fn judge(&self, partition: PartitionName<'_>) -> Result<Box<dyn Judge>, String> {
-        Ok(Box::new(Instance::new(self, partition)?))
+        Ok(Projection::around(Box::new(Instance::new(self, partition)?), &self.wanted()))
     }
 }
 

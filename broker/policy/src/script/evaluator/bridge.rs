@@ -28,7 +28,7 @@ pub fn template_of(call: &CallExpr) -> IdedExpr {
 #[inline(never)]
 pub fn call<'a>(
     template: &IdedExpr,
-    arguments: &[Value<'a>],
+    arguments: &[&'a Value<'a>],
     root: &Context<'static, 'static>,
     json: JsonReader<'a>,
 ) -> Outcome<'a> {
@@ -37,11 +37,11 @@ pub fn call<'a>(
         context.add_variable_as_val(name, export(argument, json)?);
     }
     let result = cel::Value::resolve_val(template, &context).map_err(|_| Stop::Fails)?;
-    import(result.as_ref(), json)
+    Ok(json.arena.alloc(import(result.as_ref(), json)?))
 }
 
-fn export<'a>(value: Value<'a>, json: JsonReader<'a>) -> Result<Box<dyn Val>, Stop> {
-    Ok(match value {
+fn export<'a>(value: &'a Value<'a>, json: JsonReader<'a>) -> Result<Box<dyn Val>, Stop> {
+    Ok(match *value {
         Value::Null => Box::new(CelNull),
         Value::Bool(flag) => Box::new(CelBool::from(flag)),
         Value::Int(number) => Box::new(CelInt::from(number)),
@@ -51,29 +51,30 @@ fn export<'a>(value: Value<'a>, json: JsonReader<'a>) -> Result<Box<dyn Val>, St
         Value::Time(time) => Box::new(CelTimestamp::from(time.fixed_offset())),
         Value::Span(span) => Box::new(CelDuration::from(span)),
         Value::Json(..) => export(json.open(value)?, json)?,
-        Value::Optional(inner) => Box::new(CelOptional::from(inner.map(|&inner| export(inner, json)).transpose()?)),
+        Value::Optional(inner) => Box::new(CelOptional::from(inner.map(|inner| export(inner, json)).transpose()?)),
         Value::List(items) => {
-            let items: Result<Vec<_>, Stop> = items.iter().map(|&item| export(item, json)).collect();
+            let items: Result<Vec<_>, Stop> = items.iter().map(|item| export(item, json)).collect();
             Box::new(CelList::from(items?))
         }
         Value::Map(entries) => {
             let mut map = HashMap::new();
-            for &(name, item) in entries {
-                map.insert(CelMapKey::from(name.to_owned()), export(item, json)?);
+            for (name, item) in entries {
+                map.insert(CelMapKey::from(name.to_string()), export(item, json)?);
             }
             Box::new(CelMap::from(map))
         }
     })
 }
 
-fn import<'a>(value: &dyn Val, json: JsonReader<'a>) -> Outcome<'a> {
+fn import<'a>(value: &dyn Val, json: JsonReader<'a>) -> Result<Value<'a>, Stop> {
     let arena = json.arena;
     if let Some(list) = value.downcast_ref::<CelList<'_>>() {
         let items = list.inner().iter().map(|item| import(&**item, json));
         return Ok(Value::List(arena.alloc_slice_try_fill_iter(items)?));
     }
     if let Some(optional) = value.downcast_ref::<CelOptional<'_>>() {
-        return Ok(Value::optional(optional.inner().map(|inner| import(inner, json)).transpose()?, arena));
+        let inner = optional.inner().map(|inner| import(inner, json)).transpose()?;
+        return Ok(Value::Optional(inner.map(|inner| &*arena.alloc(inner))));
     }
     let text = value.downcast_ref::<CelString<'_>>().map(|text| Value::Text(arena.alloc_str(text.inner())));
     text.or_else(|| value.downcast_ref::<CelInt>().map(|number| Value::Int(*number.inner())))

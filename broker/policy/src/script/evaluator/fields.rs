@@ -3,6 +3,7 @@
 use bumpalo::Bump;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
+use weir_json_scan::KnownNames;
 use weir_schema::{Wanted, marked_bytes, marked_time};
 use weir_values::times::check_written_deadline;
 
@@ -14,6 +15,12 @@ use crate::script::meter::Meter;
 /// The slot of the value itself.
 pub const ROOT: usize = 0;
 
+/// The value and those of its named fields that it has.
+pub type Slots<'a> = [Option<&'a Value<'a>>];
+
+/// For each slot, the names that its object had last, with their places among its [`Field::fields`].
+pub type KnownFields = [KnownNames<usize>];
+
 /// What is named of the value, or of one of its fields.
 #[derive(Default)]
 pub struct Field {
@@ -21,13 +28,11 @@ pub struct Field {
     /// The interpreter builds all of it.
     pub is_whole: bool,
     pub fields: Vec<(String, Field)>,
-    /// A bit for the length of each of their names, by which most other names are passed over.
-    lengths: u64,
 }
 
 impl Field {
     /// All of a value, with no slots.
-    pub const WHOLE: Self = Self { slot: ROOT, is_whole: true, fields: Vec::new(), lengths: 0 };
+    pub const WHOLE: Self = Self { slot: ROOT, is_whole: true, fields: Vec::new() };
 }
 
 /// The fields that a script names.
@@ -56,18 +61,13 @@ impl Fields {
         for &name in path {
             if field.fields.iter().all(|(known, _)| known != name) {
                 field.fields.push((name.into(), Field { slot: self.slots, ..Field::default() }));
-                field.lengths |= bit_for(name.as_bytes());
+
                 self.slots += 1;
             }
             field = &mut field.fields.iter_mut().find(|(known, _)| known == name).expect("it has been added").1;
         }
         field
     }
-}
-
-#[inline(always)]
-fn bit_for(name: &[u8]) -> u64 {
-    1 << (name.len() % 64)
 }
 
 #[derive(Clone, Copy)]
@@ -80,10 +80,10 @@ pub struct JsonReader<'a> {
 impl<'a> JsonReader<'a> {
     /// Checks all of `bytes`, and fills the `slots` of what is named below `root`.
     #[inline]
-    pub fn parse(self, bytes: &'a [u8], root: &Field, slots: &mut [Option<Value<'a>>]) -> Outcome<'a> {
-        let json = str::from_utf8(bytes).map_err(|_| Stop::Unsure)?.trim_ascii();
+    pub fn parse(self, bytes: &'a [u8], root: &Field, known: &mut KnownFields, slots: &mut Slots<'a>) -> Outcome<'a> {
+        let json = simdutf8::basic::from_utf8(bytes).map_err(|_| Stop::Unsure)?.trim_ascii();
         if json.starts_with('{') {
-            self.scan(json, root, slots)?;
+            self.scan(json, root, known, slots)?;
         } else {
             let may_be_deep = json.bytes().filter(|byte| b"[{".contains(byte)).count() > MAX_DEPTH;
             serde_json::from_str::<IgnoredAny>(json).ok().filter(|_| !may_be_deep).ok_or(Stop::Unsure)?;
@@ -91,21 +91,19 @@ impl<'a> JsonReader<'a> {
         self.read_field(json, root)
     }
 
-    fn scan(self, object: &'a str, parent: &Field, slots: &mut [Option<Value<'a>>]) -> Result<(), Stop> {
-        let mut is_repeated = false;
-        let scanned = weir_json_scan::members(object, |name, json| {
-            if parent.lengths & bit_for(name) != 0
-                && let Some((_, field)) = parent.fields.iter().find(|(wanted, _)| wanted.as_bytes() == name)
-            {
-                is_repeated |= slots[field.slot].replace(Value::Json(json, self.format)).is_some();
-            }
+    fn scan(self, object: &'a str, parent: &Field, known: &mut KnownFields, slots: &mut Slots<'a>) -> Result<(), Stop> {
+        let mut is_usual = true;
+        let place_of = |name: &[u8]| parent.fields.iter().position(|(wanted, _)| wanted.as_bytes() == name);
+        let scanned = known[parent.slot].members(object, place_of, |place, json| {
+            let (_, field) = &parent.fields[place];
+            is_usual &= self.read_field(json, field).is_ok_and(|value| slots[field.slot].replace(value).is_none());
         });
-        scanned.filter(|()| !is_repeated).ok_or(Stop::Unsure)?;
-        for (_, field) in &parent.fields {
-            let Some(Value::Json(json, _)) = slots[field.slot] else { continue };
-            slots[field.slot] = Some(self.read_field(json, field)?);
-            if !field.fields.is_empty() && json.starts_with('{') {
-                self.scan(json, field, slots)?;
+        scanned.filter(|()| is_usual).ok_or(Stop::Unsure)?;
+        for (_, field) in parent.fields.iter().filter(|(_, field)| !field.fields.is_empty()) {
+            if let Some(inner @ &Value::Json(json, _)) = slots[field.slot]
+                && inner.is_object()
+            {
+                self.scan(json, field, known, slots)?;
             }
         }
         Ok(())
@@ -113,8 +111,7 @@ impl<'a> JsonReader<'a> {
 
     #[inline(always)]
     fn read_field(self, json: &'a str, field: &Field) -> Outcome<'a> {
-        let value = self.read(json)?;
-        if field.is_whole && matches!(value, Value::Json(..)) && has_escape(json) {
+        if field.is_whole && json.starts_with(['{', '[']) && json.contains('\\') {
             // The interpreter fails on half a surrogate pair and notes a time that was never set, used or not.
             if json.contains("\\ud") || json.contains("\\uD") {
                 return Err(Stop::Unsure);
@@ -123,28 +120,28 @@ impl<'a> JsonReader<'a> {
                 self.meter.note_unset_time();
             }
         }
-        Ok(value)
+        self.read(json)
     }
 
     /// `json` is known to be valid.
     #[inline(always)]
     fn read(self, json: &'a str) -> Outcome<'a> {
+        let arena = self.arena;
         Ok(match json.as_bytes() {
-            [b'"', ..] if has_escape(json) => return self.read_escaped(json),
-            [b'"', ..] => Value::Text(&json[1..json.len() - 1]),
-            [b'{' | b'[', ..] => Value::Json(json, self.format),
-            [b'n', ..] => Value::Null,
-            [b't', ..] => Value::Bool(true),
-            [b'f', ..] => Value::Bool(false),
+            [b'"', ..] if memchr::memchr(b'\\', json.as_bytes()).is_some() => arena.alloc(self.read_escaped(json)?),
+            [b'"', ..] => arena.alloc(Value::Text(&json[1..json.len() - 1])),
+            [b'{' | b'[', ..] => arena.alloc(Value::Json(json, self.format)),
+            [b'n', ..] => &Value::Null,
+            [first @ (b't' | b'f'), ..] => Value::flag(*first == b't'),
             _ => match json.parse() {
-                Ok(number) => Value::Int(number),
+                Ok(number) => arena.alloc(Value::Int(number)),
                 Err(_) if json.parse::<u64>().is_ok() => return Err(Stop::Unsure),
-                Err(_) => Value::Double(json.parse().map_err(|_| Stop::Unsure)?),
+                Err(_) => arena.alloc(Value::Double(json.parse().map_err(|_| Stop::Unsure)?)),
             },
         })
     }
 
-    fn read_escaped(self, json: &str) -> Outcome<'a> {
+    fn read_escaped(self, json: &str) -> Result<Value<'a>, Stop> {
         if self.format == Format::Registry {
             if let Some(time) = marked_time(json) {
                 if check_written_deadline(time.timestamp_millis().into()).is_err() {
@@ -162,31 +159,27 @@ impl<'a> JsonReader<'a> {
 
     /// Takes JSON apart by one level, into a list or a map. Any other value stays as it is.
     #[inline]
-    pub fn open(self, value: Value<'a>) -> Outcome<'a> {
-        match value {
-            Value::Json(json, format) => Self { format, ..self }.open_json(json),
+    pub fn open(self, value: &'a Value<'a>) -> Outcome<'a> {
+        match *value {
+            Value::Json(json, format) => Ok(self.arena.alloc(Self { format, ..self }.open_json(json)?)),
             _ => Ok(value),
         }
     }
 
-    fn open_json(self, json: &'a str) -> Outcome<'a> {
+    fn open_json(self, json: &'a str) -> Result<Value<'a>, Stop> {
         // A loop may come here again and again.
         self.meter.charge(json.len()).map_err(|_| Stop::Unsure)?;
         if json.starts_with('[') {
             let items: Vec<&RawValue> = serde_json::from_str(json).map_err(|_| Stop::Unsure)?;
-            let items = self.arena.alloc_slice_try_fill_iter(items.into_iter().map(|item| self.read(item.get())))?;
+            let items =
+                self.arena.alloc_slice_try_fill_iter(items.into_iter().map(|item| self.read(item.get()).copied()))?;
             return Ok(Value::List(items));
         }
         let mut members = Vec::new();
         weir_json_scan::members(json, |name, json| members.push((name, json))).ok_or(Stop::Unsure)?;
         let entry = |(name, json): (&'a [u8], &'a str)| -> Result<Entry<'a>, Stop> {
-            Ok((str::from_utf8(name).map_err(|_| Stop::Unsure)?, self.read(json)?))
+            Ok((str::from_utf8(name).map_err(|_| Stop::Unsure)?, *self.read(json)?))
         };
         Ok(Value::Map(self.arena.alloc_slice_try_fill_iter(members.into_iter().map(entry))?))
     }
-}
-
-#[inline(always)]
-fn has_escape(json: &str) -> bool {
-    memchr::memchr(b'\\', json.as_bytes()).is_some()
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use bumpalo::Bump;
 use cel::Context;
 use weir_cleaner::{Facts, Failure, Judge, PartitionName, SegmentView, Verdict};
+use weir_json_scan::KnownNames;
 use weir_log::{Record, Size};
 use weir_schema::{Decoders, Scalar, Scalars, Undecoded};
 
-use super::fields::{JsonReader, ROOT};
+use super::fields::{JsonReader, KnownFields, ROOT, Slots};
 use super::run::Surroundings;
 use super::value::{COST_OF_A_JSON_BYTE, Stop, Value};
 use crate::printable;
@@ -53,12 +54,7 @@ impl ScalarSource {
 
     /// Says whether the record has them all.
     #[inline]
-    fn fill<'a>(
-        &mut self,
-        record: &Record<'a>,
-        arena: &'a Bump,
-        slots: &mut [Option<Value<'a>>],
-    ) -> Result<bool, Failure> {
+    fn fill<'a>(&mut self, record: &Record<'a>, arena: &'a Bump, slots: &mut Slots<'a>) -> Result<bool, Failure> {
         let mut scalars = Scalars::default();
         match self.decoders.scalars(record, &mut scalars) {
             Ok(true) => {}
@@ -66,14 +62,14 @@ impl ScalarSource {
             Err(Undecoded::Unavailable(cause)) => return Err(Failure::Unavailable(printable(cause.as_bytes()))),
             Ok(false) | Err(_) => return Ok(false),
         }
-        slots[ROOT] = Some(Value::Map(&[]));
+        slots[ROOT] = Some(&Value::Map(&[]));
         for &(place, slot) in &self.places {
             slots[slot] = Some(match scalars[place] {
-                Some(Scalar::Null) => Value::Null,
-                Some(Scalar::Bool(flag)) => Value::Bool(flag),
-                Some(Scalar::Integer(number)) => Value::Int(number),
-                Some(Scalar::Text(text)) => Value::Text(text),
-                Some(Scalar::Symbol(name)) => Value::Text(arena.alloc_str(name)),
+                Some(Scalar::Null) => &Value::Null,
+                Some(Scalar::Bool(flag)) => Value::flag(flag),
+                Some(Scalar::Integer(number)) => arena.alloc(Value::Int(number)),
+                Some(Scalar::Text(text)) => arena.alloc(Value::Text(text)),
+                Some(Scalar::Symbol(name)) => arena.alloc(Value::Text(arena.alloc_str(name))),
                 None => return Ok(false),
             });
         }
@@ -131,19 +127,22 @@ fn evaluate_all<'a>(
     let memory = script.limits.memory;
     let reads_value = script.reads.variables.contains("value");
     let mut slots = vec![None; script.program.fields.slots];
+    let mut known = Vec::from_iter(slots.iter().map(|_| KnownNames::default()));
     let mut declined = Vec::new();
     for (place, record) in records.iter().enumerate() {
         let size = record.size().0;
         meter.reset(memory.min(ALLOWANCE + Size(size * ALLOWANCE_PER_BYTE)));
         slots.fill(None);
-        slots[ROOT] = Some(Value::Null);
+
         let has_room = meter.charge(VALUE_COST + size as usize * COST_OF_A_JSON_BYTE).is_ok()
             && Size(arena.allocated_bytes() as u64) <= memory;
         let is_read = has_room
             && match (record.value, &mut scalars) {
                 (None, _) => true,
                 (Some(_), Some(scalars)) => scalars.fill(record, arena, &mut slots)?,
-                (Some(value), None) => !reads_value || read_json(script, around.json, value, &mut slots).is_ok(),
+                (Some(value), None) => {
+                    !reads_value || read_json(script, around.json, value, &mut known, &mut slots).is_ok()
+                }
             };
         verdicts.push(Ok(Facts::of(record)));
         let Some(Ok(facts)) = verdicts.last_mut() else { unreachable!("it has just been added") };
@@ -159,9 +158,10 @@ fn read_json<'a>(
     script: &Compiled,
     json: JsonReader<'a>,
     bytes: &'a [u8],
-    slots: &mut [Option<Value<'a>>],
+    known: &mut KnownFields,
+    slots: &mut Slots<'a>,
 ) -> Result<(), Stop> {
-    match json.parse(bytes, &script.program.fields.root, slots)? {
+    match json.parse(bytes, &script.program.fields.root, known, slots)? {
         // Only a null value may pass for one.
         Value::Null => return Err(Stop::Unsure),
         value => slots[ROOT] = Some(value),

@@ -4,7 +4,7 @@ use weir_cleaner::Facts;
 use weir_log::Record;
 use weir_schema::Wanted;
 
-use super::fields::{Fields, JsonReader};
+use super::fields::{Fields, JsonReader, Slots};
 use super::run::{Run, Surroundings};
 use super::tree::{Node, TreeBuilder};
 use super::value::{Stop, Value, sorted};
@@ -69,7 +69,7 @@ impl Program {
         &'a self,
         around: &Surroundings<'a>,
         record: &Record<'a>,
-        slots: &[Option<Value<'a>>],
+        slots: &Slots<'a>,
         facts: &mut Facts<'a>,
     ) -> Result<(), Stop> {
         let mut run = Run::new(around, record, slots);
@@ -91,11 +91,12 @@ impl Program {
 
 impl Fact {
     #[inline(always)]
-    fn set<'a>(self, value: Value<'a>, facts: &mut Facts<'a>, json: JsonReader<'a>) -> Result<(), Stop> {
+    fn set<'a>(self, value: &'a Value<'a>, facts: &mut Facts<'a>, json: JsonReader<'a>) -> Result<(), Stop> {
         let deadline = |time| results::deadline(time, json.meter).map(Some).map_err(|_| Stop::Unsure);
-        match (self, value.unwrapped()) {
-            (Self::Key, value) => facts.key = text(value, json)?,
-            (Self::Subject, value) => facts.subject = text(value, json)?,
+        let value = value.unwrapped();
+        match (self, *value) {
+            (Self::Key, _) => facts.key = text(value, json)?,
+            (Self::Subject, _) => facts.subject = text(value, json)?,
             (Self::Version, Value::Int(number)) => facts.version = Some(number),
             (Self::Version, Value::Time(time)) => {
                 facts.version = Some(time.timestamp_nanos_opt().ok_or(Stop::Unsure)?);
@@ -116,8 +117,8 @@ impl Fact {
 
 /// A key or a subject, spelt as [`results::text`] does.
 #[inline(always)]
-fn text<'a>(value: Value<'a>, json: JsonReader<'a>) -> Result<Option<&'a [u8]>, Stop> {
-    Ok(Some(match value {
+fn text<'a>(value: &'a Value<'a>, json: JsonReader<'a>) -> Result<Option<&'a [u8]>, Stop> {
+    Ok(Some(match *value {
         Value::Null => return Ok(None),
         Value::Text(text) => text.as_bytes(),
         Value::Bytes(bytes) => bytes,
@@ -130,15 +131,15 @@ fn text<'a>(value: Value<'a>, json: JsonReader<'a>) -> Result<Option<&'a [u8]>, 
     }))
 }
 
-fn write_canonical<'a>(value: Value<'a>, json: JsonReader<'a>, out: &mut Vec<u8>) -> Result<(), Stop> {
-    match json.open(value)? {
+fn write_canonical<'a>(value: &'a Value<'a>, json: JsonReader<'a>, out: &mut Vec<u8>) -> Result<(), Stop> {
+    match *json.open(value)? {
         Value::Null => out.extend_from_slice(b"null"),
         Value::Bool(flag) => write_scalar(&flag, out),
         Value::Int(number) => write_scalar(&number, out),
         Value::Text(text) => write_scalar(&text, out),
         Value::List(items) => {
             out.push(b'[');
-            for (place, &item) in items.iter().enumerate() {
+            for (place, item) in items.iter().enumerate() {
                 out.extend((place > 0).then_some(b','));
                 write_canonical(item, json, out)?;
             }
@@ -150,7 +151,7 @@ fn write_canonical<'a>(value: Value<'a>, json: JsonReader<'a>, out: &mut Vec<u8>
                 out.extend((place > 0).then_some(b','));
                 write_scalar(&name, out);
                 out.push(b':');
-                write_canonical(item, json, out)?;
+                write_canonical(json.arena.alloc(item), json, out)?;
             }
             out.push(b'}');
         }

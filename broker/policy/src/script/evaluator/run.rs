@@ -6,7 +6,7 @@ use regex::Regex;
 use weir_log::Record;
 
 use super::bridge::{self, MAX_ARGUMENTS};
-use super::fields::{JsonReader, ROOT};
+use super::fields::{JsonReader, ROOT, Slots};
 use super::tree::{Access, Call, Collect, Fold, Gives, Node, Variable};
 use super::value::{Entry, Outcome, Stop, Value, find, sorted};
 use crate::script::guards::Guard;
@@ -25,15 +25,14 @@ pub struct Surroundings<'a> {
 pub struct Run<'r, 'a> {
     around: &'r Surroundings<'a>,
     record: &'r Record<'a>,
-    /// The value and those of its fields that it has.
-    slots: &'r [Option<Value<'a>>],
-    headers: Option<Value<'a>>,
-    locals: Vec<Value<'a>>,
+    slots: &'r Slots<'a>,
+    headers: Option<&'a Value<'a>>,
+    locals: Vec<&'a Value<'a>>,
 }
 
 impl<'r, 'a> Run<'r, 'a> {
     #[inline]
-    pub fn new(around: &'r Surroundings<'a>, record: &'r Record<'a>, slots: &'r [Option<Value<'a>>]) -> Self {
+    pub fn new(around: &'r Surroundings<'a>, record: &'r Record<'a>, slots: &'r Slots<'a>) -> Self {
         Self { around, record, slots, headers: None, locals: Vec::new() }
     }
 
@@ -41,8 +40,8 @@ impl<'r, 'a> Run<'r, 'a> {
     #[inline(always)]
     pub fn evaluate(&mut self, node: &'a Node) -> Outcome<'a> {
         match node {
-            Node::Constant(value) => Ok(*value),
-            Node::Text(text) => Ok(Value::Text(text)),
+            Node::Constant(value) => Ok(value),
+            Node::Text(text) => Ok(self.keep(Value::Text(text))),
             Node::Field { slot, gives: Gives::Value, .. } if let Some(value) = self.slots[*slot] => Ok(value),
             _ => self.evaluate_branch(node),
         }
@@ -52,7 +51,7 @@ impl<'r, 'a> Run<'r, 'a> {
         let arena = self.around.json.arena;
         match node {
             Node::Constant(_) | Node::Text(_) => unreachable!("those are leaves"),
-            Node::Bytes(bytes) => Ok(Value::Bytes(bytes)),
+            Node::Bytes(bytes) => Ok(self.keep(Value::Bytes(bytes))),
             Node::Variable(variable) => self.variable(*variable),
             Node::Local(place) => Ok(self.locals[*place]),
             Node::Field { slot, parent, gives, otherwise } => {
@@ -63,7 +62,7 @@ impl<'r, 'a> Run<'r, 'a> {
                 match gives {
                     Gives::Value => found.ok_or(Stop::Fails),
                     Gives::Optional => Ok(Value::optional(found, arena)),
-                    Gives::Presence => Ok(Value::Bool(found.is_some())),
+                    Gives::Presence => Ok(Value::flag(found.is_some())),
                 }
             }
             Node::Member { of, key, access } => self.member(of, key, *access),
@@ -77,20 +76,21 @@ impl<'r, 'a> Run<'r, 'a> {
                 self.evaluate(chosen)
             }
             Node::Logical(decisive, operands) => match self.test(&operands[0]) {
-                Ok(left) if left == *decisive => Ok(Value::Bool(left)),
+                Ok(left) if left == *decisive => Ok(Value::flag(left)),
                 Err(Stop::Unsure) => Err(Stop::Unsure),
                 left => match self.test(&operands[1])? {
-                    right if right == *decisive => Ok(Value::Bool(right)),
-                    right => left.map(|_| Value::Bool(right)),
+                    right if right == *decisive => Ok(Value::flag(right)),
+                    right => left.map(|_| Value::flag(right)),
                 },
             },
             Node::NotStrictlyFalse(operand) => match self.test(operand) {
-                Err(Stop::Fails) => Ok(Value::Bool(true)),
-                tested => tested.map(Value::Bool),
+                Err(Stop::Fails) => Ok(Value::flag(true)),
+                tested => tested.map(Value::flag),
             },
             Node::Call(call) => self.call(call),
             Node::List(items) => {
-                Ok(Value::List(arena.alloc_slice_try_fill_iter(items.iter().map(|item| self.evaluate(item)))?))
+                let items = arena.alloc_slice_try_fill_iter(items.iter().map(|item| self.evaluate(item).copied()))?;
+                Ok(self.keep(Value::List(items)))
             }
             Node::Map(entries) => self.map(entries),
             Node::Fold(fold) => self.fold(fold),
@@ -101,7 +101,12 @@ impl<'r, 'a> Run<'r, 'a> {
 
     #[inline(always)]
     fn test(&mut self, node: &'a Node) -> Result<bool, Stop> {
-        if let Value::Bool(flag) = self.evaluate(node)? { Ok(flag) } else { Err(Stop::Fails) }
+        if let Value::Bool(flag) = self.evaluate(node)? { Ok(*flag) } else { Err(Stop::Fails) }
+    }
+
+    #[inline(always)]
+    fn keep(&self, value: Value<'a>) -> &'a Value<'a> {
+        self.around.json.arena.alloc(value)
     }
 
     #[inline(always)]
@@ -112,22 +117,23 @@ impl<'r, 'a> Run<'r, 'a> {
     #[inline(always)]
     fn variable(&mut self, variable: Variable) -> Outcome<'a> {
         let record = self.record;
+        let bytes = |bytes: Option<&'a [u8]>| bytes.map_or(&Value::Null, |bytes| self.keep(Value::Bytes(bytes)));
         Ok(match variable {
-            Variable::Value => self.slots[ROOT].expect("the value is read if the script names it"),
+            Variable::Value => self.slots[ROOT].unwrap_or(&Value::Null),
             Variable::Key => match record.key {
-                Some(key) => Value::Text(str::from_utf8(key).map_err(|_| Stop::Fails)?),
-                None => Value::Null,
+                Some(key) => self.keep(Value::Text(str::from_utf8(key).map_err(|_| Stop::Fails)?)),
+                None => &Value::Null,
             },
-            Variable::KeyBytes => record.key.map_or(Value::Null, Value::Bytes),
-            Variable::ValueBytes => record.value.map_or(Value::Null, Value::Bytes),
+            Variable::KeyBytes => bytes(record.key),
+            Variable::ValueBytes => bytes(record.value),
             Variable::Headers => self.headers()?,
             Variable::Timestamp => {
                 let time = DateTime::from_timestamp_millis(record.timestamp.0).filter(|_| record.timestamp.0 >= 0);
-                Value::Time(time.ok_or(Stop::Fails)?)
+                self.keep(Value::Time(time.ok_or(Stop::Fails)?))
             }
-            Variable::Offset => Value::Int(record.offset.0),
-            Variable::Partition => Value::Int(self.around.partition.into()),
-            Variable::Topic => Value::Text(self.around.topic),
+            Variable::Offset => self.keep(Value::Int(record.offset.0)),
+            Variable::Partition => self.keep(Value::Int(self.around.partition.into())),
+            Variable::Topic => self.keep(Value::Text(self.around.topic)),
         })
     }
 
@@ -144,14 +150,16 @@ impl<'r, 'a> Run<'r, 'a> {
                 header.value.map_or(Value::Null, text_or_bytes),
             );
         }
-        Ok(*self.headers.insert(Value::Map(entries)))
+        let headers = self.keep(Value::Map(entries));
+        self.headers = Some(headers);
+        Ok(headers)
     }
 
     #[inline(never)]
     fn member(&mut self, of: &'a Node, key: &'a Node, access: Access) -> Outcome<'a> {
         let (container, is_optional) = match self.evaluate(of)? {
-            Value::Optional(None) if access == Access::Has => return Ok(Value::Bool(false)),
-            Value::Optional(None) => return Ok(Value::Optional(None)),
+            Value::Optional(None) if access == Access::Has => return Ok(Value::flag(false)),
+            none @ Value::Optional(None) => return Ok(none),
             Value::Optional(Some(inner)) => (*inner, true),
             container => (container, access == Access::Optional),
         };
@@ -162,22 +170,20 @@ impl<'r, 'a> Run<'r, 'a> {
                 self.charge(entries.len())?;
                 find(entries, name)
             }
-            (Value::List(items), Value::Int(index)) => {
-                usize::try_from(index).ok().and_then(|it| items.get(it)).copied()
-            }
+            (Value::List(items), Value::Int(index)) => usize::try_from(*index).ok().and_then(|it| items.get(it)),
             (Value::Null, _) if is_by_dot => return Err(Stop::Fails),
             (Value::Null, _) => None,
             _ => return Err(Stop::Unsure),
         };
         match access {
-            Access::Has => Ok(Value::Bool(found.is_some())),
+            Access::Has => Ok(Value::flag(found.is_some())),
             _ if is_optional => Ok(Value::optional(found, self.around.json.arena)),
             _ => found.ok_or(Stop::Fails),
         }
     }
 
     #[inline(always)]
-    fn guard(&self, guard: Guard, value: Value<'a>) -> Outcome<'a> {
+    fn guard(&self, guard: Guard, value: &'a Value<'a>) -> Outcome<'a> {
         let meter = self.around.json.meter;
         let passes = match (guard, value) {
             (Guard::Meter, _) => self.charge(value.cost()).is_ok(),
@@ -201,7 +207,7 @@ impl<'r, 'a> Run<'r, 'a> {
 
     #[inline(always)]
     fn call(&mut self, call: &'a Call) -> Outcome<'a> {
-        let mut values = [Value::Null; MAX_ARGUMENTS];
+        let mut values = [&Value::Null; MAX_ARGUMENTS];
         let first = usize::from(call.target.is_some());
         let values = &mut values[..first + call.arguments.len()];
         // The interpreter takes the target last, and that decides whether a null value was used before an error.
@@ -224,21 +230,23 @@ impl<'r, 'a> Run<'r, 'a> {
     fn map(&mut self, entries: &'a [(Node, Node)]) -> Outcome<'a> {
         let map: &mut [Entry<'a>] = self.around.json.arena.alloc_slice_fill_copy(entries.len(), ("", Value::Null));
         for (place, (key, item)) in entries.iter().enumerate() {
-            match self.evaluate(key)? {
-                Value::Text(name) if find(&map[..place], name).is_none() => map[place] = (name, self.evaluate(item)?),
+            match *self.evaluate(key)? {
+                Value::Text(name) if map[..place].iter().all(|(earlier, _)| *earlier != name) => {
+                    map[place] = (name, *self.evaluate(item)?)
+                }
                 _ => return Err(Stop::Unsure),
             }
         }
-        Ok(Value::Map(map))
+        Ok(self.keep(Value::Map(map)))
     }
 
     /// What a macro goes through: a list's items, or a map's keys in order.
     #[inline(never)]
-    fn range(&self, value: Value<'a>) -> Outcome<'a> {
+    fn range(&self, value: &'a Value<'a>) -> Outcome<'a> {
         let opened = self.around.json.open(value)?;
         let Value::Map(entries) = opened else { return Ok(opened) };
         let keys = sorted(entries).into_iter().map(|(name, _)| Value::Text(name));
-        Ok(Value::List(self.around.json.arena.alloc_slice_fill_iter(keys)))
+        Ok(self.keep(Value::List(self.around.json.arena.alloc_slice_fill_iter(keys))))
     }
 
     fn items(&mut self, range: &'a Node) -> Result<&'a [Value<'a>], Stop> {
@@ -251,8 +259,8 @@ impl<'r, 'a> Run<'r, 'a> {
         let start = self.evaluate(&fold.start)?;
         let items = self.items(&fold.range)?;
         let outer = self.locals.len();
-        self.locals.extend([start, Value::Null]);
-        for &item in items {
+        self.locals.extend([start, &Value::Null]);
+        for item in items {
             if !self.test(&fold.goes_on).map_err(|_| Stop::Unsure)? {
                 break;
             }
@@ -271,15 +279,15 @@ impl<'r, 'a> Run<'r, 'a> {
         let list = self.around.json.arena.alloc_slice_fill_copy(items.len(), Value::Null);
         let mut length = 0;
         let outer = self.locals.len();
-        self.locals.extend([Value::Null; 2]);
-        for &item in items {
+        self.locals.extend([&Value::Null; 2]);
+        for item in items {
             self.locals[outer + 1] = item;
             if collect.test.as_ref().map_or(Ok(true), |test| self.test(test)).map_err(|_| Stop::Unsure)? {
-                list[length] = self.evaluate(&collect.item).map_err(|_| Stop::Unsure)?;
+                list[length] = *self.evaluate(&collect.item).map_err(|_| Stop::Unsure)?;
                 length += 1;
             }
         }
         self.locals.truncate(outer);
-        Ok(Value::List(&list[..length]))
+        Ok(self.keep(Value::List(&list[..length])))
     }
 }

@@ -38,29 +38,38 @@ pub enum Stop {
     Unsure,
 }
 
-pub type Outcome<'a> = Result<Value<'a>, Stop>;
+/// A reference fits a register, where a value would be copied through memory at each step.
+pub type Outcome<'a> = Result<&'a Value<'a>, Stop>;
 
 impl<'a> Value<'a> {
-    pub fn optional(inner: Option<Self>, arena: &'a Bump) -> Self {
-        Self::Optional(inner.map(|inner| &*arena.alloc(inner)))
+    #[inline(always)]
+    pub fn optional(inner: Option<&'a Self>, arena: &'a Bump) -> &'a Self {
+        if inner.is_some() { arena.alloc(Self::Optional(inner)) } else { &Self::Optional(None) }
     }
 
-    pub fn is_object(self) -> bool {
+    #[inline(always)]
+    pub fn flag(flag: bool) -> &'a Self {
+        if flag { &Self::Bool(true) } else { &Self::Bool(false) }
+    }
+
+    #[inline]
+    pub fn is_object(&self) -> bool {
         matches!(self, Self::Json(json, _) if json.starts_with('{')) || matches!(self, Self::Map(_))
     }
 
     /// What is inside any optionals. An empty one counts as null.
     #[inline]
-    pub fn unwrapped(mut self) -> Self {
-        while let Self::Optional(inner) = self {
-            self = inner.copied().unwrap_or(Self::Null);
+    pub fn unwrapped(&self) -> &Self {
+        let mut value = self;
+        while let Self::Optional(inner) = value {
+            value = inner.unwrap_or(&Self::Null);
         }
-        self
+        value
     }
 
     /// No less than the interpreter's meter counts for it.
     #[inline]
-    pub fn cost(self) -> usize {
+    pub fn cost(&self) -> usize {
         let contents = match self {
             Self::Text(text) => text.len(),
             Self::Bytes(bytes) => bytes.len(),
@@ -71,9 +80,9 @@ impl<'a> Value<'a> {
         VALUE_COST + contents
     }
 
-    fn cost_of_parts(self) -> usize {
+    fn cost_of_parts(&self) -> usize {
         match self {
-            Self::List(items) => items.iter().map(|item| item.cost()).sum(),
+            Self::List(items) => items.iter().map(Self::cost).sum(),
             Self::Map(entries) => entries.iter().map(|(name, item)| Self::Text(name).cost() + item.cost()).sum(),
             Self::Optional(Some(inner)) => inner.cost(),
             _ => 0,
@@ -81,8 +90,8 @@ impl<'a> Value<'a> {
     }
 }
 
-pub fn find<'a>(entries: &[Entry<'a>], wanted: &str) -> Option<Value<'a>> {
-    entries.iter().rfind(|(name, _)| *name == wanted).map(|&(_, value)| value)
+pub fn find<'a>(entries: &'a [Entry<'a>], wanted: &str) -> Option<&'a Value<'a>> {
+    entries.iter().rfind(|(name, _)| *name == wanted).map(|(_, value)| value)
 }
 
 /// The entries that count, in the order of their names.
