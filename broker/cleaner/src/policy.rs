@@ -59,6 +59,11 @@ impl<'a> Facts<'a> {
 
     /// Refuses facts that make no sense, whichever kind of policy stated them.
     pub fn validated(self) -> Verdict<'a> {
+        self.check().map(|()| self)
+    }
+
+    #[inline]
+    pub(crate) fn check(&self) -> Result<(), String> {
         match self {
             Self { keep_versions: ..=0, .. } => {
                 Err(format!("keep_versions is {}, and must be 1 or more", self.keep_versions))
@@ -70,7 +75,7 @@ impl<'a> Facts<'a> {
             Self { erases_subject: true, subject: None, .. } => {
                 Err("erases_subject is set, but there is no subject".into())
             }
-            _ => Ok(self),
+            _ => Ok(()),
         }
     }
 }

@@ -179,18 +179,18 @@ impl<'a> PolicySession<'a> {
             Err(Failure::Unavailable(cause)) => return Err(Error::Policy(cause)),
             Err(failure) => return Ok(Err(failure)),
         };
-        for (index, (record, verdict)) in records.iter().zip(verdicts).enumerate() {
+        for (index, (record, verdict)) in records.iter().zip(&verdicts).enumerate() {
             let record = &as_readers_see(record, keys.get(index));
-            match verdict.and_then(Facts::validated) {
-                verdict if is_aborted => out.push_aborted(record, verdict.as_ref().ok())?,
+            match verdict.as_ref().ok().filter(|facts| facts.check().is_ok()) {
+                facts if is_aborted => out.push_aborted(record, facts)?,
                 // A null gets the same key as the records that it deletes, so their own keys need no rows.
-                Ok(facts) if reads_only_keys => {
+                Some(facts) if reads_only_keys => {
                     let mut as_if_own = *record;
                     as_if_own.key = facts.key;
-                    out.push(&as_if_own, &facts)?;
+                    out.push(&as_if_own, facts)?;
                 }
-                Ok(facts) => out.push(record, &facts)?,
-                Err(_) => out.push_unjudged(record, key_flag(record, keys.get(index)))?,
+                Some(facts) => out.push(record, facts)?,
+                None => out.push_unjudged(record, key_flag(record, keys.get(index)))?,
             }
         }
         self.judge = Some(judge);

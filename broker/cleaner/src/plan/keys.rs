@@ -122,6 +122,8 @@ impl<'a> Walker<'a> {
                 }
             }
         });
+        // Later records mostly rank higher, and the sort is quickest on what is nearly in order.
+        page.reverse();
         page.sort_unstable_by_key(|it| Reverse(it.rank));
         lowest
     }
