@@ -12,6 +12,8 @@ use crate::workload::{body, order, write_and_sync};
 
 const RECORD_SIZE: u64 = 245;
 const HTTP_BATCH: u32 = 100;
+/// About as much as a Kafka consumer fetches at a time.
+const LARGE_PAGE: u32 = 4000;
 
 /// As many as a Kafka producer has requests in flight.
 const HTTP_CONNECTIONS: u32 = 5;
@@ -71,10 +73,16 @@ pub fn run(options: &Options, jars: &Path, scratch: &Path, report: &mut Report) 
             Against::Nothing,
         );
         let (produced, fetched) = (rates[0], flow.0);
-        let (http_produced, http_fetched) = over_http(&ours, &weir.url, u64::from(run * records))?;
-        for (work, rate, by_java) in
-            [("Produce over HTTP", http_produced, produced), ("Fetch over HTTP", http_fetched, fetched)]
-        {
+        let first = u64::from(run * records);
+        for (work, rate, by_java) in [
+            ("Produce over HTTP", produce_over_http(&ours, &weir.url)?, produced),
+            ("Fetch over HTTP, 100 records a page", fetch_over_http(&ours, &weir.url, first, HTTP_BATCH)?, fetched),
+            (
+                "Fetch over HTTP, 1 MB a page",
+                fetch_over_http(&ours, &weir.url, first, LARGE_PAGE.min(records))?,
+                fetched,
+            ),
+        ] {
             report.add(work, Unit::Rate, rate / 1e3, Against::Other("weir with Java", by_java / 1e3));
         }
         report.add("Memory, idle", Unit::Megabytes, idle[0], Against::Kafka(Some(idle[1])));
@@ -125,8 +133,7 @@ impl Side<'_> {
     }
 }
 
-/// Writes the records from `first` on, and reads them back a page at a time on one connection.
-fn over_http(side: &Side<'_>, url: &str, first: u64) -> Result<(f64, f64)> {
+fn produce_over_http(side: &Side<'_>, url: &str) -> Result<f64> {
     let (batch, records) = (body((0..HTTP_BATCH).map(|id| order(id, id))), side.records);
     let send = || {
         (0..records / HTTP_BATCH / HTTP_CONNECTIONS)
@@ -138,14 +145,20 @@ fn over_http(side: &Side<'_>, url: &str, first: u64) -> Result<(f64, f64)> {
             senders.into_iter().try_for_each(|sender| sender.join().ok().context("a sender panicked")?)
         })
     })?;
+    Ok(f64::from(records) / produced.seconds)
+}
+
+/// Reads one run's records, from `first` on, a page at a time on one connection.
+fn fetch_over_http(side: &Side<'_>, url: &str, first: u64, page_size: u32) -> Result<f64> {
     let read = |offset: u64| {
         let page =
-            call(&format!("{url}/v1/topics/http/partitions/0/records?offset={offset}&max_records={HTTP_BATCH}"), None)?;
-        let end = String::from_utf8_lossy(&page[page.len().saturating_sub(100)..]);
-        ensure!(end.contains(&format!(r#""next_offset":{},"#, offset + u64::from(HTTP_BATCH))), "a short page: {end}");
+            call(&format!("{url}/v1/topics/http/partitions/0/records?offset={offset}&max_records={page_size}"), None)?;
+        let end = String::from_utf8_lossy(&page[page.len().saturating_sub(200)..]);
+        ensure!(end.contains(&format!(r#""next_offset":{},"#, offset + u64::from(page_size))), "a short page: {end}");
         Ok(())
     };
-    let ((), fetched) = side.brokers[0]
-        .measure(|| (first..first + u64::from(records)).step_by(HTTP_BATCH as usize).try_for_each(read))?;
-    Ok((f64::from(records) / produced.seconds, f64::from(records) / fetched.seconds))
+    let pages = side.records / page_size;
+    let ((), cost) =
+        side.brokers[0].measure(|| (0..pages).try_for_each(|page| read(first + u64::from(page * page_size))))?;
+    Ok(f64::from(pages * page_size) / cost.seconds)
 }
