@@ -102,6 +102,18 @@ fn a_logical_time_is_a_timestamp_and_one_that_was_never_set_expires_nothing() {
 }
 
 #[test]
+fn a_malformed_value_is_unjudged_even_if_the_script_only_asks_whether_it_is_null() {
+    let broker = with_policy("value_format = 'registry'\ntombstone = 'value == null'", "");
+    let id = register(&broker, "text", r#""string""#);
+    broker.produce(
+        "orders",
+        [&[2, b'a'][..], &[4, b'a']].map(|value| json!({"key": "k", "value_base64": framed(id, value)})),
+    );
+    assert_eq!(broker.clean("orders")["unjudged"], 1);
+    assert_eq!(broker.offsets("orders"), [0, 1]);
+}
+
+#[test]
 fn a_malformed_record_is_unjudged_and_the_others_are_cleaned() {
     let broker = Broker::with(&format!("{MANUAL}{NEWEST}"));
     import(&broker, 1);

@@ -7,7 +7,7 @@ use weir_json_scan::KnownNames;
 use weir_schema::{Wanted, marked_bytes, marked_time};
 use weir_values::times::check_written_deadline;
 
-use super::value::{Entry, Outcome, Stop, Value};
+use super::value::{COST_OF_A_JSON_BYTE, Entry, Outcome, Stop, Value};
 use crate::Format;
 use crate::script::json::MAX_DEPTH;
 use crate::script::meter::Meter;
@@ -168,7 +168,7 @@ impl<'a> JsonReader<'a> {
 
     fn open_json(self, json: &'a str) -> Result<Value<'a>, Stop> {
         // A loop may come here again and again.
-        self.meter.charge(json.len()).map_err(|_| Stop::Unsure)?;
+        self.meter.charge(json.len() * COST_OF_A_JSON_BYTE).map_err(|_| Stop::Unsure)?;
         if json.starts_with('[') {
             let items: Vec<&RawValue> = serde_json::from_str(json).map_err(|_| Stop::Unsure)?;
             let items =

@@ -21,6 +21,9 @@ use crate::script::meter::{Meter, VALUE_COST};
 const ALLOWANCE: Size = Size::mib(1);
 const ALLOWANCE_PER_BYTE: u64 = 256;
 
+/// The most that an arena holds on to between calls.
+const KEPT_ARENA: Size = Size::mib(4);
+
 pub struct Evaluator {
     script: Arc<Compiled>,
     topic: String,
@@ -49,7 +52,8 @@ impl ScalarSource {
         for (name, field) in &root.fields {
             places.push((script.reads.value.slot_of(name).filter(|_| field.fields.is_empty())?, field.slot));
         }
-        (!root.is_whole).then_some(Self { decoders, places })
+        // Without a field to show for it, a value may not have been decoded at all.
+        (!root.is_whole && !places.is_empty()).then_some(Self { decoders, places })
     }
 
     /// Says whether the record has them all.
@@ -94,7 +98,12 @@ impl Evaluator {
 impl Judge for Evaluator {
     fn describe<'a>(&'a mut self, records: &[Record<'a>]) -> Result<Vec<Verdict<'a>>, Failure> {
         let Self { script, topic, partition, context, meter, arena, scalars, fallback } = self;
-        arena.reset();
+        // A reset keeps the largest chunk.
+        if arena.allocated_bytes() > KEPT_ARENA.as_usize() {
+            *arena = Bump::new();
+        } else {
+            arena.reset();
+        }
         let json = JsonReader { arena, meter, format: script.value_format };
         let around =
             Surroundings { json, patterns: &script.patterns, interpreter: context, topic, partition: *partition };

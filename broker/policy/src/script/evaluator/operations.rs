@@ -259,7 +259,9 @@ fn contains<'a>(container: &'a Value<'a>, item: &Value<'a>, json: JsonReader<'a>
 }
 
 fn later(time: DateTime<Utc>, span: TimeDelta) -> Option<DateTime<Utc>> {
-    time.checked_add_signed(span).filter(|sum| times::YEARS.contains(&sum.naive_utc().year()))
+    let sum = time.checked_add_signed(span)?;
+    let is_leap_second = sum.timestamp_subsec_nanos() >= 1_000_000_000;
+    (times::YEARS.contains(&sum.naive_utc().year()) && !is_leap_second).then_some(sum)
 }
 
 /// `compile` marks a call that reads a deadline with one more argument.

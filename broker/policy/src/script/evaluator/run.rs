@@ -26,6 +26,8 @@ pub struct Run<'r, 'a> {
     around: &'r Surroundings<'a>,
     record: &'r Record<'a>,
     slots: &'r Slots<'a>,
+    /// These two take time to work out, and a loop may ask again and again.
+    key: Option<Outcome<'a>>,
     headers: Option<&'a Value<'a>>,
     locals: Vec<&'a Value<'a>>,
 }
@@ -33,7 +35,7 @@ pub struct Run<'r, 'a> {
 impl<'r, 'a> Run<'r, 'a> {
     #[inline]
     pub fn new(around: &'r Surroundings<'a>, record: &'r Record<'a>, slots: &'r Slots<'a>) -> Self {
-        Self { around, record, slots, headers: None, locals: Vec::new() }
+        Self { around, record, slots, key: None, headers: None, locals: Vec::new() }
     }
 
     /// Most operands are leaves, which are not worth a call.
@@ -120,10 +122,7 @@ impl<'r, 'a> Run<'r, 'a> {
         let bytes = |bytes: Option<&'a [u8]>| bytes.map_or(&Value::Null, |bytes| self.keep(Value::Bytes(bytes)));
         Ok(match variable {
             Variable::Value => self.slots[ROOT].unwrap_or(&Value::Null),
-            Variable::Key => match record.key {
-                Some(key) => self.keep(Value::Text(str::from_utf8(key).map_err(|_| Stop::Fails)?)),
-                None => &Value::Null,
-            },
+            Variable::Key => self.key()?,
             Variable::KeyBytes => bytes(record.key),
             Variable::ValueBytes => bytes(record.value),
             Variable::Headers => self.headers()?,
@@ -135,6 +134,12 @@ impl<'r, 'a> Run<'r, 'a> {
             Variable::Partition => self.keep(Value::Int(self.around.partition.into())),
             Variable::Topic => self.keep(Value::Text(self.around.topic)),
         })
+    }
+
+    fn key(&mut self) -> Outcome<'a> {
+        let Some(key) = self.record.key else { return Ok(&Value::Null) };
+        let arena = self.around.json.arena;
+        *self.key.get_or_insert_with(|| Ok(arena.alloc(Value::Text(str::from_utf8(key).map_err(|_| Stop::Fails)?))))
     }
 
     fn headers(&mut self) -> Outcome<'a> {

@@ -110,7 +110,7 @@ fn expression(rng: &mut Rng, kind: char, depth: u32) -> String {
 const ODD_JSON: &[&str] = &[
     "null", "true", "7", "-0", "7.0", "1e999", "0.1000000000000000000001", "9007199254740993", "9223372036854775808", "07",
     r#""""#, r#"" a:É ""#, r#""a\n\u0062""#, r#""\ud800""#, r#""\ud83d\ude00""#, r#""12""#, r#""{\"i\":1}""#,
-    r#""2016-12-31T23:59:60Z""#, r#""1970-01-01\u005400:00:00Z""#, r#""2030-01-01\u005400:00:00Z""#,
+    r#""9999-12-31T23:59:60Z""#, r#""1970-01-01\u005400:00:00Z""#, r#""2030-01-01\u005400:00:00Z""#,
     "[]", "{}", r#"[[1],{"i":"\ud800"}]"#, r#"{"i":1,"i":"a"}"#, r#"{"\u0069":2}"#, r#"["1970-01-01\u005400:00:00Z"]"#, "{",
 ];
 
@@ -226,5 +226,17 @@ fn no_ordinary_record_goes_to_the_interpreter_under_a_recipe_or_another_spelling
     for (fact, source) in recipes.into_iter().chain(spellings) {
         let sources = BTreeMap::from([(fact.into(), source.into())]);
         assert_eq!(compare(&sources, Format::Raw, Size::mib(64), &batch), (2, 2), "{source}");
+    }
+}
+
+#[test]
+fn a_loop_that_would_take_a_list_apart_again_and_again_is_left_to_the_interpreter() {
+    let value = format!(r#"{{"l": {:?}}}"#, vec![0; 20_000]);
+    let mut builder = BatchBuilder::new(Codec::None, Size::mib(8));
+    builder.push(NewRecord { value: Some(value.as_bytes()), ..NewRecord::default() });
+    let batch = builder.finish();
+    for (source, evaluated) in [("value.l.all(i, i == 0)", 1), ("value.l.all(i, value.l[i] == 0)", 0)] {
+        let sources = BTreeMap::from([("tombstone".into(), source.into())]);
+        assert_eq!(compare(&sources, Format::Raw, Size::mib(64), &batch), (evaluated, 1), "{source}");
     }
 }
