@@ -39,8 +39,11 @@ fn blocks(wasm: &[u8], cause: &str) -> Broker {
     let broker = broker_with(EAGER, wasm);
     broker.produce_keys("bad", &"k".repeat(120));
     broker.alter("bad", json!({"retention.bytes": 0}));
-    eventually("the partition is blocked", || broker.state("bad")["cleaner"]["state"] == "blocked");
-    assert!(broker.state("bad")["cleaner"]["cause"].as_str().unwrap().contains(cause), "{}", broker.state("bad"));
+    // A retry shows as running, so the state and its cause are read at once.
+    eventually(&format!("the partition is blocked by {cause}"), || {
+        let cleaner = broker.state("bad")["cleaner"].take();
+        cleaner["state"] == "blocked" && cleaner["cause"].as_str().is_some_and(|said| said.contains(cause))
+    });
     broker.refuses("POST /v1/topics/bad/clean", "", (409, "blocked", cause));
 
     broker.produce_keys("good", "kkk");
