@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use weir_log::batch::Flaw;
 use weir_log::partition::Staged;
-use weir_log::{Log, Offset, Size, UndoId};
+use weir_log::{Batch, Damage, Log, Offset, Record, Size, UndoId};
 
 use crate::readers::Announcement;
 use crate::replicas::SizeLimit;
@@ -19,10 +20,21 @@ pub struct UndoWindow<'a> {
     pub id: UndoId,
     /// The policy from before it, if there was one and it loads. Only erasures need the two policies.
     pub earlier_policy: Option<&'a dyn Policy>,
-    /// Whether keys competed then.
-    pub was_compacted: bool,
+    /// How records competed then.
+    pub earlier_ranking: EarlierRanking,
     /// The policy that records have been removed by since.
     pub later_policy: Option<&'a dyn Policy>,
+}
+
+/// How records competed before a change.
+#[derive(Clone, Copy)]
+pub enum EarlierRanking {
+    /// The topic was not compacted.
+    None,
+    /// As in Kafka.
+    ByRecordKey,
+    /// As the earlier policy says. If it no longer loads, no record is known to outrank another.
+    ByPolicy,
 }
 
 /// All that a pass needs from the broker.
@@ -73,6 +85,18 @@ impl<'a> Job<'a> {
     /// Notes bytes of log that have been read or written, and waits if they came too fast.
     pub(crate) fn pay_for(&self, size: Size) {
         self.throttle.pay(size, self.permit);
+    }
+
+    /// The records of a batch, paid for. `damage` says where a flaw in them is.
+    pub(crate) fn read_records<'b>(
+        &self,
+        batch: &Batch<'b>,
+        buffer: &'b mut Vec<u8>,
+        damage: impl FnOnce(Flaw) -> Damage,
+    ) -> Result<Vec<Record<'b>>> {
+        self.permit.check()?;
+        self.pay_for(batch.size());
+        Ok(batch.records(buffer).and_then(Iterator::collect).map_err(damage)?)
     }
 
     /// Has the replicas agree on `decision`, and applies it here with the segments that were `staged` for it.

@@ -40,7 +40,7 @@ pub use config::{CleanerConfig, Retention};
 pub use error::{Error, Result};
 pub use history::{History, Run, RunHeader, Trigger};
 pub use index::{DueMarkers, IndexSource, KeyIndex, KeyOffsets, Selection, Wanted};
-pub use job::{Job, UndoWindow};
+pub use job::{EarlierRanking, Job, UndoWindow};
 pub use key_sample::{KeySample, Placement, SplitKeys};
 pub use marker::MarkedReasons;
 pub use orders::{Erasure, Orders, SubjectHash, SubjectList, SubjectRecords, Tally};

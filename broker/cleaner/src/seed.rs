@@ -3,7 +3,7 @@
 use siphasher::sip128::SipHasher13;
 use weir_log::Offset;
 
-use crate::Fingerprint;
+use crate::{Facts, Fingerprint};
 
 /// The broker's secret for hashing keys and subjects.
 #[derive(Clone, Copy)]
@@ -20,9 +20,12 @@ impl Seed {
         !self.hash(&offset.0.to_le_bytes())
     }
 
-    /// Stands for a timeline. A version with a cross-check is not comparable to one without.
-    pub(crate) fn hash_timeline(&self, timeline: &[u8], has_cross_check: bool) -> u64 {
-        (self.hash(timeline) as u64) << 2 | u64::from(has_cross_check) << 1 | 1
+    /// Stands for a timeline, or is 0 if there is none. A version with a cross-check is not comparable to one without.
+    pub(crate) fn timeline_of(&self, facts: &Facts<'_>) -> u64 {
+        if facts.timeline.is_none() && facts.cross_check.is_none() {
+            return 0;
+        }
+        (self.hash(facts.timeline.unwrap_or_default()) as u64) << 2 | u64::from(facts.cross_check.is_some()) << 1 | 1
     }
 
     /// A fingerprint that changes with the seed too, as cached hashes do.

@@ -59,7 +59,7 @@ impl Producer {
         Ok(())
     }
 
-    async fn write(&mut self, broker: &Broker, records: &[(&str, &str)], outcome: Outcome) {
+    pub async fn write(&mut self, broker: &Broker, records: &[(&str, &str)], outcome: Outcome) {
         self.send(broker, records).await;
         self.end(broker, outcome).await.unwrap();
     }

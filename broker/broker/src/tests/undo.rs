@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use serde_json::json;
+use weir_log::Outcome;
 use weir_log::segment::FileKind;
 
+use super::transactions::Producer;
 use super::*;
 use crate::settings::PolicySpec;
 
@@ -200,6 +202,44 @@ async fn an_erasure_takes_its_records_out_of_what_is_set_aside_with_those_that_t
     assert!(!has_on_disk(&machine, "erased-one"));
     assert_eq!(undo(&broker).await.unwrap().records, 1);
     assert_eq!(offsets(&broker), [1]);
+}
+
+/// Writes each of `values` under one key, loses all to retention, erases the owner `x`, and undoes the loss.
+async fn restored_after_erasure(values: &[(serde_json::Value, Outcome)]) -> Vec<i64> {
+    let machine = Machine::new();
+    let policy = "[policies.p]\nsubject = 'value.owner'\nversion = 'value.?rev'\n";
+    let broker = machine.open(policy).await;
+    let config = [
+        ("cleanup.policy", "compact,delete"),
+        ("retention.ms", "-1"),
+        ("weir.policy", "p"),
+        ("weir.read.view", "stored"),
+    ];
+    broker.admin().create("t", settings(&config)).await.unwrap();
+    let mut producer = Producer::new(&broker, "p").await.unwrap();
+    for (value, outcome) in values {
+        producer.write(&broker, &[("a", &value.to_string())], *outcome).await;
+    }
+    lose_all_to_retention(&machine, &broker).await;
+    broker.cleaning().erasures.order("t", "x").await.unwrap();
+    broker.tick().await;
+    undo(&broker).await.unwrap();
+    // Each record is followed by its transaction's marker.
+    offsets(&broker).into_iter().map(|offset| offset / 2).collect()
+}
+
+#[tokio::test]
+async fn an_erased_record_that_is_set_aside_outranks_only_what_it_did_in_the_log() {
+    let of = |owner: &str, rev: i64| (json!({"owner": owner, "rev": rev}), Outcome::Commit);
+    let unversioned = || (json!({"owner": "kim"}), Outcome::Commit);
+    let aborted = (json!({"owner": "x", "rev": 9}), Outcome::Abort);
+    let unjudged = (json!({"owner": "kim", "rev": "soon"}), Outcome::Commit);
+
+    assert_eq!(restored_after_erasure(&[of("kim", 3), of("x", 2), of("kim", 1)]).await, [0]);
+    assert_eq!(restored_after_erasure(&[of("x", 9), unversioned(), of("kim", 1)]).await, [1, 2]);
+    assert_eq!(restored_after_erasure(&[of("kim", 9), unversioned(), of("x", 1), of("kim", 2)]).await, [3]);
+    assert_eq!(restored_after_erasure(&[of("kim", 1), aborted]).await, [0]);
+    assert_eq!(restored_after_erasure(&[unjudged, of("x", 1)]).await, [0]);
 }
 
 #[tokio::test]

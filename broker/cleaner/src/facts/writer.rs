@@ -84,7 +84,7 @@ impl FactsWriter {
             let row = KeyRow::new(hash, index, facts);
             self.keys.push(if has_own_key && record.value.is_none() { row.as_null() } else { row });
             if row.is_on_timeline() {
-                let timeline = self.seed.hash_timeline(facts.timeline.unwrap_or_default(), facts.cross_check.is_some());
+                let timeline = self.seed.timeline_of(facts);
                 self.timelines.push(TimelineRow { index, timeline, cross_check: facts.cross_check.unwrap_or(0) });
             }
         }

@@ -5,12 +5,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use weir_log::{Batch, Offset, Record, SetAside, UndoId};
+use weir_log::{Offset, Record, UndoId};
 
+use super::restored::{Contents, RestoredLog};
 use super::witness::{Testimony, Witness};
 use super::{forget, give_up_if_damaged};
 use crate::marker::Marker;
-use crate::{Facts, Job, Ranges, Result, SubjectHash, UndoWindow};
+use crate::ranking::{Rank, Ranker, Version};
+use crate::{EarlierRanking, Facts, Job, Ranges, Result, SubjectHash, UndoWindow};
 
 /// The offsets of the records that stay set aside, and keep an erasure pending.
 #[derive(Default)]
@@ -20,19 +22,18 @@ pub struct Obstacles {
     pub unjudged: Ranges,
 }
 
-/// A record's place among those of its key.
-#[derive(Clone, Copy)]
-struct Rank {
-    version: Option<i64>,
-    offset: Offset,
+/// How the records of a key that has an erased one stand under the earlier rules.
+#[derive(Default)]
+struct Contest {
+    ranker: Ranker,
+    best_erased: Option<Rank>,
+    /// Those that are only set aside, and are neither erased nor held.
+    others: Vec<(Rank, Offset)>,
 }
 
-impl Rank {
-    fn is_above(self, other: Self) -> bool {
-        match self.version.zip(other.version) {
-            Some((own, others)) => (own, self.offset) > (others, other.offset),
-            None => self.offset > other.offset,
-        }
+impl Contest {
+    fn outranked(self) -> impl Iterator<Item = Offset> {
+        self.others.into_iter().filter(move |&(rank, _)| Some(rank) < self.best_erased).map(|(_, offset)| offset)
     }
 }
 
@@ -45,7 +46,7 @@ pub fn forget_erased(job: &Job<'_>) -> Result<Obstacles> {
         job.permit.commit(|| job.log.discard_set_aside(UndoId(u64::MAX)))?;
         return Ok(Obstacles::default());
     };
-    let mut search = Search::new(job, window, &list);
+    let mut search = Search::new(RestoredLog { job, list: &list }, window);
     match search.find_erased().and_then(|erased| Ok((search.find_outranked()?, erased))) {
         // The erased go last, since after a crash only they could tell what they outrank.
         Ok((outranked, erased)) => forget(job, outranked).and_then(|()| forget(job, erased))?,
@@ -57,37 +58,41 @@ pub fn forget_erased(job: &Job<'_>) -> Result<Obstacles> {
 struct Search<'a> {
     job: &'a Job<'a>,
     window: UndoWindow<'a>,
-    list: &'a SetAside,
+    restored: RestoredLog<'a>,
     /// For each subject, the offset up to which it is erased.
     erased_below: HashMap<SubjectHash, Offset>,
-    /// The best of the erased records of each key.
-    tops: HashMap<u128, Rank>,
+    /// For the key of each erased record.
+    contests: HashMap<u128, Contest>,
     obstacles: Obstacles,
 }
 
 impl<'a> Search<'a> {
-    fn new(job: &'a Job<'a>, window: UndoWindow<'a>, list: &'a SetAside) -> Self {
+    fn new(restored: RestoredLog<'a>, window: UndoWindow<'a>) -> Self {
+        let job = restored.job;
         let mut erased_below: HashMap<SubjectHash, Offset> = HashMap::new();
         for erasure in &job.orders.erasures {
             let before = erased_below.entry(erasure.subject).or_default();
             *before = erasure.before.max(*before);
         }
-        Self { job, window, list, erased_below, tops: HashMap::new(), obstacles: Obstacles::default() }
+        Self { job, window, restored, erased_below, contests: HashMap::new(), obstacles: Obstacles::default() }
     }
 
     fn find_erased(&mut self) -> Result<Ranges> {
-        let Self { job, window, list, .. } = *self;
+        let Self { job, window, restored, .. } = *self;
         let mut earlier = Witness::new(job, window.earlier_policy);
         let mut later = Witness::new(job, window.later_policy);
         let mut erased = Vec::new();
         let mut unjudged = Vec::new();
-        visit_removed(job, list, |batch, records| {
+        restored.visit_set_aside(|batch, Contents { removed: records, .. }| {
+            if batch.is_control() {
+                return Ok(());
+            }
             if batch.is_brokers_own() {
                 erased.extend(records.iter().filter(|it| self.is_marker_of_erased(it)).map(|it| it.offset));
                 return Ok(());
             }
-            for ((record, earlier), later) in records.iter().zip(earlier.ask_if_able(records)?).zip(later.ask(records)?)
-            {
+            let answers = earlier.ask_if_able(&records)?.into_iter().zip(later.ask(&records)?);
+            for (record, (earlier, later)) in records.iter().zip(answers) {
                 let subjects = [earlier, later].map(|said| said?.subject);
                 let could_be_anyones = later.is_none() && subjects == [None; 2];
                 match subjects.into_iter().flatten().find(|&subject| self.covers(subject, record.offset)) {
@@ -96,7 +101,9 @@ impl<'a> Search<'a> {
                     }
                     Some(_) => {
                         erased.push(record.offset);
-                        self.note_erased(record, earlier);
+                        if let Some((key, _)) = self.place_of(record, earlier) {
+                            self.contests.entry(key).or_default();
+                        }
                     }
                     None => unjudged.extend(could_be_anyones.then_some(record.offset)),
                 }
@@ -119,70 +126,58 @@ impl<'a> Search<'a> {
         Marker::read(record).is_some_and(|marker| marker.subject.is_some_and(|it| self.covers(it, marker.offset)))
     }
 
-    /// The key and the rank that a record had under the earlier rules, if it competed.
-    fn place_of(&self, record: &Record<'_>, said: Option<Testimony>) -> Option<(u128, Rank)> {
-        let Testimony { key, version, .. } = said.unwrap_or_else(|| Testimony::of(&Facts::of(record), self.job));
-        Some((key.filter(|_| self.window.was_compacted)?, Rank { version, offset: record.offset }))
+    /// The key and the version that a record had under the earlier rules, if it competed.
+    fn place_of(&self, record: &Record<'_>, said: Option<Testimony>) -> Option<(u128, Option<Version>)> {
+        let Testimony { key, version, .. } = match self.window.earlier_ranking {
+            EarlierRanking::None => return None,
+            EarlierRanking::ByRecordKey => Testimony::of(&Facts::of(record), self.job),
+            // A record that the policy fails on is held, and competes with nothing.
+            EarlierRanking::ByPolicy => said?,
+        };
+        Some((key?, version))
     }
 
-    fn note_erased(&mut self, record: &Record<'_>, said: Option<Testimony>) {
-        let Some((key, rank)) = self.place_of(record, said) else { return };
-        let top = self.tops.entry(key).or_insert(rank);
-        if rank.is_above(*top) {
-            *top = rank;
-        }
-    }
-
-    fn find_outranked(&self) -> Result<Ranges> {
-        if self.tops.is_empty() {
+    /// Ranks all records of the erased ones' keys, since one that is still in the log may have started a version over.
+    fn find_outranked(&mut self) -> Result<Ranges> {
+        if self.contests.is_empty() {
             return Ok(Ranges::default());
         }
-        let mut earlier = Witness::new(self.job, self.window.earlier_policy);
-        let mut later = Witness::new(self.job, self.window.later_policy);
-        let mut outranked = Vec::new();
-        visit_removed(self.job, self.list, |_, records| {
-            for ((record, said), later) in records.iter().zip(earlier.ask_if_able(records)?).zip(later.ask(records)?) {
-                let subjects = [said, later].map(|said| said?.subject);
-                let is_erased = subjects.into_iter().flatten().any(|subject| self.covers(subject, record.offset));
-                let is_dealt_with = is_erased || self.is_held(subjects);
-                let Some((key, rank)) = self.place_of(record, said).filter(|_| !is_dealt_with) else { continue };
-                if self.tops.get(&key).is_some_and(|top| top.is_above(rank)) {
-                    outranked.push(record.offset);
-                }
+        let Self { job, window, restored, .. } = *self;
+        let uncommitted = restored.uncommitted_batches()?;
+        let mut earlier = Witness::new(job, window.earlier_policy);
+        let mut later = Witness::new(job, window.later_policy);
+        restored.visit_all(|batch, Contents { removed, present }| {
+            if batch.is_control() || batch.is_brokers_own() || uncommitted.contains(&batch.base_offset()) {
+                return Ok(());
+            }
+            let by_later = later.ask(&removed)?;
+            let mut records = [&removed[..], &present].concat();
+            records.sort_by_key(|record| record.offset);
+            for (record, said) in records.iter().zip(earlier.ask_if_able(&records)?) {
+                let position = removed.binary_search_by_key(&record.offset, |it| it.offset).ok();
+                let subjects = position.map(|position| [said, by_later[position]].map(|said| said?.subject));
+                self.rank(record, said, subjects);
             }
             Ok(())
         })?;
+        let mut outranked = Vec::from_iter(self.contests.drain().flat_map(|(_, contest)| contest.outranked()));
+        outranked.sort_unstable();
         Ok(as_ranges(outranked))
     }
-}
 
-/// Shows `visit` each batch's records that are set aside and no longer in the log, but for transactions' markers.
-fn visit_removed(
-    job: &Job<'_>,
-    list: &SetAside,
-    mut visit: impl FnMut(&Batch<'_>, &[Record<'_>]) -> Result<()>,
-) -> Result<()> {
-    let mut buffer = Vec::new();
-    for segment in &list.segments {
-        let missing = Ranges::missing_from(job.log, segment.offsets())?;
-        let mut missing = missing.iter().peekable();
-        let file = job.log.map_set_aside(segment)?;
-        for batch in file.scan() {
-            job.permit.check()?;
-            let batch = batch?;
-            job.pay_for(batch.size());
-            let records = batch.records(&mut buffer).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-            let mut records = records.map_err(|flaw| file.damage_in(&batch, flaw))?;
-            records.retain(|record| {
-                while missing.next_if(|range| range.end <= record.offset).is_some() {}
-                missing.peek().is_some_and(|range| range.start <= record.offset)
-            });
-            if !batch.is_control() {
-                visit(&batch, &records)?;
-            }
+    /// `subjects` is `None` for a record that is still in the log, which passes deal with.
+    fn rank(&mut self, record: &Record<'_>, said: Option<Testimony>, subjects: Option<[Option<SubjectHash>; 2]>) {
+        let Some((key, version)) = self.place_of(record, said) else { return };
+        let may_go = subjects.is_some_and(|subjects| !self.is_held(subjects));
+        let is_erased = subjects.into_iter().flatten().flatten().any(|subject| self.covers(subject, record.offset));
+        let Some(contest) = self.contests.get_mut(&key) else { return };
+        let rank = contest.ranker.rank(record.offset.0 as usize, version).rank;
+        if may_go && is_erased {
+            contest.best_erased = contest.best_erased.max(Some(rank));
+        } else if may_go {
+            contest.others.push((rank, record.offset));
         }
     }
-    Ok(job.log.folder().check_reads()?)
 }
 
 fn as_ranges(offsets: Vec<Offset>) -> Ranges {

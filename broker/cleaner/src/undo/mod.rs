@@ -1,6 +1,7 @@
 //! What the cleaner owes an undo: no record that is set aside may outlast its erasure.
 
 mod erased;
+mod restored;
 mod witness;
 
 use serde::{Deserialize, Serialize};

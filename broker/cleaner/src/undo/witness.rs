@@ -2,6 +2,7 @@
 
 use weir_log::Record;
 
+use crate::ranking::Version;
 use crate::{Error, Facts, Failure, Job, Judge, Policy, Result, SubjectHash};
 
 /// The facts of one record that an erasure goes by.
@@ -9,7 +10,7 @@ use crate::{Error, Facts, Failure, Job, Judge, Policy, Result, SubjectHash};
 pub struct Testimony {
     pub subject: Option<SubjectHash>,
     pub key: Option<u128>,
-    pub version: Option<i64>,
+    pub version: Option<Version>,
 }
 
 impl Testimony {
@@ -17,7 +18,11 @@ impl Testimony {
         Self {
             subject: facts.subject.map(|subject| SubjectHash::of(subject, job.seed)),
             key: facts.key.map(|key| job.seed.hash(key)),
-            version: facts.ranked_version(),
+            version: facts.ranked_version().map(|number| Version {
+                number,
+                timeline: job.seed.timeline_of(facts),
+                cross_check: facts.cross_check.unwrap_or(0),
+            }),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tokio::sync::{MutexGuard, OwnedMutexGuard};
 use weir_base::{ErrorKind, Result, TopicId, Waiter, detached};
 use weir_catalog::UndoRecord;
-use weir_cleaner::{Cleaner, Job, PartitionName, Policy, Report, Seed, Throttle, UndoWindow};
+use weir_cleaner::{Cleaner, EarlierRanking, Job, PartitionName, Policy, Report, Seed, Throttle, UndoWindow};
 use weir_coordinator::Groups;
 use weir_log::{Offset, Timestamp};
 use weir_partition::{BlockingDecider, Decider, Partition};
@@ -255,7 +255,11 @@ impl Passes {
         let window = |undo: &Arc<UndoRecord>| UndoWindow {
             id: undo.id,
             earlier_policy,
-            was_compacted: undo.before.compacts(),
+            earlier_ranking: match undo.before.policy() {
+                _ if !undo.before.compacts() => EarlierRanking::None,
+                Some(_) => EarlierRanking::ByPolicy,
+                None => EarlierRanking::ByRecordKey,
+            },
             later_policy: if undo.is_under_way() { undone_policy } else { policy },
         };
         let job = Job {
