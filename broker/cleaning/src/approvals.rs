@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 use weir_base::{ErrorKind, Result, detached};
 use weir_catalog::TopicRecord;
 use weir_cleaner::{Cleaner, Job};
+use weir_log::Record;
 use weir_partition::Partition;
 use weir_topics::{LeaderHandler, LeaderRequest, Leaders, Pace, Rules, Topic, Topics};
 
@@ -120,11 +121,13 @@ impl LeaderHandler<IsReadDifferently> for Approvals {
         let rules = topic.rules();
         let Some(slot) = rules.policy.clone() else { return Ok(false) };
         let search = move |_: &mut Cleaner, job: &Job<'_>| {
-            let check = slot.load().and_then(|policy| policy.upgrade_check(job.partition));
-            let mut check = check.map_err(weir_cleaner::Error::Policy)?;
-            let scanned = job.scan(|records| match check.finds_a_difference(records) {
-                true => ControlFlow::Break(()),
-                false => ControlFlow::Continue(()),
+            let policy = slot.load().map_err(weir_cleaner::Error::Policy)?;
+            let scanned = job.scan(|| {
+                let mut check = policy.upgrade_check(job.partition).map_err(weir_cleaner::Error::Policy)?;
+                Ok(move |records: &[Record<'_>]| match check.finds_a_difference(records) {
+                    true => ControlFlow::Break(()),
+                    false => ControlFlow::Continue(()),
+                })
             });
             Ok(scanned?.is_break())
         };

@@ -2,12 +2,14 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 use weir_base::Result;
 use weir_cleaner::Job;
+use weir_log::Record;
 use weir_partition::Partition;
-use weir_policy::{NamedField, RecordDecoder};
+use weir_policy::{LoadedPolicy, NamedField};
 use weir_topics::{LeaderHandler, LeaderRequest, Leaders, Library, Pace, Topic};
 
 use crate::PolicyChoice;
@@ -62,37 +64,42 @@ impl LeaderHandler<FindMissingFields> for FieldCheck {
         request: Arc<FindMissingFields>,
     ) -> Result<MissingFields> {
         let rules = request.policy.rules_for(&topic, &self.library).await?;
-        let policy = rules.policy.as_ref().and_then(|slot| slot.last_loaded().ok());
-        let decoder = policy.as_ref().and_then(|policy| policy.decoder());
-        let named = policy.map(|policy| policy.named_fields()).unwrap_or_default();
+        let Some(policy) = rules.policy.as_ref().and_then(|slot| slot.last_loaded().ok()) else {
+            return Ok(MissingFields::default());
+        };
+        let named = policy.named_fields();
         if named.is_empty() {
             return Ok(MissingFields::default());
         }
-        self.passes.inquire(&topic, &partition, rules, |_, job| search(job, named, decoder)).await
+        self.passes.inquire(&topic, &partition, rules, move |_, job| search(job, &named, &*policy)).await
     }
 }
 
 /// Reads only until every field has been seen.
-fn search(
-    job: &Job<'_>,
-    mut missing: Vec<NamedField>,
-    mut decoder: Option<RecordDecoder>,
-) -> weir_cleaner::Result<MissingFields> {
-    let mut has_values = false;
-    let _ = job.scan(|records| {
-        let decoded = decoder.as_mut().map(|decoder| decoder.decode(records));
-        let records = match &decoded {
-            None => records,
-            Some(Ok(decoded)) => &decoded.records,
-            // Records that cannot be read just now may have any field.
-            Some(Err(_)) => {
-                missing.clear();
-                &[]
+fn search(job: &Job<'_>, named: &[NamedField], policy: &dyn LoadedPolicy) -> weir_cleaner::Result<MissingFields> {
+    let fields = Vec::from_iter(named.iter().map(|field| (field, AtomicBool::new(false))));
+    let missing = || fields.iter().filter(|(_, is_seen)| !is_seen.load(Relaxed));
+    let has_values = &AtomicBool::new(false);
+    let _ = job.scan(|| {
+        let mut decoder = policy.decoder();
+        Ok(move |records: &[Record<'_>]| {
+            let decoded = decoder.as_mut().map(|decoder| decoder.decode(records));
+            let records = match &decoded {
+                None => Some(records),
+                Some(decoded) => decoded.as_ref().ok().map(|decoded| &decoded.records[..]),
+            };
+            if records.into_iter().flatten().any(|record| record.value.is_some()) {
+                has_values.store(true, Relaxed);
             }
-        };
-        has_values |= records.iter().any(|record| record.value.is_some());
-        missing.retain(|field| !records.iter().any(|record| field.is_in(record)));
-        if missing.is_empty() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            for (field, is_seen) in missing() {
+                // Records that cannot be read just now may have any field.
+                if records.is_none_or(|records| records.iter().any(|record| field.is_in(record))) {
+                    is_seen.store(true, Relaxed);
+                }
+            }
+            if missing().next().is_none() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })
     })?;
-    Ok(MissingFields { fields: missing.into_iter().map(|field| field.description).collect(), has_values })
+    let fields = missing().map(|(field, _)| field.description.clone()).collect();
+    Ok(MissingFields { fields, has_values: has_values.load(Relaxed) })
 }
