@@ -5,6 +5,11 @@ use memchr::memmem::Finder;
 use weir_log::Record;
 use weir_values::pointers::{Field, Fields, Picked};
 
+/// The names that a JSON pointer steps through.
+pub(crate) fn steps_of(pointer: &str) -> impl Iterator<Item = String> {
+    pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"))
+}
+
 /// A field or header that a policy reads.
 pub struct NamedField {
     /// It and the fact that reads it, as in "the field /until, which keep_until reads".
@@ -31,7 +36,7 @@ impl Pointer {
     fn new(pointer: &str) -> Option<Self> {
         let mut fields = Fields::default();
         let field = fields.add(pointer).ok()?;
-        let last = pointer.rsplit('/').next()?.replace("~1", "/").replace("~0", "~");
+        let last = steps_of(pointer).last().unwrap_or_default();
         let depth_of_index = last.parse::<usize>().ok().map(|_| pointer.matches('/').count());
         Some(Self { fields, field, name: Finder::new(&format!("\"{last}\"")).into_owned(), depth_of_index })
     }

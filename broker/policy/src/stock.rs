@@ -3,6 +3,7 @@
 use serde_json::Value;
 use weir_schema::Wanted;
 
+use crate::fields::steps_of;
 use crate::{Code, Groups, NamedField};
 
 /// Deletes what groups have read.
@@ -43,11 +44,10 @@ pub(crate) fn named_fields(plugin: &str, config: &Value) -> Vec<NamedField> {
 
 /// What `json-fields` can reach of a value under this config.
 pub(crate) fn wanted_by_json_fields(config: &Value) -> Wanted {
-    let unescaped = |name: &str| name.replace("~1", "/").replace("~0", "~");
     let mut wanted = Wanted::default();
     for (fact, setting) in config.as_object().into_iter().flatten() {
         for pointer in sources(setting).iter().filter_map(pointer_of) {
-            let path = Vec::from_iter(pointer.split('/').skip(1).map(unescaped));
+            let path = Vec::from_iter(steps_of(pointer));
             wanted.add(&path, true);
             if fact == "subject" {
                 wanted.require_as_subject(path.clone());
