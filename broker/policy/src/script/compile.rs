@@ -13,7 +13,7 @@ use super::guards::Guard;
 use super::names::{self, is_null};
 use super::nulls::{self, Contents};
 
-use super::{DELETE_SEGMENT, functions};
+use super::{DELETE_SEGMENT, functions, syntax};
 use crate::{Format, printable};
 
 const MAX_LENGTH: usize = 4096;
@@ -91,7 +91,8 @@ impl Compiler {
 
     fn parse(&mut self, name: &'static str, source: &str) -> Result<Expression, String> {
         let (parsed, info) = self.env.parser().parse_with_source_info(source).map_err(|errors| {
-            let first = errors.errors.first().map(|error| (error.pos, printable(error.msg.as_bytes())));
+            let first =
+                errors.errors.first().map(|error| (error.pos, printable(syntax::in_words(&error.msg).as_bytes())));
             let ((line, column), cause) = first.unwrap_or_default();
             format!("{}: {cause}", place(source, line.unsigned_abs(), column.unsigned_abs()))
         })?;

@@ -17,6 +17,7 @@ mod nulls;
 
 mod results;
 
+mod syntax;
 mod times;
 
 use std::collections::BTreeMap;

@@ -320,7 +320,14 @@ fn only_the_fields_that_a_script_names_are_built() {
 #[test]
 fn faults_are_caught_at_load_with_their_place() {
     for (name, source, cause) in [
-        ("key", "value.id +", "column 11: Syntax error"),
+        ("key", "value.id +", "column 11: the expression ends too early"),
+        ("key", "(value.id", "a ) is missing"),
+        ("key", "value id", "column 7: `id` is not expected here"),
+        ("key", "value.", "a field's name has to follow the dot"),
+        ("key", "'abc", "no closing quote"),
+        ("key", "value.a = 1", "write == to compare"),
+        ("key", "value.a and value.b", "write && for"),
+        ("key", "value.a ? 1", "a ? needs its :"),
         ("key", "1 + vaule.id", "column 5: unknown name `vaule`; the nearest is `value`"),
         ("key", "true &&\n  key.splt(':')", "line 2, column "),
         ("key", "key.splt(':')", "unknown function `splt`; the nearest is `split`"),
