@@ -203,3 +203,46 @@ fn segments_count_their_records_by_the_fates_that_explain_gives() {
 fn contents_of_logs(broker: &Broker) -> Vec<Vec<u8>> {
     broker.files("t", ".log").iter().map(|path| std::fs::read(path).unwrap()).collect()
 }
+
+#[test]
+fn a_keys_versions_are_listed_from_all_partitions_and_say_how_many_are_left_out() {
+    let broker = Broker::with(&format!(
+        "{MANUAL}policies.p = {{ key = 'value.id', version = 'value.rev' }}\n\
+         [topics.t]\npartitions = 2\ncleanup.policy = 'compact'\nweir.policy = 'p'"
+    ));
+    let record =
+        |partition: u8, id: &str, rev: u8| json!({"key": "a", "partition": partition, "value": {"id": id, "rev": rev}});
+    broker.produce(
+        "t",
+        [record(0, "a", 2), record(0, "b", 1), record(0, "a", 1), json!({"key": "a", "partition": 0, "value": "?"})],
+    );
+    broker.produce("t", (0..150).map(|rev| record(1, "a", rev)));
+
+    let found = broker.get("/topics/t/versions?key_base64=YQ%3D%3D");
+    let versions = found["versions"].as_array().unwrap();
+    let first = Vec::from_iter(versions[..5].iter().map(|it| json!([it["partition"], it["offset"], it["fate"]])));
+    assert_eq!(
+        json!(first),
+        json!([[0, 3, "unjudged"], [0, 2, "dead"], [0, 0, "live"], [1, 149, "live"], [1, 148, "dead"]])
+    );
+    assert_eq!((&found["total"], versions.len()), (&json!(153), 103));
+}
+
+#[test]
+fn a_dry_run_under_other_settings_changes_nothing_and_approves_nothing() {
+    let broker = Broker::with(&format!("{MANUAL}[topics.t]"));
+    broker.produce_keys("t", "aab");
+    let before = broker.get("/topics/t");
+    let preview =
+        broker.ok("POST /v1/topics/t/clean", json!({"dry_run": true, "config": {"cleanup.policy": "compact"}}));
+    assert_eq!(preview["removed"]["superseded"], 1);
+    assert_eq!(broker.get("/topics/t"), before);
+
+    broker.refuses("POST /v1/topics/t/clean", json!({"basis": preview["basis"]}), (409, "interrupted", ""));
+    broker.refuses(
+        "POST /v1/topics/t/clean",
+        json!({"config": {"retention.ms": 1}}),
+        (400, "invalid_request", "dry run"),
+    );
+    assert_eq!(broker.clean("t")["records_after"], 3);
+}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use weir_base::Result;
 
-use crate::{AccessError, Need, User};
+use crate::{AccessError, Grant, Need, Right, User};
 
 /// The `tracing` target of the lines that say who did what.
 pub const AUDIT: &str = "audit";
@@ -36,6 +36,18 @@ impl Caller {
     /// Logs what the caller is about to do. It comes first, so that neither a crash nor a hang-up can hide it.
     pub fn audit(&self, act: impl fmt::Display) {
         tracing::info!(target: AUDIT, user = self.name(), peer = %self.peer, "asks to {act}");
+    }
+
+    /// The patterns of the topics on which the caller has this `right`.
+    pub fn patterns(&self, right: Right) -> Vec<String> {
+        let Some(user) = &self.user else { return vec!["*".into()] };
+        let gives_it = |grant: Grant| matches!(grant, Grant::Topics(given) if given == right || given == Right::Admin);
+        user.grants().into_iter().filter(|&(grant, _)| gives_it(grant)).map(|(_, pattern)| pattern).collect()
+    }
+
+    /// Whether the broker has no users.
+    pub fn is_anonymous(&self) -> bool {
+        self.user.is_none()
     }
 
     /// The user's name.

@@ -20,7 +20,8 @@ pub use weir_catalog::PolicyRevision;
 pub use weir_cleaner::{Fates, Progress, Reason, Removed, RunHeader};
 pub use weir_cleaning::{
     CleanReport, CleanerState, CleanerStatus, ErasureState, Explanation, Figures, Hold, HoldRow, HoldState,
-    JointReceipt, PolicyChoice, Receipt, ReceiptRow, RowState, RunReport, SubjectRow, UndoReport, UndoStatus,
+    JointReceipt, KeyVersions, PolicyChoice, Proposal, Receipt, ReceiptRow, RowState, RunReport, Sample, SubjectRow,
+    UndoReport, UndoStatus,
 };
 pub use weir_coordinator::{
     Assignment, Assignor, Claim, Commit, ConsumerInfo, GroupError, GroupInfo, GroupOffset, GroupState, Heartbeat,

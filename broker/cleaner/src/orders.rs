@@ -77,6 +77,10 @@ pub struct SubjectRecords {
     pub offsets: Vec<Offset>,
     /// How many records the policy failed on, which might be the subject's.
     pub unjudged: u64,
+    /// How many other records one of the subject's outranks.
+    pub outranked: u64,
+    /// The subjects of the first of those.
+    pub outranked_subjects: BTreeSet<String>,
     /// Where the open transaction starts at which the search ended.
     pub open_transaction: Option<Offset>,
 }

@@ -11,7 +11,9 @@ use crate::approvals::Approvals;
 use crate::markers::MarkerWriter;
 use crate::passes::Passes;
 use crate::scheduler::Scheduler;
-use crate::{Erasures, Explainer, FieldCheck, Holds, JointOrders, Monitor, Requests, Undo, receipts};
+use crate::{
+    Erasures, Explainer, FieldCheck, Holds, JointOrders, KeyHistory, Monitor, Requests, Sampler, Undo, receipts,
+};
 
 /// The broker's cleaning.
 pub struct Cleaning {
@@ -19,6 +21,10 @@ pub struct Cleaning {
     pub requests: Arc<Requests>,
     /// Why a record stays or went.
     pub explainer: Explainer,
+    /// What is stored of a key.
+    pub keys: Arc<KeyHistory>,
+    /// What a policy says of a few records.
+    pub sampler: Sampler,
     /// Whether the records have the fields that a policy names.
     pub fields: Arc<FieldCheck>,
     /// Holds on subjects.
@@ -52,7 +58,7 @@ impl Cleaning {
         let requests = Arc::new(Requests {
             topics: topics.clone(),
             leaders: leaders.clone(),
-            library,
+            library: library.clone(),
             passes: passes.clone(),
             monitor: monitor.clone(),
             fields: fields.clone(),
@@ -64,6 +70,7 @@ impl Cleaning {
             monitor: monitor.clone(),
             checking: tokio::sync::Mutex::default(),
         });
+        let keys = Arc::new(KeyHistory { leaders: leaders.clone(), passes: passes.clone() });
         let explainer = Explainer { topics: topics.clone(), passes: passes.clone() };
 
         let erasures = Erasures { topics: topics.clone(), leaders: leaders.clone(), monitor: monitor.clone() };
@@ -82,6 +89,7 @@ impl Cleaning {
 
         leaders.serve_with(router, &joint);
         leaders.serve_with(router, &undo);
+        leaders.serve_with(router, &keys);
         leaders.serve_with(router, &monitor);
         leaders.serve_with(router, &fields);
         leaders.serve_with(router, &requests);
@@ -91,6 +99,8 @@ impl Cleaning {
         Ok(Self {
             requests,
             explainer,
+            keys,
+            sampler: Sampler { library },
             fields,
             holds: Holds { topics: topics.clone(), leaders: leaders.clone() },
             erasures,

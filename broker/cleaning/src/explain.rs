@@ -97,9 +97,7 @@ impl Explainer {
         let keep = move |explanation: Explanation| drop(sender.send(explanation));
         self.inspect(topic, partition, offset..offset + 1, Moment::Now, move |found| keep(explanation(found))).await?;
         let Ok(mut explanation) = found.try_recv() else { return Ok(None) };
-        if let Some(obstacle) = topic.rules().obstacle().filter(|_| explanation.fate == Fate::Dead) {
-            explanation.message += &format!(", but for now {obstacle}");
-        }
+        note_obstacle(topic, &mut explanation);
         Ok(Some(explanation))
     }
 
@@ -151,6 +149,13 @@ impl Explainer {
                 None => Ok(None),
             }
         });
+    }
+}
+
+/// Adds why no pass will remove a dead record for now, if so.
+pub fn note_obstacle(topic: &Topic, explanation: &mut Explanation) {
+    if let Some(obstacle) = topic.rules().obstacle().filter(|_| explanation.fate == Fate::Dead) {
+        explanation.message += &format!(", but for now {obstacle}");
     }
 }
 

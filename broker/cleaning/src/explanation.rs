@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use weir_cleaner::{Facts, Fate, Finding, Reason};
 use weir_log::{Offset, Outcome, Timestamp};
 
 /// What became of one offset, or will.
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {
     /// The offset.
     pub offset: Offset,
@@ -84,7 +84,7 @@ pub fn explanation(found: Finding<'_>) -> Explanation {
     }
 }
 
-fn shown(stated: Facts<'_>) -> Value {
+pub fn shown(stated: Facts<'_>) -> Value {
     let Facts { key, version, tombstone, keep_versions, keep_until, expire_at, subject, erases_subject, .. } = stated;
     let mut facts = json!({
         "version": version,

@@ -12,13 +12,13 @@ use weir_partition::Partition;
 use weir_policy::{LoadedPolicy, NamedField};
 use weir_topics::{LeaderHandler, LeaderRequest, Leaders, Library, Pace, Topic};
 
-use crate::PolicyChoice;
+use crate::Proposal;
 use crate::passes::Passes;
 
 /// Which of the fields that this policy names does no record have?
 #[derive(Clone, Serialize, Deserialize)]
 pub struct FindMissingFields {
-    policy: PolicyChoice,
+    proposal: Proposal,
 }
 
 impl LeaderRequest for FindMissingFields {
@@ -45,8 +45,8 @@ pub struct FieldCheck {
 
 impl FieldCheck {
     /// A warning for each field or header that the policy names, and that no record of the topic has.
-    pub async fn missing(self: &Arc<Self>, topic: &Arc<Topic>, policy: PolicyChoice) -> Result<Vec<String>> {
-        let answers = self.leaders.ask_current(self, topic, FindMissingFields { policy }).await?;
+    pub async fn missing(self: &Arc<Self>, topic: &Arc<Topic>, proposal: Proposal) -> Result<Vec<String>> {
+        let answers = self.leaders.ask_current(self, topic, FindMissingFields { proposal }).await?;
         // A partition that cannot be read may have any field.
         let Ok(partitions) = answers.into_iter().collect::<Result<Vec<_>>>() else { return Ok(Vec::new()) };
         let Some(first) = partitions.iter().find(|partition| partition.has_values) else { return Ok(Vec::new()) };
@@ -63,7 +63,7 @@ impl LeaderHandler<FindMissingFields> for FieldCheck {
         partition: Arc<Partition>,
         request: Arc<FindMissingFields>,
     ) -> Result<MissingFields> {
-        let rules = request.policy.rules_for(&topic, &self.library).await?;
+        let rules = request.proposal.rules_for(&topic, &self.library).await?;
         let Some(policy) = rules.policy.as_ref().and_then(|slot| slot.last_loaded().ok()) else {
             return Ok(MissingFields::default());
         };

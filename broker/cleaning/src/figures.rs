@@ -30,6 +30,8 @@ pub struct Figures {
     pub set_aside: Size,
     /// Whether it has had to drop some of that.
     pub is_undo_partial: bool,
+    /// How many records the last pass under these rules left unjudged.
+    pub unjudged: u64,
     /// Where its cleaner stands.
     pub cleaner: CleanerStatus,
     /// How far the pass or dry run that is under way has got.
@@ -133,6 +135,7 @@ impl LeaderHandler<GetFigures> for Monitor {
             set_aside: set_aside.as_ref().map_or(Size(0), |list| list.size()),
             is_undo_partial: set_aside.is_some_and(|list| list.is_partial),
             cleaner,
+            unjudged: schedule.unjudged(),
             progress: schedule.progress(),
             erasures_wait_for: partition.decision_failure().or_else(|| schedule.erasures_wait_for()),
             are_receipts_current: schedule.are_receipts_current(),

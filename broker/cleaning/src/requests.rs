@@ -14,7 +14,7 @@ use crate::passes::Passes;
 use crate::schedule::PassKind;
 use crate::subjects::has_subjects;
 use crate::undo::note_change_takes_effect;
-use crate::{CleanReport, CleaningError, FieldCheck, Monitor, PolicyChoice};
+use crate::{CleanReport, CleaningError, FieldCheck, Monitor, PolicyChoice, Proposal};
 
 /// How many of a topic's keys a requested pass compares between its partitions.
 const KEYS_COMPARED: usize = 1 << 20;
@@ -48,7 +48,7 @@ impl Requests {
         }
         // A paused topic's change takes effect only now.
         note_change_takes_effect(&self.topics, &topic).await?;
-        self.pass_over(&topic, &rules, PolicyChoice::Current, Some(topic.next_run_id())).await
+        self.pass_over(&topic, &rules, PolicyChoice::Current.into(), Some(topic.next_run_id())).await
     }
 
     async fn approve(&self, topic: &Arc<Topic>, rules: &Rules, meaning: Option<Fingerprint>) -> Result<()> {
@@ -73,13 +73,14 @@ impl Requests {
     }
 
     /// What [`Requests::clean`] would report. Changes nothing.
-    pub async fn preview(self: &Arc<Self>, topic: &str, choice: PolicyChoice) -> Result<CleanReport> {
+    pub async fn preview(self: &Arc<Self>, topic: &str, proposal: impl Into<Proposal>) -> Result<CleanReport> {
+        let proposal = proposal.into();
         let topic = self.topics.get(topic)?;
-        let mut rules = choice.rules_for(&topic, &self.library).await?;
+        let mut rules = proposal.rules_for(&topic, &self.library).await?;
         if self.seek_schemas_for(&rules).await {
-            rules = choice.rules_for(&topic, &self.library).await?;
+            rules = proposal.rules_for(&topic, &self.library).await?;
         }
-        self.pass_over(&topic, &rules, choice, None).await
+        self.pass_over(&topic, &rules, proposal, None).await
     }
 
     /// Whoever asks for a pass may just have registered a schema that was missing. Says whether `rules` use any.
@@ -96,14 +97,14 @@ impl Requests {
         self: &Arc<Self>,
         topic: &Arc<Topic>,
         rules: &Rules,
-        policy: PolicyChoice,
+        proposal: Proposal,
         run: Option<u64>,
     ) -> Result<CleanReport> {
         let mut all = CleanReport { basis: basis_of(topic, rules), ..CleanReport::default() };
         if rules.policy.is_some() {
-            all.topic_warnings = self.fields.missing(topic, policy.clone()).await?;
+            all.topic_warnings = self.fields.missing(topic, proposal.clone()).await?;
         }
-        let request = CleanRequest { policy, basis: all.basis.clone(), run };
+        let request = CleanRequest { proposal, basis: all.basis.clone(), run };
         let mut placements = Vec::new();
         for (index, answer) in (0..).zip(self.leaders.ask_current(self, topic, request).await?) {
             let CleanResponse { mut report, warnings } = answer?;
@@ -165,7 +166,7 @@ fn basis_of(topic: &Topic, rules: &Rules) -> String {
 /// Run a pass, or a dry run.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CleanRequest {
-    policy: PolicyChoice,
+    proposal: Proposal,
     /// The rules that it must go by.
     basis: String,
     /// Its id, unless it is a dry run.
@@ -192,7 +193,7 @@ impl LeaderHandler<CleanRequest> for Requests {
         partition: Arc<Partition>,
         request: Arc<CleanRequest>,
     ) -> Result<CleanResponse> {
-        let rules = request.policy.rules_for(&topic, &self.library).await?;
+        let rules = request.proposal.rules_for(&topic, &self.library).await?;
         // An undo leaves the rules as they are, if the file has them.
         let is_undone = request.run.is_some() && (rules.undo.is_under_way() || rules.undo.waits);
         if basis_of(&topic, &rules) != request.basis || is_undone {

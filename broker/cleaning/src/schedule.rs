@@ -67,6 +67,7 @@ pub enum Outcome {
     },
     Cleaned {
         warning: Option<String>,
+        unjudged: u64,
     },
 }
 
@@ -100,6 +101,8 @@ struct Job {
 struct Findings {
     health: Health,
     warning: Option<String>,
+    /// How many records the policy failed on.
+    unjudged: u64,
     /// Why markers cannot be written.
     marker_failure: Option<String>,
     /// What a pass would do, if the topic is waiting or paused.
@@ -255,7 +258,8 @@ impl Schedule {
                 findings.preview = Some(summary);
                 false
             }
-            Outcome::Cleaned { warning } => {
+            Outcome::Cleaned { warning, unjudged } => {
+                findings.unjudged = unjudged;
                 let is_new = warning.is_some() && warning != findings.warning;
                 findings.health = Health::Sound;
                 findings.warning = warning;
@@ -287,6 +291,11 @@ impl Schedule {
         };
         let causes = Vec::from_iter([obstacle.to_string()].into_iter().chain(self.findings.preview.clone()));
         CleanerStatus { state, cause: Some(causes.join("; ")) }
+    }
+
+    /// How many records the last pass left unjudged.
+    pub fn unjudged(&self) -> u64 {
+        self.findings.unjudged
     }
 
     /// How far the pass or dry run that is under way has got.

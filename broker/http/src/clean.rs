@@ -1,5 +1,6 @@
 //! Routes about cleaning: doing it, what it has done, and why.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Json;
@@ -9,12 +10,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weir_broker::settings::PolicySpec;
 use weir_broker::{
-    Broker, CleanReport, Explanation, PolicyChoice, Reason, Removed, RunHeader, RunReport, UndoStatus, quoted,
+    Broker, CleanReport, Explanation, PolicyChoice, Proposal, Reason, Removed, RunHeader, RunReport, UndoStatus,
+    blocking, quoted,
 };
 use weir_log::{Offset, Size};
 
 use crate::error::{Failure, Result};
+use crate::policies::Table;
 use crate::request::{Body, By, Empty, Path, Query, TopicPartition};
+use crate::topics::settings_as_text;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -25,6 +29,9 @@ pub struct CleanBody {
     /// For a dry run, another policy's name or table.
     #[serde(default)]
     policy: Value,
+    /// For a dry run, settings to try. They merge, and null resets one.
+    #[serde(default)]
+    config: BTreeMap<String, Value>,
     /// A dry run's. If the policy, settings or holds have changed since, the request is refused.
     basis: Option<String>,
 }
@@ -98,9 +105,12 @@ pub async fn clean(
     _: Query<Empty>,
     body: Body<CleanBody>,
 ) -> Result<Json<Report>> {
-    let CleanBody { dry_run, policy, basis } = body.json().map_err(Failure::invalid_request)?;
+    let CleanBody { dry_run, policy, config, basis } = body.json().map_err(Failure::invalid_request)?;
     if dry_run && basis.is_some() {
         return Err(Failure::invalid_request("basis is for the pass that follows a dry run; leave it out of this one"));
+    }
+    if !dry_run && !config.is_empty() {
+        return Err(Failure::invalid_request("config is only for a dry run; to clean by it, alter the topic"));
     }
     let invalid = |cause: &str| Failure::invalid_policy(cause);
     let choice = match policy {
@@ -116,7 +126,11 @@ pub async fn clean(
     };
     caller.audit(format_args!("{} topic {}", if dry_run { "preview cleaning" } else { "clean" }, quoted(&topic)));
     let report = if dry_run {
-        broker.cleaning().requests.preview(&topic, choice).await?
+        broker
+            .cleaning()
+            .requests
+            .preview(&topic, Proposal { policy: choice, config: settings_as_text(config) })
+            .await?
     } else {
         broker.cleaning().requests.clean(&topic, basis.as_deref()).await?
     };
@@ -162,4 +176,30 @@ pub async fn explain(
     Query(query): Query<ExplainQuery>,
 ) -> Result<Json<Explanation>> {
     Ok(Json(broker.cleaning().explainer.explain(&at.topic, &at.partition, query.offset).await?))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FactsBody {
+    policy: Table,
+    /// Up to ten records are judged, from this offset on.
+    offset: Offset,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct JudgedRecords {
+    records: Vec<weir_broker::Sample>,
+}
+
+pub async fn facts(
+    State(broker): State<Arc<Broker>>,
+    caller: By,
+    at: TopicPartition,
+    _: Query<Empty>,
+    body: Body<FactsBody>,
+) -> Result<Json<JudgedRecords>> {
+    caller.audit(format_args!("try a policy on records of topic {}", quoted(at.topic.name())));
+    let FactsBody { policy, offset } = body.json().map_err(Failure::invalid_request)?;
+    let spec = blocking(move || PolicySpec::from_json(&policy.0, None)).await.map_err(Failure::invalid_policy)?;
+    Ok(Json(JudgedRecords { records: broker.cleaning().sampler.judge(at.topic, at.partition, spec, offset).await? }))
 }

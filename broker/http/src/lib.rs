@@ -20,8 +20,10 @@ mod request;
 mod routes;
 mod status;
 mod topics;
+mod transactions;
 mod tunnels;
 mod undo;
+mod user;
 mod visit;
 
 use std::sync::Arc;

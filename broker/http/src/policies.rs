@@ -24,7 +24,7 @@ type Shared = State<Arc<Broker>>;
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 #[schemars(rename = "PolicyTable")]
-pub struct Table(Map<String, Value>);
+pub struct Table(pub Map<String, Value>);
 
 impl Table {
     fn of(spec: &PolicySpec) -> Self {

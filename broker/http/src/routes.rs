@@ -16,7 +16,10 @@ use crate::error::Failure;
 use crate::guard::{self, Rule};
 use crate::openapi::{self, Entry, Signature};
 use crate::registry::{self, apicurio, schemas, settings, subjects};
-use crate::{clean, cluster, console, groups, joint, orders, partitions, policies, records, status, topics, undo};
+use crate::{
+    clean, cluster, console, groups, joint, orders, partitions, policies, records, status, topics, transactions, undo,
+    user,
+};
 
 struct Route {
     /// The method and the path.
@@ -48,6 +51,7 @@ fn table() -> Vec<Route> {
         api("GET /healthz", "Check health", Rule::Open, status::health),
         api("GET /readyz", "Check readiness", Rule::Open, status::readiness),
         api("GET /metrics", "Get metrics", Rule::Metrics, status::metrics),
+        api("GET /v1/user", "Describe own rights", Rule::Login, user::describe),
         api("GET /v1/topics", "List topics", Rule::Any, topics::list),
         api("GET /v1/topics/{topic}", "Describe topic", Rule::Describe, topics::describe),
         api("PUT /v1/topics/{topic}", "Create topic", Rule::Topic(Admin), topics::create),
@@ -57,10 +61,12 @@ fn table() -> Vec<Route> {
         api("GET /v1/topics/{topic}/partitions/{partition}/records", "Fetch", Rule::Topic(Read), records::fetch),
         api("GET /v1/topics/{topic}/keys/{key}", "Get key", Rule::Topic(Read), records::get_by_text),
         api("GET /v1/topics/{topic}/keys", "Get binary key", Rule::Topic(Read), records::get_by_bytes),
+        api("GET /v1/topics/{topic}/versions", "List versions of key", Rule::Topic(Read), records::versions),
         api("GET /v1/topics/{topic}/table", "Read table", Rule::Topic(Read), records::table),
         api("GET /v1/topics/{topic}/partitions/{partition}/offsets", "Find offset for time", Rule::Topic(Read), partitions::offset_for_time),
         api("GET /v1/topics/{topic}/partitions/{partition}/segments", "List segments", Rule::Topic(Read), partitions::segments),
         api("GET /v1/topics/{topic}/partitions/{partition}/explain", "Explain offset", Rule::Topic(Read), clean::explain),
+        api("POST /v1/topics/{topic}/partitions/{partition}/facts", "Try policy on records", Rule::Topic(Admin), clean::facts),
         api("GET /v1/topics/{topic}/runs", "List runs", Rule::Topic(Read), clean::runs),
         api("POST /v1/topics/{topic}/clean", "Clean topic", Rule::Topic(Admin), clean::clean),
         api("GET /v1/topics/{topic}/undo", "Preview undo", Rule::Topic(Admin), undo::preview),
@@ -92,6 +98,7 @@ fn table() -> Vec<Route> {
         api("GET /v1/cluster", "Describe cluster", Rule::Metrics, cluster::status),
         api("POST /v1/cluster/reassign", "Reassign replicas", Rule::Broker, cluster::reassign),
         api("POST /v1/cluster/write-off", "Write off broker", Rule::Broker, cluster::write_off),
+        api("GET /v1/transactions", "List open transactions", Rule::Any, transactions::list),
         api("GET /v1/groups", "List groups", Rule::Somewhere(Read), groups::list),
         api("GET /v1/groups/{group}", "Describe group", Rule::Group, groups::describe),
         api("DELETE /v1/groups/{group}", "Delete group", Rule::Group, groups::delete),

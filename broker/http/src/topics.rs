@@ -1,6 +1,6 @@
 //! Routes that manage topics.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use axum::Json;
@@ -26,6 +26,8 @@ pub struct TopicBody {
     replication_factor: Option<i64>,
     /// Settings, as numbers or strings. They merge, and null resets one.
     config: Option<BTreeMap<String, Value>>,
+    /// The topic's `config` as it was read. If that has changed, the request is refused.
+    if_config: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -43,6 +45,8 @@ pub struct Description {
     config: BTreeMap<String, String>,
     /// For each setting that a `[topics."PATTERN"]` section gives it, that pattern.
     patterns: BTreeMap<String, String>,
+    /// What the configuration file sets for it, and no request can change. Null if the file has no section for it.
+    set_by_file: Option<BTreeSet<String>>,
     /// Every setting, in bytes and milliseconds.
     effective_config: BTreeMap<String, String>,
     partition_states: Vec<PartitionState>,
@@ -64,6 +68,8 @@ struct PartitionState {
     /// An exact count, whatever the gaps.
     records: Option<u64>,
     bytes: Option<Size>,
+    /// How many records the last pass left because the policy failed on them.
+    unjudged: Option<u64>,
     cleaner: CleanerStatus,
     progress: Option<Progress>,
     /// Why it is not served, in which case its figures are null.
@@ -71,15 +77,19 @@ struct PartitionState {
 }
 
 fn change(body: &Body<TopicBody>) -> Result<TopicChange> {
-    let TopicBody { partitions, replication_factor, config } =
+    let TopicBody { partitions, replication_factor, config, if_config } =
         body.json().map_err(|cause| Error::new(ErrorKind::InvalidConfig, cause))?;
+    let config = settings_as_text(config.unwrap_or_default());
+    Ok(TopicChange { partitions, replication_factor, config, resets_others: false, expected_config: if_config })
+}
+
+pub fn settings_as_text(config: BTreeMap<String, Value>) -> BTreeMap<String, Option<String>> {
     let as_text = |(name, value): (String, Value)| match value {
         Value::Null => (name, None),
         Value::String(text) => (name, Some(text)),
         other => (name, Some(other.to_string())),
     };
-    let config = config.into_iter().flatten().map(as_text).collect();
-    Ok(TopicChange { partitions, replication_factor, config, resets_others: false })
+    config.into_iter().map(as_text).collect()
 }
 
 impl PartitionState {
@@ -96,6 +106,7 @@ impl PartitionState {
             last_stable_offset: figures.as_ref().map(|it| it.stable_offset),
             records: figures.as_ref().map(|it| it.records),
             bytes: figures.as_ref().map(|it| it.size),
+            unjudged: figures.as_ref().map(|it| it.unjudged),
             progress: figures.as_ref().and_then(|it| it.progress),
             cleaner: figures.map_or_else(blocked, |it| it.cleaner),
             offline,
@@ -104,7 +115,7 @@ impl PartitionState {
 }
 
 impl Description {
-    fn of(topic: &Topic, figures: Vec<weir_broker::Result<Figures>>) -> Self {
+    fn of(broker: &Broker, topic: &Topic, figures: Vec<weir_broker::Result<Figures>>) -> Self {
         let (settings, state) =
             (topic.settings(), |(index, figures)| PartitionState::of(index, topic.placement(index), figures));
         Self {
@@ -113,6 +124,7 @@ impl Description {
             replication_factor: topic.replication_factor(),
             config: settings.own.to_text(),
             patterns: settings.patterns.clone(),
+            set_by_file: broker.topics().catalog().topics.get(topic.name()).and_then(|it| it.set_by_file.clone()),
             undo: UndoStatus::of(&topic.rules(), &figures),
             effective_config: settings.effective.to_text(),
             partition_states: (0..).zip(figures).map(state).collect(),
@@ -122,7 +134,7 @@ impl Description {
 }
 
 async fn description(broker: &Arc<Broker>, topic: &Arc<Topic>) -> Description {
-    Description::of(topic, broker.cleaning().monitor.figures_of(topic).await)
+    Description::of(broker, topic, broker.cleaning().monitor.figures_of(topic).await)
 }
 
 pub async fn list(State(broker): State<Arc<Broker>>, caller: By) -> Json<Topics> {
@@ -131,7 +143,7 @@ pub async fn list(State(broker): State<Arc<Broker>>, caller: By) -> Json<Topics>
     let described = topics
         .iter()
         .zip(broker.cleaning().monitor.figures(&topics).await)
-        .map(|(topic, figures)| Description::of(topic, figures));
+        .map(|(topic, figures)| Description::of(&broker, topic, figures));
     Json(Topics { topics: described.collect() })
 }
 

@@ -10,7 +10,7 @@ use weir_settings::{TopicConfig, TopicSettings};
 
 use crate::calls::QUICK;
 use crate::file::{PARTITIONS, REPLICATION_FACTOR, grow};
-use crate::{Leaders, Topic, TopicError, Topics};
+use crate::{Leaders, Rules, Topic, TopicError, Topics};
 
 /// What a request says about a topic. What it leaves out stays as it is, or takes its default.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +23,8 @@ pub struct TopicChange {
     pub config: BTreeMap<String, Option<String>>,
     /// Resets the settings that `config` leaves out too, but for those that the file sets and weir's own.
     pub resets_others: bool,
+    /// Has the change refused unless the topic's own settings are just these.
+    pub expected_config: Option<BTreeMap<String, String>>,
 }
 
 impl TopicChange {
@@ -109,6 +111,15 @@ impl TopicAdmin {
         self.topics.loaded().checked_rules_of(name, &record).map(drop)
     }
 
+    /// The rules that a topic would have with these settings changed. Its policy may not suit them.
+    pub fn rules_with(&self, topic: &Topic, config: BTreeMap<String, Option<String>>) -> Result<Rules> {
+        let loaded = self.topics.loaded();
+        let change = TopicChange { config, ..TopicChange::default() };
+        let record = self.changed(topic.name(), topic.record_in(&loaded.catalog)?, &change)?;
+        let Rules { settings, policy, policy_revision, .. } = loaded.rules_of(topic.name(), &record)?;
+        Ok(Rules { settings, policy, policy_revision, ..topic.rules() })
+    }
+
     /// Checks that there are the brokers for a topic with this `replication_factor`.
     pub fn check_replication_factor(&self, factor: i64) -> Result<u32, String> {
         let count = weir_settings::replica_count(factor, &self.topics.settings())?;
@@ -166,6 +177,10 @@ impl TopicAdmin {
     fn changed(&self, topic: &str, old: &TopicRecord, change: &TopicChange) -> Result<TopicRecord> {
         let invalid = |cause: String| TopicError::InvalidSettings { topic: topic.into(), cause };
         let is_set_by_file = |name: &String| old.set_by_file.as_ref().is_some_and(|fixed| fixed.contains(name));
+        let own = TopicConfig::from_text(&old.config).map_err(invalid)?;
+        if change.expected_config.as_ref().is_some_and(|expected| *expected != own.to_text()) {
+            return Err(TopicError::OutdatedSettings { topic: topic.into() }.into());
+        }
         let mut kept = old.config.clone();
         kept.retain(|name, value| change.keeps(name, value) || is_set_by_file(name));
         let mut config = TopicConfig::from_text(&kept).map_err(invalid)?;
@@ -182,7 +197,7 @@ impl TopicAdmin {
         if let Some(count) = change.partitions {
             grow(&mut new, weir_settings::partition_count(count).map_err(invalid)?).map_err(invalid)?;
         }
-        let before = TopicConfig::from_text(&old.config).map_err(invalid)?.to_canonical_text();
+        let before = own.to_canonical_text();
         let after = config.to_canonical_text();
         let is_changed = |name: &&String| match name.as_str() {
             PARTITIONS => new.partitions != old.partitions,

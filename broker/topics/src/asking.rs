@@ -16,6 +16,7 @@ pub const ANSWER_LIMIT: Duration = INDEX_PATIENCE.saturating_add(Duration::from_
 /// How soon a question that found no leader is asked again.
 const PAUSE: Duration = Duration::from_millis(20);
 
+/// Refuses a topic whose keys have no values.
 pub fn check_is_compacted(topic: &Topic) -> Result<()> {
     if topic.settings().cleaner.compact {
         return Ok(());

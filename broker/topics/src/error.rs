@@ -41,6 +41,8 @@ pub enum TopicError {
     NothingToUndo { topic: String },
     #[error("policy {policy} {}; read it again, and make your change to that", revision.map_or("does not exist".into(), |it| format!("is at revision {it}")))]
     OutdatedPolicy { policy: String, revision: Option<u64> },
+    #[error("the settings of topic {topic} have changed; read them again, and make your change to those")]
+    OutdatedSettings { topic: String },
     #[error("{suggestion}")]
     UnknownPolicy { suggestion: String },
     #[error("{suggestion}")]
@@ -134,7 +136,7 @@ impl Cause for TopicError {
             }
             SetByFile { .. } => ErrorKind::SetByFile,
             NothingToUndo { .. } => ErrorKind::NothingToUndo,
-            OutdatedPolicy { .. } => ErrorKind::Outdated,
+            OutdatedPolicy { .. } | OutdatedSettings { .. } => ErrorKind::Outdated,
             Contended | PolicyChangedDuringTable { .. } => ErrorKind::Interrupted,
             HasHold { .. } | PolicyVoidsOrders { .. } | PolicyUnchecked { .. } => ErrorKind::Held,
             SchemaUnavailable { .. } => ErrorKind::Unreachable,

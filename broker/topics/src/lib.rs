@@ -46,6 +46,7 @@ mod transactions;
 mod undo;
 
 pub use admin::{TopicAdmin, TopicChange};
+pub use asking::check_is_compacted;
 pub use asking::outlasting_elections;
 pub use asking::{INDEX_PATIENCE, await_index_until};
 pub use brokers::{Brokers, Timeouts};
@@ -57,7 +58,7 @@ pub use internal::GROUPS_TOPIC;
 pub use leaders::{LeaderHandler, LeaderRequest, Leaders, Pace};
 pub use leadership::{confirm_leadership, serve_leadership};
 pub use library::{Expected, Library, PluginInfo, PolicyInfo};
-pub use lookup::{KeyRecords, look_up, serve_lookups};
+pub use lookup::{KeyRecords, look_up, respelt_key, serve_lookups};
 pub use maintenance::keep_maintained;
 pub use markers::write_markers;
 pub use metered::Metered;

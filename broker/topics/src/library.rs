@@ -11,7 +11,7 @@ use weir_log::Size;
 use weir_policy::{LoadedPolicy, stock};
 use weir_settings::PolicySpec;
 
-use crate::{Leaders, PolicySlot, Topic, TopicError, Topics, Uploads};
+use crate::{Leaders, PolicySlot, Topic, TopicAdmin, TopicError, Topics, Uploads};
 
 /// A policy that the broker has.
 #[derive(Clone, Debug)]
@@ -77,6 +77,11 @@ impl Library {
     /// The one that `topics` draw on.
     pub fn new(topics: &Arc<Topics>, leaders: &Arc<Leaders>) -> Self {
         Self { topics: topics.clone(), leaders: leaders.clone() }
+    }
+
+    /// What changes the settings of the same topics.
+    pub fn admin(&self) -> TopicAdmin {
+        TopicAdmin::new(&self.topics, &self.leaders)
     }
 
     /// Every policy, by name.

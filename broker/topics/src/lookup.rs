@@ -63,7 +63,7 @@ pub async fn look_up(topic: &Arc<Topic>, key: &[u8]) -> Result<KeyRecords> {
     let mut found = outlasting_elections(topic, || ask_leaders(topic, key)).await?;
     if found.parts.is_empty()
         && found.unjudged.is_empty()
-        && let Some(key) = respelt(topic, key)
+        && let Some(key) = respelt_key(topic, key)
     {
         found = outlasting_elections(topic, || ask_leaders(topic, &key)).await?;
     }
@@ -79,7 +79,7 @@ pub async fn look_up(topic: &Arc<Topic>, key: &[u8]) -> Result<KeyRecords> {
 }
 
 /// The spelling that a decoded key is compared in, if `key` is another of the same JSON.
-fn respelt(topic: &Topic, key: &[u8]) -> Option<Vec<u8>> {
+pub fn respelt_key(topic: &Topic, key: &[u8]) -> Option<Vec<u8>> {
     let policy = topic.rules().policy.as_ref()?.last_loaded().ok()?;
     as_decoded_key(key).filter(|respelt| policy.decodes_keys() && respelt != key)
 }

@@ -72,11 +72,16 @@ fn every_route_that_has_data_is_refused_without_a_login_or_without_rights() {
     ] {
         assert_eq!(not_refused(&mut broker, login, 401), [""; 0]);
     }
-    assert_eq!(not_refused(&mut broker, bearer("nobody"), 403), [""; 0]);
-    assert_eq!(not_refused(&mut broker, bearer("prometheus"), 403), ["GET /metrics", "GET /v1/cluster"]);
+    assert_eq!(not_refused(&mut broker, bearer("nobody"), 403), ["GET /v1/user"]);
+    let rights = json!({"name": "nobody", "read": [], "write": [], "admin": [], "broker": false, "metrics": false});
+    assert_eq!(broker.get("/user"), rights);
+    assert_eq!(
+        not_refused(&mut broker, bearer("prometheus"), 403),
+        ["GET /metrics", "GET /v1/user", "GET /v1/cluster"]
+    );
     assert_eq!(
         not_refused(&mut broker, bearer("neighbour"), 403),
-        [&["GET /v1/topics"], &ACROSS_TOPICS[..], &["GET /v1/groups"]].concat()
+        [&["GET /v1/user", "GET /v1/topics"], &ACROSS_TOPICS[..], &["GET /v1/transactions", "GET /v1/groups"]].concat()
     );
     assert_eq!(broker.get("/topics")["topics"], json!([]));
     assert!(contents(&broker.path("data/t-0")).iter().map(|it| &it.2).eq(before.iter().map(|it| &it.2)));
@@ -89,19 +94,21 @@ fn every_route_that_has_data_is_refused_without_a_login_or_without_rights() {
 #[test]
 fn each_right_opens_its_own_routes_and_no_others() {
     let mut broker = guarded();
-    let looking = ["GET /v1/topics", "GET /v1/topics/{topic}"];
+    let looking = ["GET /v1/user", "GET /v1/topics", "GET /v1/topics/{topic}"];
     assert_eq!(
         not_refused(&mut broker, bearer("writer"), 403),
-        [&looking[..], &["POST /v1/topics/{topic}/records"]].concat()
+        [&looking[..], &["POST /v1/topics/{topic}/records", "GET /v1/transactions"]].concat()
     );
     let read = not_refused(&mut broker, bearer("reader"), 403);
     let changes = Vec::from_iter(read.iter().filter(|route| !route.starts_with("GET")));
-    assert_eq!((read.len(), changes), (15, vec![&"POST /v1/subject/records", &"PUT /v1/groups/{group}/offsets"]));
+    assert_eq!((read.len(), changes), (18, vec![&"POST /v1/subject/records", &"PUT /v1/groups/{group}/offsets"]));
     assert!(read.iter().all(|route| ["holds", "erasures", "polic", "plugin"].iter().all(|part| !route.contains(part))));
 
     let owned = not_refused(&mut broker, bearer("owner"), 403);
-    let is_topics =
-        |route: &&str| route.contains("/v1/topics") || route.contains("/v1/groups") || ACROSS_TOPICS.contains(route);
+    let is_topics = |route: &&str| {
+        ["/v1/user", "/v1/topics", "/v1/transactions", "/v1/groups"].iter().any(|part| route.contains(part))
+            || ACROSS_TOPICS.contains(route)
+    };
     assert_eq!(owned, Vec::from_iter(weir_http::routes().into_iter().filter(is_topics)));
     let own = weir_http::routes().into_iter().filter(|route| !route.contains("/registry"));
     assert_eq!(not_refused(&mut broker, bearer("root"), 403).len(), own.count() - OPEN.len());

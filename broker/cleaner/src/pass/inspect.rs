@@ -1,10 +1,11 @@
 //! Says of single records what the policy makes of them, and what the rules do.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use weir_log::{Offset, Outcome, Record, Size, Timestamp};
 
 use super::{Cleaner, Effort, Survey, rounds};
@@ -12,8 +13,11 @@ use crate::marker::Marker;
 use crate::plan::{Plan, RecordState, TombstoneClocks};
 use crate::{Error, Facts, Failure, Job, Judge, Reason, Result, SubjectHash, SubjectRecords, Verdict};
 
+/// How many of the records that a subject outranks are read for their own subjects.
+const OUTRANKED_READ: usize = 20;
+
 /// What becomes of a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Fate {
     /// It stays.
@@ -66,10 +70,20 @@ impl Cleaner {
         let start = job.log.start_offset();
         rounds::with_plan(job, &survey, Effort::Inspection, |plan| {
             let offsets = || plan.offsets_of(subject).filter(|&offset| offset >= start);
+            let outranked = Vec::from_iter(plan.offsets_outranked_by(subject).filter(|&offset| offset >= start));
+            let clocks = rounds::load_clocks(job, &survey, plan)?;
+            let inspection = Inspection { job, survey: &survey, plan, clocks: &clocks };
+            let mut outranked_subjects = BTreeSet::new();
+            inspection.visit(outranked.iter().take(OUTRANKED_READ).map(|&it| it..it + 1), |found| {
+                let subject = found.verdict.and_then(|verdict| verdict.ok()?.subject);
+                outranked_subjects.extend(subject.map(|subject| String::from_utf8_lossy(subject).into_owned()));
+            })?;
             Ok(SubjectRecords {
                 count: offsets().count() as u64,
                 offsets: offsets().take(most).collect(),
                 unjudged: plan.unjudged().count() as u64,
+                outranked: outranked.len() as u64,
+                outranked_subjects,
                 open_transaction: survey.open_transaction(),
             })
         })
@@ -82,8 +96,27 @@ impl Cleaner {
         job: &Job<'_>,
         offsets: Range<Offset>,
         moment: Moment,
-        mut visit: impl FnMut(Finding<'_>),
+        visit: impl FnMut(Finding<'_>),
     ) -> Result<()> {
+        self.with_inspection(job, moment, |inspection| inspection.visit([offsets], visit))
+    }
+
+    /// The same for the last `most` of a key's records, newest first. Returns how many it has.
+    pub fn inspect_key(&self, job: &Job<'_>, key: &[u8], most: usize, visit: impl FnMut(Finding<'_>)) -> Result<u64> {
+        let start = job.log.start_offset();
+        self.with_inspection(job, Moment::Now, |inspection| {
+            let offsets = || inspection.plan.offsets_of_key(job.seed.hash(key)).filter(|&offset| offset >= start);
+            inspection.visit(offsets().rev().take(most).map(|offset| offset..offset + 1), visit)?;
+            Ok(offsets().count() as u64)
+        })
+    }
+
+    fn with_inspection<T>(
+        &self,
+        job: &Job<'_>,
+        moment: Moment,
+        work: impl FnOnce(Inspection<'_>) -> Result<T>,
+    ) -> Result<T> {
         let survey = self.survey_as_if_rolled(job)?;
         let survey = Survey { scope_end: survey.end(), ..survey };
         rounds::with_plan(job, &survey, Effort::Inspection, |plan| {
@@ -96,32 +129,7 @@ impl Cleaner {
                 plan.confirm(Offset(0)..survey.end(), |_| ());
             }
 
-            let inspection = Inspection { job, survey: &survey, plan, clocks: &clocks };
-            let mut next = offsets.start.max(job.log.start_offset());
-            let end = offsets.end.min(survey.log_end);
-            let mut buffer = Vec::new();
-            let mut judge = None;
-            while next < end
-                && let Some(range) = job.log.read(next, Size::kib(64))?
-            {
-                for batch in range.batches() {
-                    let damaged = |flaw| range.damage_in(&batch, flaw);
-                    for record in batch.records(&mut buffer).map_err(damaged)? {
-                        let record = record.map_err(damaged)?;
-                        if !(next..end).contains(&record.offset) {
-                            continue;
-                        }
-                        if batch.is_control() || record.offset >= survey.end() {
-                            visit(inspection.without_facts(&record, batch.transaction_marker().map(|it| it.outcome)));
-                            continue;
-                        }
-                        let marker = batch.is_brokers_own().then(|| Marker::read(&record)).flatten();
-                        inspection.show(&record, marker, &mut judge, &mut visit)?;
-                    }
-                    next = batch.next_offset();
-                }
-            }
-            Ok(())
+            work(Inspection { job, survey: &survey, plan, clocks: &clocks })
         })
     }
 }
@@ -134,6 +142,37 @@ struct Inspection<'a> {
 }
 
 impl Inspection<'_> {
+    fn visit(&self, ranges: impl IntoIterator<Item = Range<Offset>>, mut visit: impl FnMut(Finding<'_>)) -> Result<()> {
+        let Self { job, survey, .. } = *self;
+        let mut buffer = Vec::new();
+        let mut judge = None;
+        for offsets in ranges {
+            let mut next = offsets.start.max(job.log.start_offset());
+            let end = offsets.end.min(survey.log_end);
+            while next < end
+                && let Some(range) = job.log.read(next, Size::kib(64))?
+            {
+                for batch in range.batches() {
+                    let damaged = |flaw| range.damage_in(&batch, flaw);
+                    for record in batch.records(&mut buffer).map_err(damaged)? {
+                        let record = record.map_err(damaged)?;
+                        if !(next..end).contains(&record.offset) {
+                            continue;
+                        }
+                        if batch.is_control() || record.offset >= survey.end() {
+                            visit(self.without_facts(&record, batch.transaction_marker().map(|it| it.outcome)));
+                            continue;
+                        }
+                        let marker = batch.is_brokers_own().then(|| Marker::read(&record)).flatten();
+                        self.show(&record, marker, &mut judge, &mut visit)?;
+                    }
+                    next = batch.next_offset();
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The cache has only hashes, so the policy is asked again. `judge` is kept until it fails.
     fn show<'r>(
         &self,

@@ -54,6 +54,24 @@ pub fn mark(plan: &Plan<'_>) -> KeyCounts {
     }
 }
 
+/// The numbers of the other records that one of `numbers` outranks. Both lists ascend.
+pub fn outranked_by(plan: &Plan<'_>, numbers: &[usize]) -> Vec<usize> {
+    let runs: Vec<_> = plan.runs.iter().map(|at| Rows { first: at.first, rows: at.run.keys }).collect();
+    let is_among = |rank: Rank| numbers.binary_search(&rank.number).is_ok();
+    let found = for_each_group(&runs, |outranked: &mut Vec<usize>, key| {
+        let mut top = None;
+        contenders(plan, &key, |Contender { rank, .. }, _| top = top.max(is_among(rank).then_some(rank)));
+        contenders(plan, &key, |Contender { rank, .. }, _| {
+            if Some(rank) < top && !is_among(rank) {
+                outranked.push(rank.number);
+            }
+        });
+    });
+    let mut outranked = found.concat();
+    outranked.sort_unstable();
+    outranked
+}
+
 impl<'a> Walker<'a> {
     /// Whether a record that does not compete for this key was written with it before `tombstone`.
     /// Readers take that record for deleted, and so would see it come back.

@@ -2,8 +2,8 @@
 
 use weir_log::Offset;
 
-use super::Plan;
 use super::states::PackedState;
+use super::{Plan, keys};
 use crate::facts::Hashed;
 use crate::{Erasure, Reason, SubjectHash, Tally};
 
@@ -32,6 +32,24 @@ impl Plan<'_> {
         records_of(self, subject).filter_map(|number| self.offset_of(number))
     }
 
+    /// The offsets of the records that compete for the key with this `hash`, or were written with it and are unjudged.
+    pub fn offsets_of_key(&self, hash: u128) -> impl DoubleEndedIterator<Item = Offset> {
+        let mut numbers = Vec::new();
+        for at in &self.runs {
+            let rows = with_hash(at.run.keys, hash).filter(|row| row.has_key() || row.is_unjudged());
+            numbers.extend(rows.map(|row| at.first + row.index() as usize));
+        }
+        numbers.into_iter().filter_map(|number| self.offset_of(number))
+    }
+
+    /// The offsets of the records that one of a subject's outranks, and that are not its own. They go if it is erased.
+    pub fn offsets_outranked_by(&self, subject: SubjectHash) -> impl Iterator<Item = Offset> {
+        let own = Vec::from_iter(records_of(self, subject));
+        let competes = self.inputs.config.compact && !own.is_empty();
+        let outranked = if competes { keys::outranked_by(self, &own) } else { Vec::new() };
+        outranked.into_iter().filter_map(|number| self.offset_of(number))
+    }
+
     fn tally(&self, erasure: &Erasure) -> Tally {
         let mut tally = Tally::default();
         for state in records_to_erase(self, erasure).map(|number| self.states.get(number)) {
@@ -49,7 +67,8 @@ impl Plan<'_> {
     /// The numbers of the markers that are left for the records that `erasure` covers.
     fn markers_for(&self, erasure: &Erasure) -> impl Iterator<Item = usize> {
         let numbers = self.runs.iter().flat_map(move |at| {
-            let rows = with_hash(at.run.markers, erasure.subject).filter(|row| Offset(row.stands_for) < erasure.before);
+            let rows = with_hash(at.run.markers, erasure.subject.as_number())
+                .filter(|row| Offset(row.stands_for) < erasure.before);
             rows.map(|row| at.first + row.index() as usize)
         });
         numbers.filter(|&number| !self.states.get(number).has(PackedState::GONE))
@@ -63,10 +82,11 @@ fn records_to_erase(plan: &Plan<'_>, erasure: &Erasure) -> impl Iterator<Item = 
 
 /// The numbers of a subject's records, in order.
 fn records_of(plan: &Plan<'_>, subject: SubjectHash) -> impl Iterator<Item = usize> {
-    plan.runs.iter().flat_map(move |at| with_hash(at.run.subjects, subject).map(|row| at.first + row.index() as usize))
+    plan.runs
+        .iter()
+        .flat_map(move |at| with_hash(at.run.subjects, subject.as_number()).map(|row| at.first + row.index() as usize))
 }
 
-fn with_hash<Row: Hashed>(rows: &[Row], subject: SubjectHash) -> impl Iterator<Item = &Row> {
-    let hash = subject.as_number();
+fn with_hash<Row: Hashed>(rows: &[Row], hash: u128) -> impl Iterator<Item = &Row> {
     rows[rows.partition_point(|row| row.hash() < hash)..].iter().take_while(move |row| row.hash() == hash)
 }

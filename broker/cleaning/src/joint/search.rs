@@ -1,5 +1,6 @@
 //! Finds a subject's records in many topics, by their cached facts.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -25,6 +26,10 @@ pub struct SubjectRow {
     pub records: Option<u64>,
     /// Records that the policy failed on, which might be the subject's.
     pub unjudged: u64,
+    /// Other subjects' records that one of this subject's outranks. An erasure takes them too, unless they are held.
+    pub outranked: u64,
+    /// The subjects of the first 20 of those in each partition.
+    pub outranked_subjects: BTreeSet<String>,
     /// Why it is not covered, or the count may be too low.
     pub cause: Option<String>,
     /// For each partition, the records' offsets, if they were asked for.
@@ -38,8 +43,15 @@ impl JointOrders {
         let mut rows = Vec::new();
         for topic in topics {
             let cause = coverage(topic).await?.err();
-            let mut row =
-                SubjectRow { topic: topic.name().into(), records: None, unjudged: 0, cause, offsets: Vec::new() };
+            let mut row = SubjectRow {
+                topic: topic.name().into(),
+                records: None,
+                unjudged: 0,
+                outranked: 0,
+                outranked_subjects: BTreeSet::new(),
+                cause,
+                offsets: Vec::new(),
+            };
             if row.cause.is_none() {
                 let most = if lists { MOST_OFFSETS / topic.partition_count() } else { 0 };
                 let request = FindSubject { subject: self.hash(subject), most };
@@ -57,6 +69,8 @@ impl SubjectRow {
     fn add(&mut self, partition: usize, found: SubjectRecords, lists: bool) {
         *self.records.get_or_insert(0) += found.count;
         self.unjudged += found.unjudged;
+        self.outranked += found.outranked;
+        self.outranked_subjects.extend(found.outranked_subjects);
         if let Some(first) = found.open_transaction {
             self.cause = Some(format!("partition {partition} was read up to the open transaction at offset {first}"));
         }

@@ -161,7 +161,7 @@ impl Pass {
         let name = self.partition.name();
         let warnings = Vec::from_iter(report.warnings.iter().map(ToString::to_string));
         let warning = (!warnings.is_empty()).then(|| warnings.join("; "));
-        if self.schedule().end_pass(Outcome::Cleaned { warning }, self.kind) {
+        if self.schedule().end_pass(Outcome::Cleaned { warning, unjudged: report.unjudged }, self.kind) {
             // The policy's own errors may quote a record, and no erasure reaches the broker's log.
             let summaries = Vec::from_iter(report.warnings.iter().map(|warning| warning.summary.as_str()));
             let hint = if report.unjudged > 0 { "; `weir explain` shows the policy's error" } else { "" };

@@ -11,7 +11,7 @@ use weir_topics::{Enrolment, Topics};
 
 use super::error::TransactionError;
 use super::term::{Term, Turn};
-use super::transaction::{Participants, Protocol};
+use super::transaction::{Participants, Protocol, Transaction};
 use crate::{GroupError, Groups};
 
 /// Something that any broker may ask the coordinator.
@@ -105,6 +105,21 @@ impl Question for Admit {
 
     async fn answer(self, term: Arc<Term>) -> Result<Enrolment> {
         term.turn(&self.id).await?.run(|turn| async move { self.in_turn(&turn).await }).await
+    }
+}
+
+/// Which of your transactions have yet to end?
+#[derive(Serialize, Deserialize)]
+pub struct ListOpen;
+
+impl Question for ListOpen {
+    const NAME: &'static str = "list_open_transactions";
+    type Answer = Vec<(String, Transaction)>;
+
+    async fn answer(self, term: Arc<Term>) -> Result<Self::Answer> {
+        let table = term.table.lock();
+        let open = table.unsettled().filter(|(_, entry)| entry.transaction.unfinished().is_some());
+        Ok(open.map(|(id, entry)| (id.clone(), entry.transaction.clone())).collect())
     }
 }
 

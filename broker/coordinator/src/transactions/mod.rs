@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use weir_base::name::{self, INTERNAL_PREFIX};
@@ -27,7 +27,7 @@ pub use transaction::{Phase, Protocol, Transaction, new_producer_id};
 
 use crate::store::{Key, Room, Store, Stored};
 use crate::{Claim, Commit, Groups};
-use calls::{Admit, Line, enrol};
+use calls::{Admit, Line, ListOpen, enrol};
 use orphans::{ListUnfinished, Suspects};
 use table::Table;
 use term::{Term, Turn};
@@ -163,6 +163,12 @@ impl Transactions {
         Ok(all)
     }
 
+    /// The transactions of all coordinators that have yet to end. Any broker answers, and fails if a coordinator does not.
+    pub async fn list_open(&self) -> Result<BTreeMap<String, Transaction>> {
+        let asked = Vec::from_iter(self.line.partitions().map(|index| self.line.ask(index, ListOpen)));
+        Ok(try_join_all(asked).await?.into_iter().flatten().collect())
+    }
+
     /// One as it stands, if it is known.
     pub fn get(&self, id: &str) -> Result<Option<Transaction>> {
         let term = self.line.term(self.line.partition_for(id))?;
@@ -176,6 +182,7 @@ impl Transactions {
 
     pub(crate) fn serve(&self, router: &mut Router) {
         self.line.serve::<Admit>(router);
+        self.line.serve::<ListOpen>(router);
         self.line.serve::<ListUnfinished>(router);
         self.line.serve::<atomic::Begin>(router);
         self.line.serve::<atomic::Commit>(router);

@@ -24,6 +24,7 @@ use crate::visit::{PROTOCOL, Visit};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rule {
     Open,
+    Login,
     Any,
     Somewhere(Right),
     /// The handler asks for it on each topic that the request is about.
@@ -39,6 +40,7 @@ impl Rule {
     pub fn in_words(self) -> &'static str {
         match self {
             Self::Open => "no login",
+            Self::Login => "a login",
             Self::Any => "any right on some topic",
             Self::Somewhere(_) => "the right to read some topic",
             Self::Each(Right::Admin) => "the admin right on each topic that it is about",
@@ -89,15 +91,18 @@ async fn admit(rule: Rule, visit: &Visit, request: &mut Request) -> Result<()> {
     let Path(names): Path<BTreeMap<String, String>> = request.extract_parts().await?;
     let named = |name: &str| names.get(name).map_or("", String::as_str);
     let need = match rule {
-        Rule::Open | Rule::Any => Need::Any,
-        Rule::Somewhere(right) | Rule::Each(right) => Need::Somewhere(right),
-        Rule::Describe => Need::Describe(named("topic")),
-        Rule::Topic(right) => Need::Topic(right, named("topic")),
-        Rule::Group => Need::Group(named("group")),
-        Rule::Broker => Need::Broker,
-        Rule::Metrics => Need::Metrics,
+        Rule::Open | Rule::Login => None,
+        Rule::Any => Some(Need::Any),
+        Rule::Somewhere(right) | Rule::Each(right) => Some(Need::Somewhere(right)),
+        Rule::Describe => Some(Need::Describe(named("topic"))),
+        Rule::Topic(right) => Some(Need::Topic(right, named("topic"))),
+        Rule::Group => Some(Need::Group(named("group"))),
+        Rule::Broker => Some(Need::Broker),
+        Rule::Metrics => Some(Need::Metrics),
     };
-    caller.check(need).inspect_err(|refusal| visit.gate.note_refusal("rights", visit.peer, refusal))?;
+    if let Some(need) = need {
+        caller.check(need).inspect_err(|refusal| visit.gate.note_refusal("rights", visit.peer, refusal))?;
+    }
     request.extensions_mut().insert(caller);
     Ok(())
 }

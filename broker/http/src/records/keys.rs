@@ -1,7 +1,8 @@
-//! A key's live records.
+//! A key's live records, and all its versions.
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::State;
 use axum::http::header;
 use base64::Engine;
@@ -9,7 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weir_broker::{Broker, blocking, look_up};
+use weir_broker::{Broker, KeyVersions, blocking, look_up};
 
 use super::encode::{Format, FormatQuery, RecordWriter};
 use super::page::KeyRecords;
@@ -41,10 +42,30 @@ pub async fn get_by_bytes(
     Path(topic): Path<String>,
     Query(query): Query<KeyQuery>,
 ) -> Result<Encoded<KeyRecords>> {
-    let key = BASE64_STANDARD.decode(&query.key_base64).map_err(|error| {
-        Failure::invalid_request(format!("key_base64 is not base64 ({error}); in a query, write + as %2B"))
-    })?;
+    let key = key_of(&query.key_base64)?;
     get(&broker, &topic, &key, FormatQuery { format: query.format, decode: query.decode }).await
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct VersionsQuery {
+    /// The key's bytes.
+    key_base64: String,
+}
+
+pub async fn versions(
+    State(broker): State<Arc<Broker>>,
+    Path(topic): Path<String>,
+    Query(query): Query<VersionsQuery>,
+) -> Result<Json<KeyVersions>> {
+    let key = key_of(&query.key_base64)?;
+    Ok(Json(broker.cleaning().keys.versions(&broker.topics().get(&topic)?, &key).await?))
+}
+
+fn key_of(base64: &str) -> Result<Vec<u8>> {
+    BASE64_STANDARD.decode(base64).map_err(|error| {
+        Failure::invalid_request(format!("key_base64 is not base64 ({error}); in a query, write + as %2B"))
+    })
 }
 
 async fn get(broker: &Broker, topic: &str, key: &[u8], query: FormatQuery) -> Result<Encoded<KeyRecords>> {

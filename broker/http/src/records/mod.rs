@@ -23,7 +23,7 @@ use weir_log::Offset;
 
 pub use encoders::Encoders;
 pub use fetch::fetch;
-pub use keys::{get_by_bytes, get_by_text};
+pub use keys::{get_by_bytes, get_by_text, versions};
 pub use table::table;
 
 use crate::error::{Failure, Result};
