@@ -97,3 +97,36 @@ fn a_second_broker_is_kept_out() {
     let broker = Broker::with("");
     broker.weir("serve -c weir.toml", "").fails_with("data is in use by another broker");
 }
+
+#[test]
+fn the_environment_overrides_the_file_at_start_on_a_reload_and_for_the_commands_that_read_its_folders() {
+    let mut broker = Broker::new("log.retention.ms = 5\n[topics.t]");
+    broker.launcher = r#"WEIR_LOG_RETENTION_MS=-1 WEIR_LOG_DIRS=elsewhere WEIR_SERVICE_HOST=x exec "$@""#;
+    broker.start();
+    broker.produce_keys("t", "a");
+    broker.reconfigure("log.retention.ms = 6\n[topics.t]\n[topics.u]");
+    assert_eq!(broker.get("/topics/u")["effective_config"]["retention.ms"], "-1");
+    assert!(broker.path("elsewhere/t-0").exists() && !broker.path("data").exists());
+    broker.stop(Signal::TERM);
+    assert!(crate::docs::shell(&broker, "WEIR_LOG_DIRS=elsewhere weir verify -c weir.toml --json").contains("t-0"));
+
+    let exposed = crate::docs::shell(&broker, "! WEIR_LISTEN_HTTP=0.0.0.0:0 timeout 60 weir serve 2>&1");
+    assert!(exposed.contains("allow.anonymous"), "{exposed}");
+}
+
+#[test]
+fn the_file_for_kubernetes_is_whole_with_the_variables_of_its_stateful_set() {
+    let broker = Broker::new("");
+    let user = format!("[users.ops]\nsecret = '{}'\nadmin = ['*']", *crate::access::HASH);
+    std::fs::write(broker.path("weir.toml"), crate::docs::page("config/kubernetes/weir.toml") + &user).unwrap();
+    std::fs::write(broker.path("cluster.secret"), "x".repeat(16)).unwrap();
+    let manifest = crate::docs::page("config/kubernetes/weir.yaml");
+    let assignment = |entry: &str| {
+        let (name, rest) = entry.split_once('\n').unwrap();
+        let value = rest.lines().next().unwrap().trim().strip_prefix("value: ").unwrap_or("0");
+        format!("WEIR_{name}={} ", value.replace("$(POD)", "weir-0").replace("$(NAMESPACE)", "default"))
+    };
+    let variables = String::from_iter(manifest.split("- name: WEIR_").skip(1).map(assignment));
+    assert!(crate::docs::shell(&broker, &format!("{variables} weir check -c weir.toml")).contains("is valid"));
+    assert!(crate::docs::shell(&broker, "! weir check -c weir.toml 2>&1").contains("needs cluster.node.id"));
+}

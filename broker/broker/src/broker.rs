@@ -11,7 +11,7 @@ use weir_cluster::{Cluster, ClusterError, Links, Message, Owner};
 use weir_coordinator::{Coordinators, Groups, Transactions};
 use weir_log::{Clock, Disk};
 use weir_registry::{Edit, Registry, RegistryError};
-use weir_settings::{BrokerSettings, ConfigFile};
+use weir_settings::{BrokerSettings, ConfigFile, Environment};
 use weir_topics::calls::Router;
 use weir_topics::folders::DataFolders;
 use weir_topics::{
@@ -40,6 +40,7 @@ pub struct Broker {
     cluster_id: String,
     disk: Arc<dyn Disk>,
     file: Option<PathBuf>,
+    environment: Environment,
 }
 
 impl Broker {
@@ -71,6 +72,7 @@ impl Broker {
         let indexing = Indexing::new(file.broker.cleaner_threads);
         let replicas = Arc::new(ReplicaStore { folders, clock, on_sync, stalls: Arc::default(), indexing });
         let path = file.path.clone();
+        let environment = file.environment.clone();
         let cluster = match links {
             None => Cluster::standalone(file, replicas, loader).await?,
             Some(links) => Cluster::join(file, links, replicas, loader).await?,
@@ -110,6 +112,7 @@ impl Broker {
             cluster_id: catalog.cluster_id,
             disk,
             file: path,
+            environment,
         }))
     }
 
@@ -223,7 +226,8 @@ impl Broker {
         let path =
             self.file.clone().ok_or_else(|| invalid("there is no file to reload; start the broker with --config"))?;
         let disk = self.disk.clone();
-        let file = blocking(move || ConfigFile::read_for_serving(&path, &*disk)).await?;
+        let environment = self.environment.clone();
+        let file = blocking(move || ConfigFile::read_for_serving(Some(&path), &environment, &*disk)).await?;
         self.settings().check_can_become(&file.broker).map_err(|cause| invalid(&cause))?;
 
         let mut warnings = file.warnings();

@@ -16,12 +16,16 @@ use weir_log::{Disk, Size};
 
 use crate::broker::{BrokerSettings, BrokerSettingsBuilder, replica_count};
 use crate::cluster::ClusterBuilder;
+use crate::environment::{Environment, Variable};
 use crate::limits::partition_count;
 use crate::patterns::PatternSettings;
 use crate::policy::PolicySpec;
 use crate::registry::RegistryBuilder;
 use crate::topic::TopicSettings;
 use crate::topic_config::TopicConfig;
+
+/// Where a fault is said to be, if there is no file.
+const WITHOUT_FILE: &str = "the environment";
 
 /// Why a configuration file cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -45,6 +49,8 @@ impl Cause for InvalidFile {
 pub struct ConfigFile {
     /// Where it was read from, and is read again on a reload.
     pub path: Option<PathBuf>,
+    /// The variables that override it.
+    pub environment: Environment,
     /// What is outside `[topics]` and `[policies]`.
     pub broker: BrokerSettings,
     /// The `[policies.NAME]` sections, by name.
@@ -76,29 +82,37 @@ pub struct FileTopic {
 }
 
 impl ConfigFile {
-    /// Reads the file at `path`.
-    pub fn read(path: &Path, disk: &dyn Disk) -> Result<Self> {
+    /// Reads the file at `path`, if there is one, and the `environment` over it.
+    pub fn read(path: Option<&Path>, environment: &Environment, disk: &dyn Disk) -> Result<Self> {
+        let Some(path) = path else { return Self::parse_under(environment, "", Path::new("")) };
         let unreadable = |cause: String| InvalidFile::Unreadable { path: path.into(), cause };
         let bytes = disk.open(path, Access::Read).and_then(|file| file.read_up_to(Size(u64::MAX)));
         let text = String::from_utf8(bytes.map_err(|error| unreadable(error.to_string()))?);
-        let file = Self::parse(&text.map_err(|_| unreadable("it is not UTF-8; save it as that".into()))?, path)?;
-        Ok(Self { path: Some(path.into()), ..file })
+        let text = text.map_err(|_| unreadable("it is not UTF-8; save it as that".into()))?;
+        Ok(Self { path: Some(path.into()), ..Self::parse_under(environment, &text, path)? })
     }
 
-    /// Reads the file of a broker that is to serve clients, and the certificates and secrets that it names.
-    pub fn read_for_serving(path: &Path, disk: &dyn Disk) -> Result<Self> {
-        let mut file = Self::read(path, disk)?;
+    /// The same for a broker that is to serve clients, with the certificates and secrets that the settings name.
+    pub fn read_for_serving(path: Option<&Path>, environment: &Environment, disk: &dyn Disk) -> Result<Self> {
+        let mut file = Self::read(path, environment, disk)?;
         let ready = (file.broker.check_exposure())
             .and_then(|()| file.broker.tls.iter_mut().try_for_each(|it| it.load(disk)))
             .and_then(|()| file.broker.registry.iter_mut().try_for_each(|it| it.load(disk)))
             .and_then(|()| file.broker.cluster.iter_mut().try_for_each(|it| it.load(disk)));
-        ready.map_err(|cause| InvalidFile::CannotServe { path: path.into(), cause })?;
+        ready.map_err(|cause| InvalidFile::CannotServe {
+            path: path.unwrap_or(Path::new(WITHOUT_FILE)).into(),
+            cause,
+        })?;
         Ok(file)
     }
 
     /// Reads `text`, the contents of the file at `path`. The error lists every fault.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
-        let mut reader = Reader { text, path, faults: Vec::new() };
+        Self::parse_under(&Environment::default(), text, path)
+    }
+
+    pub(crate) fn parse_under(environment: &Environment, text: &str, path: &Path) -> Result<Self> {
+        let mut reader = Reader { text, path, environment, faults: Vec::new() };
         let file = match DeTable::parse(text) {
             Ok(root) => Some(reader.file(root.get_ref())),
             Err(error) => {
@@ -156,6 +170,7 @@ struct Section<'t> {
 struct Reader<'a> {
     text: &'a str,
     path: &'a Path,
+    environment: &'a Environment,
     /// Each fault with its position in the text, to sort by.
     faults: Vec<(usize, String)>,
 }
@@ -169,20 +184,34 @@ impl<'a> Reader<'a> {
         rest.remove("topics");
         rest.remove("policies");
         rest.remove("users");
+        let folder = self.folder();
+        let mut set = |name: &str, items: &[String]| match name.split_once('.') {
+            Some(("topic", _)) => Err("topics go in [topics.NAME] sections".into()),
+            Some(("policy", _)) => Err("policies go in [policies.NAME] sections".into()),
+            Some(("user", _)) => Err("users go in [users.NAME] sections".into()),
+            Some(("cluster", _)) => cluster.set(name, items, folder),
+            Some(("registry", _)) => registry.set(name, items, folder),
+            _ => broker.set(name, items),
+        };
+        let variables = Vec::from_iter(self.environment.variables());
         for Line { name, items, span } in self.lines(&rest) {
-            let set = match name.split_once('.') {
-                Some(("topic", _)) => Err("topics go in [topics.NAME] sections".into()),
-                Some(("policy", _)) => Err("policies go in [policies.NAME] sections".into()),
-                Some(("user", _)) => Err("users go in [users.NAME] sections".into()),
-                Some(("cluster", _)) => cluster.set(&name, &items, self.folder()),
-                Some(("registry", _)) => registry.set(&name, &items, self.folder()),
-                _ => broker.set(&name, &items),
-            };
-            self.check(span, set);
+            if variables.iter().all(|variable| variable.setting != name) {
+                self.check(span, set(&name, &items));
+            }
+        }
+        for Variable { name, setting, items } in variables {
+            if let Err(cause) = items.and_then(|items| set(&setting, &items)) {
+                self.faults.push((0, format!("{name}: {cause}")));
+            }
         }
         self.check(root.get("tls").map_or(0..0, Spanned::span), broker.check_is_whole());
-        let mut file =
-            ConfigFile { path: None, broker: broker.finish(), policies: BTreeMap::new(), topics: BTreeMap::new() };
+        let mut file = ConfigFile {
+            path: None,
+            environment: self.environment.clone(),
+            broker: broker.finish(),
+            policies: BTreeMap::new(),
+            topics: BTreeMap::new(),
+        };
         // A setting that a table lacks may have been refused above, so its absence is not a second fault.
         let joined =
             file.broker.join(&cluster).or_else(|cause| if self.faults.is_empty() { Err(cause) } else { Ok(()) });
@@ -368,6 +397,9 @@ impl<'a> Reader<'a> {
     }
 
     fn place(&self, span: &Range<usize>) -> String {
+        if self.path.as_os_str().is_empty() {
+            return WITHOUT_FILE.into();
+        }
         let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
         format!("{}:{line}", self.path.display())
     }

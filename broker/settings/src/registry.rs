@@ -25,6 +25,10 @@ const FILES: [&str; 4] = [PASSWORD, CA, CERTIFICATE, KEY];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_TIMEOUT: Duration = Duration::from_mins(10);
 
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    [URL, USER, TIMEOUT].into_iter().chain(FILES)
+}
+
 /// How to reach another schema registry. Each field names the setting that it comes from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RegistrySettings {

@@ -89,7 +89,10 @@ fn faults_and_traps_are_refused_with_their_line() {
         ("[topics.t]\npartition = 2", "the nearest is partitions"),
         ("[topics.t]\nlog.roll.ms = 2", "a topic's is segment.ms"),
         ("[topics.t]\ncleanup.policy = 'delete,'", "\"compact,delete\""),
-        ("[policies.p]\nkey = 'key'\nversion = 'value.rev +'", ":3: policy p: version, at column 12: Syntax error"),
+        (
+            "[policies.p]\nkey = 'key'\nversion = 'value.rev +'",
+            ":3: policy p: version, at column 12: the expression ends too early",
+        ),
         ("[policies.p]\nverison = '1'", "the nearest is version"),
         ("[policies.p]\nkey = ['/id']", "must be an expression"),
         ("[policies.p]\nplugin = 'json-fields'\nkey = '/id'", "not both"),
@@ -115,4 +118,39 @@ fn faults_and_traps_are_refused_with_their_line() {
         let error = parse(text).unwrap_err();
         assert!(error.contains(expected), "{text}: {error}");
     }
+}
+
+fn under(variables: &[(&str, &str)], text: &str) -> Result<ConfigFile, String> {
+    let environment = Environment::of(variables.iter().map(|&(name, value)| (name.into(), value.into())));
+    ConfigFile::parse_under(&environment, text, Path::new("conf/weir.toml")).map_err(|error| error.to_string())
+}
+
+#[test]
+fn the_environment_overrides_the_file_and_completes_it() {
+    let text = "num.partitions = 'later'\n[cluster]\nlisten = '127.0.0.1:9093'\nsecret.file = 's'";
+    let variables = [
+        ("WEIR_NUM_PARTITIONS", "3\n"),
+        ("WEIR_CLUSTER_NODE_ID", "0"),
+        ("WEIR_CLUSTER_ETCD_ENDPOINTS", "http://a:1, http://b:2"),
+        ("WEIR_LOG_DIRS", "one,/two"),
+    ];
+    let broker = under(&variables, text).unwrap().broker;
+    assert_eq!(broker.partitions_for("t"), 3);
+    assert_eq!(broker.dirs, [Path::new("conf/one"), Path::new("/two")]);
+    assert_eq!(broker.cluster.unwrap().etcd.endpoints, ["http://a:1", "http://b:2"]);
+}
+
+#[test]
+fn a_misspelt_or_bad_variable_is_refused_by_name_and_other_programs_are_left_alone() {
+    for (name, value, cause) in [
+        ("WEIR_CLUSTER_NODEID", "1", "the nearest is WEIR_CLUSTER_NODE_ID"),
+        ("WEIR_LGO_DIRS", "data", "the nearest is WEIR_LOG_DIRS"),
+        ("WEIR_RETENTION_MS", "-1", "the nearest is WEIR_LOG_RETENTION_MS"),
+        ("WEIR_LOG_RETENTION_MS", "", "log.retention.ms is"),
+    ] {
+        let fault = under(&[(name, value)], "").unwrap_err();
+        assert!(fault.starts_with(&format!("{name}: ")) && fault.contains(cause), "{fault}");
+    }
+    let others = ["WEIR_URL", "WEIR_LOG", "WEIR_LOG_FORMAT", "WEIR_CLUSTER_SERVICE_HOST", "WEIR_CLUSTER_PORT_9093_TCP"];
+    assert!(under(&others.map(|name| (name, "x")), "").unwrap().broker.cluster.is_none());
 }

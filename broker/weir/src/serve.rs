@@ -13,7 +13,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use weir_broker::Broker;
 use weir_broker::access::AUDIT;
-use weir_broker::settings::ConfigFile;
+use weir_broker::settings::{ConfigFile, Environment};
 use weir_log::{OsDisk, SystemClock};
 use weir_net::Gate;
 
@@ -57,7 +57,7 @@ impl Serve {
     }
 
     fn serve(&self) -> Result<()> {
-        let file = self.config.as_deref().map_or_else(|| read_or_default(None), read_for_serving)?;
+        let file = ConfigFile::read_for_serving(self.config.as_deref(), &environment(), &OsDisk)?;
         run(file, async |Serving { broker, hangup, .. }| reload_on(hangup, &broker).await)
     }
 }
@@ -82,7 +82,7 @@ pub fn run(file: ConfigFile, meanwhile: impl AsyncFnOnce(Serving) -> Result<()>)
 
 impl Check {
     pub fn run(self) -> Result<()> {
-        let file = read_for_serving(&self.config)?;
+        let file = ConfigFile::read_for_serving(Some(&self.config), &environment(), &OsDisk)?;
         file.broker.cluster.as_ref().map(weir_peers::links).transpose()?;
         tokio::runtime::Runtime::new()?.block_on(weir_broker::check_file(file.clone(), Arc::new(OsDisk)))?;
         for warning in file.warnings() {
@@ -93,12 +93,14 @@ impl Check {
     }
 }
 
-pub fn read_for_serving(path: &Path) -> Result<ConfigFile> {
-    Ok(ConfigFile::read_for_serving(path, &OsDisk)?)
+/// The settings among this process's variables.
+pub fn environment() -> Environment {
+    Environment::of(std::env::vars_os())
 }
 
+/// The settings of the broker whose folders a command is to work on.
 pub fn read_or_default(path: Option<&Path>) -> Result<ConfigFile> {
-    Ok(path.map_or_else(|| ConfigFile::parse("", Path::new("")), |path| ConfigFile::read(path, &OsDisk))?)
+    Ok(ConfigFile::read(path, &environment(), &OsDisk)?)
 }
 
 async fn serve(file: ConfigFile, meanwhile: impl AsyncFnOnce(Serving) -> Result<()>) -> Result<()> {

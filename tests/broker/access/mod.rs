@@ -13,7 +13,7 @@ use crate::harness::{Broker, MANUAL, free_address, run, weir};
 /// Every user's.
 pub const SECRET: &str = "sesame:ouvre toi,=";
 
-static HASH: LazyLock<String> = LazyLock::new(|| hash(SECRET));
+pub static HASH: LazyLock<String> = LazyLock::new(|| hash(SECRET));
 
 fn hash(secret: &str) -> String {
     run(Command::new(weir()).args(["user", "hash"]), secret).ok().trim().into()

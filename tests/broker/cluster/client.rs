@@ -35,7 +35,8 @@ fn links(addresses: &[&str], settings: &str) -> Links {
     for (name, text) in [("weir.toml", text.as_str()), ("secret", SECRET), ("password", "open")] {
         std::fs::write(folder.path().join(name), text).unwrap();
     }
-    let file = ConfigFile::read_for_serving(&folder.path().join("weir.toml"), &OsDisk).unwrap();
+    let file =
+        ConfigFile::read_for_serving(Some(&folder.path().join("weir.toml")), &Default::default(), &OsDisk).unwrap();
     weir_peers::links(file.broker.cluster.as_ref().unwrap()).unwrap()
 }
 

@@ -12,6 +12,9 @@ use tracing::Level;
 
 use crate::client::{Client, DEFAULT_URL};
 use crate::output;
+use weir_broker::settings::{ConfigFile, Environment};
+use weir_log::OsDisk;
+
 use crate::serve::{self, Serving};
 use shop::{Shop, TOPICS};
 
@@ -44,15 +47,16 @@ impl Demo {
         std::fs::write(&path, settings).with_context(|| format!("cannot write {}", path.display()))?;
         tracing_subscriber::fmt().with_max_level(Level::ERROR).with_writer(std::io::stderr).init();
 
-        let served =
-            serve::run(serve::read_for_serving(&path)?, async |Serving { http, kafka, mut hangup, .. }| {
-                let guide = guide(http, kafka.unwrap_or(self.kafka), &folder.path().display().to_string());
-                tokio::select! {
-                    ended = tokio::task::spawn_blocking(move || trade(http, &guide)) => ended?,
-                    // Its terminal has gone.
-                    _ = hangup.recv() => Ok(()),
-                }
-            });
+        // The environment may name a real broker's folders.
+        let file = ConfigFile::read_for_serving(Some(&path), &Environment::default(), &OsDisk)?;
+        let served = serve::run(file, async |Serving { http, kafka, mut hangup, .. }| {
+            let guide = guide(http, kafka.unwrap_or(self.kafka), &folder.path().display().to_string());
+            tokio::select! {
+                ended = tokio::task::spawn_blocking(move || trade(http, &guide)) => ended?,
+                // Its terminal has gone.
+                _ = hangup.recv() => Ok(()),
+            }
+        });
         served.map_err(|error| match error.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
             Some(std::io::ErrorKind::AddrInUse) => anyhow::anyhow!(
                 "{error:#}; stop what is there, or run `weir demo --http 127.0.0.1:0 --kafka 127.0.0.1:0`"

@@ -107,7 +107,7 @@ impl Trial {
         let topic = broker.topics().get(&name)?;
         let (found, findings) = sync_channel(1024);
         let partition = topic.partition(0)?;
-        let warnings = runtime.block_on(broker.cleaning().fields.missing(&topic, PolicyChoice::Current))?;
+        let warnings = runtime.block_on(broker.cleaning().fields.missing(&topic, PolicyChoice::Current.into()))?;
         let monitor = broker.cleaning().monitor.clone();
         let inspection =
             runtime.spawn({
@@ -133,10 +133,9 @@ impl Trial {
 
     /// A configuration with one topic and one policy, and that topic's name.
     fn configuration(&self, data: &Path) -> Result<(ConfigFile, String)> {
-        let mut file = self
-            .config
-            .as_deref()
-            .map_or_else(|| ConfigFile::parse("", Path::new("")), |path| ConfigFile::read(path, &OsDisk))?;
+        // The environment may complete a file, but is no part of a trial without one.
+        let environment = self.config.as_ref().map(|_| crate::serve::environment()).unwrap_or_default();
+        let mut file = ConfigFile::read(self.config.as_deref(), &environment, &OsDisk)?;
         let (policy, topic) = if self.config.is_some() { self.chosen(&file)? } else { (self.given()?, None) };
         let (name, mut config) = match topic {
             Some(topic) => topic,

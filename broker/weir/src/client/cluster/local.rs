@@ -109,6 +109,10 @@ impl LocalCluster {
         let mut brokers = Running(Vec::new());
         for node in BROKERS {
             let mut weir = Command::new(std::env::current_exe()?);
+            // Those may be a real cluster's settings.
+            for variable in crate::serve::environment().names() {
+                weir.env_remove(variable);
+            }
             brokers
                 .0
                 .push(start(weir.args(["serve", "-c"]).arg(self.file(node, "weir.toml")), &self.file(node, "log"))?);
