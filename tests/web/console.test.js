@@ -2,22 +2,23 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { demo, hashed, localCluster, MANUAL, picture, press, region, row, serve, shows, visit } from "./harness.js";
-
-const POLICY = { key: "value.id", version: "value.rev", subject: "value.id" };
-
-/** Topic `t`, in which offsets 1, 2 and 3 are dead. Offset N is stamped N minutes into 2020. */
-async function withOrders(t, settings = "", headers = {}) {
-  const broker = await serve(t, MANUAL + settings);
-  await broker.call("PUT /policies/p", POLICY, headers);
-  await broker.call("PUT /topics/t", { config: { "cleanup.policy": "compact", "weir.policy": "p" } }, headers);
-  const records = ["a3", "a1", "a2", "b1", "b2", "c1"].map(([id, rev], minute) => ({
-    value: { id, rev: Number(rev) },
-    timestamp: Date.UTC(2020, 0, 1, 0, minute),
-  }));
-  await broker.call("POST /topics/t/records", { records }, headers);
-  return broker;
-}
+import {
+  demo,
+  dialog,
+  go,
+  hashed,
+  localCluster,
+  MANUAL,
+  picture,
+  POLICY,
+  press,
+  region,
+  row,
+  serve,
+  shows,
+  visit,
+  withOrders,
+} from "./harness.js";
 
 test("in the demo one can change a policy, preview and approve it, and learn why a record went", async (t) => {
   const broker = await demo(t);
@@ -42,7 +43,7 @@ test("in the demo one can change a policy, preview and approve it, and learn why
   await press(page, "Approve and clean");
   await shows(page, /Cleaned: \d+ removed/);
 
-  await page.getByRole("link", { name: "Records" }).click();
+  await page.getByRole("link", { name: "Records", exact: true }).click();
   await shows(page, "The log runs from");
   const { runs } = await broker.call("GET /topics/orders/runs");
   const { id, samples } = runs.find((run) => run.trigger === "request");
@@ -50,7 +51,7 @@ test("in the demo one can change a policy, preview and approve it, and learn why
   await page.getByLabel("Offset or time").fill(String(offset));
   await press(page, "Go");
   await shows(page, `Offsets ${offset} up to`);
-  await page.getByRole("button", { name: new RegExp(`gone: ${offset}\\b`) }).click();
+  await page.getByRole("button", { name: new RegExp(`without a record: ${offset}\\b`) }).click();
   await shows(region(page, "Why?"), `Run ${id} removed it because its expire_at has come.`);
   await picture(page, "records");
 
@@ -123,7 +124,7 @@ test("applying says which topics will lose records unasked, and never undoes ano
 
   await broker.call("PUT /policies/p", { ...POLICY, keep_until: "forever" });
   await press(page, "Apply");
-  await shows(page, "has changed since this page was opened");
+  await shows(page, "someone else has changed");
   assert.deepEqual(await broker.call("GET /policies/p"), { ...POLICY, keep_until: "forever" });
 });
 
@@ -137,7 +138,7 @@ test("a topic with no settings of its own can be given a policy, and then anothe
     await press(page, "Preview");
     await press(page, "Apply");
     if (expiry === "timestamp") await press(page.getByRole("dialog"), "Apply");
-    await shows(page, "Applied.");
+    await shows(page, "Applied the policy");
     assert.deepEqual(await broker.call("GET /policies/t"), { expire_at: expiry });
   }
   const { config } = await broker.call("GET /topics/t");
@@ -197,7 +198,7 @@ test("the browser shows gaps, seeks by offset and time, and follows the log", as
   const broker = await withOrders(t);
   await broker.call("POST /topics/t/clean");
   const page = await visit(t, broker, "topics/t/records", { colorScheme: "dark" });
-  await press(page, "3 offsets gone: 1 to 3");
+  await press(page, "3 offsets without a record: 1 to 3");
   await page.getByLabel("Offset in this gap").fill("2");
   await shows(region(page, "Why?"), "Offset 2 removed");
   await shows(page, "other records of its key outrank it");
@@ -225,7 +226,8 @@ test("an erasure waits for a hold, and its receipt says so", async (t) => {
   const broker = await withOrders(t);
   const page = await visit(t, broker, "topics/t/orders");
   await page.getByLabel("Subject to hold").fill("a");
-  await press(page, "Hold");
+  await press(page, "Hold…");
+  await press(dialog(page), "Hold");
   await row(region(page, "Holds"), "Release");
   await page.getByLabel("Subject to erase").fill("a");
   await press(page, "Erase…");
@@ -256,7 +258,8 @@ test("keys, values, headers, subjects and names stay text", async (t) => {
   await shows(region(page, "Why?"), `${markup}: ${markup}`);
   await page.getByRole("link", { name: "Holds and erasures" }).click();
   await page.getByLabel("Subject to hold").fill(markup);
-  await press(page, "Hold");
+  await press(page, "Hold…");
+  await press(dialog(page), "Hold");
   assert.equal((await row(page, "onerror"))[0], `“${markup}”`);
   assert.equal((await broker.call("GET /topics/t/holds")).holds[0].subject, markup);
   await page.getByRole("link", { name: "Groups" }).click();
@@ -281,7 +284,7 @@ test("the keyboard alone can clean a topic and ask about a gap", async (t) => {
   };
   for (const name of [/^t$/, /^Clean now…$/, /^Approve and clean$/]) await choose(name);
   await shows(page, "Cleaned: 3 removed");
-  for (const name of [/^Records$/, /^3 offsets gone: 1 to 3$/]) await choose(name);
+  for (const name of [/^Records$/, /^3 offsets without a record: 1 to 3$/]) await choose(name);
   await shows(page, "Run 1 removed it");
 });
 
@@ -306,8 +309,15 @@ test("it asks for a login, and shows and does only what the user may", async (t)
 
   await page.getByRole("link", { name: "t", exact: true }).click();
   await shows(page, "3 dead");
-  await press(page, "Clean now…");
-  await shows(page.getByRole("alert"), "admin");
+  assert.deepEqual(await page.locator("main button").allInnerTexts(), []);
+  assert.deepEqual(await page.locator(".tabs a").allInnerTexts(), ["Cleaning", "Records", "Key", "Settings"]);
+  for (const name of await page.locator(".tabs a, header nav a").allInnerTexts()) {
+    await page.goto(`${broker.url}/#/topics/t`);
+    await go(page, name);
+    await page.waitForFunction(() => !document.querySelector("main").innerText.includes("Loading…"));
+    assert.deepEqual(await page.getByRole("alert").allInnerTexts(), [], name);
+    assert.equal(await page.getByRole("button", { name: /…|Create/ }).count(), 0, name);
+  }
   assert.equal(await page.evaluate(() => localStorage.length + sessionStorage.length + document.cookie.length), 0);
   await press(page, "Log out");
   await page.getByLabel("Secret").waitFor();

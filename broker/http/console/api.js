@@ -1,10 +1,17 @@
 /** The broker's public API. Paths are relative, so the console also works behind a proxy's prefix. */
 
+import { base64Of } from "./parts/bytes.js";
+
 /**
  * @typedef {{state: "idle" | "running" | "waiting" | "paused" | "blocked", cause: string | null}} Cleaner
  * @typedef {{partition: number, log_start_offset: number | null, high_watermark: number | null,
- *   records: number | null, bytes: number | null, cleaner: Cleaner}} PartitionState
- * @typedef {{name: string, partitions: number, config: Record<string, string>,
+ *   last_stable_offset: number | null, records: number | null, bytes: number | null, unjudged: number | null,
+ *   replicas: number[], isr: number[], offline: string | null, cleaner: Cleaner}} PartitionState
+ * @typedef {{changed_at: number, until: number | null, under_way: boolean, bytes: number, partial: boolean}} UndoStatus
+ * @typedef {Record<string, unknown>} PolicyTable
+ * @typedef {{name: string, policy: PolicyTable, revision: number, set_by_file: boolean, topics: string[]}} StoredPolicy
+ * @typedef {{name: string, partitions: number, replication_factor: number, config: Record<string, string>,
+ *   patterns: Record<string, string>, set_by_file: string[] | null, undo: UndoStatus | null,
  *   effective_config: Record<string, string | null>, partition_states: PartitionState[], warnings: string[]}} Topic
  * @typedef {"superseded" | "spent" | "expired" | "erased" | "retention" | "aborted"} Reason
  * @typedef {{records_before: number, records_after: number, bytes_before: number, bytes_after: number,
@@ -17,7 +24,7 @@
  */
 
 /** The broker's answer to a request that it did not carry out. */
-export class Refusal extends Error {
+class Refusal extends Error {
   /** @param {{error: string, message: string}} reply */
   constructor({ error, message }) {
     super(message);
@@ -25,13 +32,18 @@ export class Refusal extends Error {
   }
 }
 
+/** There was no answer, or none from weir. */
+export class Silence extends Error {}
+
+/** How long a request may take, unless it says otherwise. */
+const TIMEOUT_MILLIS = 15_000;
+
 /** The secret lives only here, and goes with the page. @type {Record<string, string>} */
 let login = {};
 
 /** @param {string} name @param {string} secret */
 export function logIn(name, secret) {
-  const bytes = new TextEncoder().encode(`${name}:${secret}`);
-  login = { authorization: `Basic ${btoa(String.fromCodePoint(...bytes))}` };
+  login = { authorization: `Basic ${base64Of(`${name}:${secret}`)}` };
 }
 
 /**
@@ -60,19 +72,32 @@ export function path(parts, ...names) {
 }
 
 /**
- * @param {string} method @param {string} route Under `/v1`.
- * @param {{body?: unknown, signal?: AbortSignal}} [options] @returns {Promise<any>}
+ * A request that `readsLog` takes as long as the log is large, and so has no time limit.
+ * @typedef {{body?: unknown, headers?: Record<string, string>, signal?: AbortSignal, readsLog?: boolean,
+ *   onlyAsks?: boolean, root?: string}} Options
  */
-export async function call(method, route, { body, signal } = {}) {
-  // Without credentials of its own, the browser does not put up its own prompt for them.
-  const request = { method, headers: login, body: JSON.stringify(body), signal };
-  const response = await fetch(`v1${route}`, { ...request, credentials: "omit", cache: "no-store" }).catch((error) => {
-    throw signal?.aborted ? error : new Error("the broker does not answer; is it running?");
-  });
+
+/** @param {string} method @param {string} route Under `/v1`. @param {Options} [options] @returns {Promise<any>} */
+export async function call(method, route, { body, headers, signal, readsLog, onlyAsks, root = "v1" } = {}) {
+  const limits = [signal, readsLog ? undefined : AbortSignal.timeout(TIMEOUT_MILLIS)].filter((it) => it !== undefined);
+  const doubt = method === "GET" || onlyAsks ? "" : ", so it is not known whether that was done";
+  /** @type {(cause: unknown) => never} */
+  const unanswered = (cause) => {
+    throw signal?.aborted ? cause : new Silence(`the broker does not answer${doubt}`, { cause });
+  };
+  const response = await fetch(`${root}${route}`, {
+    method,
+    headers: { ...login, ...headers },
+    body: JSON.stringify(body),
+    signal: AbortSignal.any(limits),
+    // Without credentials of its own, the browser does not put up its own prompt for them.
+    credentials: "omit",
+    cache: "no-store",
+  }).catch(unanswered);
   if (!response.headers.get("content-type")?.includes("json")) {
-    throw new Error(`the answer was ${response.status} ${response.statusText}, and not from weir`);
+    throw new Silence(`the answer was ${response.status} ${response.statusText}, and not from weir${doubt}`);
   }
-  const reply = parse(await response.text());
+  const reply = parse(await response.text().catch(unanswered));
   if (response.status === 401) dispatchEvent(new Event("unauthenticated"));
   if (!response.ok) throw new Refusal(reply);
   return reply;
@@ -81,4 +106,24 @@ export async function call(method, route, { body, signal } = {}) {
 /** @param {string} route @param {AbortSignal} [signal] @returns {Promise<any>} */
 export function get(route, signal) {
   return call("GET", route, { signal });
+}
+
+/** A `GET` that reads a log. @param {string} route @param {AbortSignal} [signal] @returns {Promise<any>} */
+export function search(route, signal) {
+  return call("GET", route, { signal, readsLog: true });
+}
+
+/**
+ * What a pass would do, perhaps under another policy or other settings.
+ * @param {string} topic @param {{policy?: PolicyTable, config?: Record<string, string | null>}} [change]
+ * @param {AbortSignal} [signal] @returns {Promise<Report & {basis: string, undo: UndoStatus | null}>}
+ */
+export function dryRun(topic, change = {}, signal) {
+  const body = { dry_run: true, ...change };
+  return call("POST", path`/topics/${topic}/clean`, { body, signal, readsLog: true, onlyAsks: true });
+}
+
+/** @param {unknown} error @param {...string} names @returns {error is Refusal} */
+export function isRefusal(error, ...names) {
+  return error instanceof Refusal && names.includes(error.name);
 }

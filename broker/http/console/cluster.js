@@ -1,10 +1,12 @@
 /** The brokers, and the partitions that are not as they should be. */
 
 /** @import {Child} from "./parts/dom.js" */
+/** @import {Visit} from "./main.js" */
 import { get } from "./api.js";
 import { badge, h, hint, problem, section, table, text } from "./parts/dom.js";
 import { count, some, topicLink } from "./parts/format.js";
 import { live } from "./parts/work.js";
+import { may } from "./user.js";
 
 /**
  * @typedef {{id: number, state: string, address: string | null, kafka: string | null, version: string | null,
@@ -15,8 +17,8 @@ import { live } from "./parts/work.js";
  *   brokers: Broker[], partitions: number, troubled: Troubled[]}} Status
  */
 
-/** @param {AbortSignal} signal @returns {Child} */
-export function clusterPage(signal) {
+/** @param {Visit} visit @returns {Child} */
+export function clusterPage({ signal }) {
   return [h("h1", {}, "Cluster"), live(signal, () => get("/cluster", signal), draw)];
 }
 
@@ -51,7 +53,8 @@ function draw({ clustered, broker, controller, etcd_error: outage, brokers, part
 
 /** @param {Troubled} partition @returns {{cells: Child[]}} */
 function row({ topic, partition, trouble, leader, replicas, isr, target }) {
-  const name = topic.startsWith("__weir") ? text(topic) : h("a", { href: topicLink(topic) }, text(topic));
+  const name =
+    topic.startsWith("__weir") || !may("read", topic) ? text(topic) : h("a", { href: topicLink(topic) }, text(topic));
   const brokers = [replicas, isr, target ?? []].map((ids) => ids.join(", "));
   return { cells: [name, String(partition), badge(trouble.replace("_", "-")), String(leader ?? "none"), ...brokers] };
 }

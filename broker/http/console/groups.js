@@ -1,6 +1,7 @@
 /** Consumer groups, and how far each is behind. */
 
 /** @import {Child} from "./parts/dom.js" */
+/** @import {Visit} from "./main.js" */
 import { get } from "./api.js";
 import { badge, h, hint, table, text } from "./parts/dom.js";
 import { count, some, topicLink } from "./parts/format.js";
@@ -13,8 +14,8 @@ import { live } from "./parts/work.js";
  *   partitions: Progress[]}} Group
  */
 
-/** @param {AbortSignal} signal @returns {Child} */
-export function groupsPage(signal) {
+/** @param {Visit} visit @returns {Child} */
+export function groupsPage({ signal }) {
   /** @type {(reply: {groups: Group[]}) => Child} */
   const draw = ({ groups }) => (groups.length ? groups.map(describe) : h("section", {}, hint("There are none.")));
   const note = hint("Lag counts the records that a group has yet to read. Removed records do not count.");

@@ -21,11 +21,31 @@ export function bytes(size) {
  * @param {unknown} millis @returns {string}
  */
 export function time(millis) {
-  const [date, written] = [new Date(typeof millis === "number" ? millis : NaN), JSON.stringify(millis)];
+  const date = new Date(typeof millis === "number" ? millis : NaN);
+  const written = JSON.stringify(millis);
   if (Number.isNaN(date.getTime())) return written === "9223372036854775807" ? "forever" : written;
   if (millis === -1) return "none";
   // Sweden writes dates as ISO 8601 does.
   return date.toDateString() === new Date().toDateString() ? date.toLocaleTimeString("sv") : date.toLocaleString("sv");
+}
+
+/** @param {number} millis @returns {string} */
+export function duration(millis) {
+  /** @type {[string, number][]} */
+  const units = [
+    ["day", 86_400_000],
+    ["hour", 3_600_000],
+    ["minute", 60_000],
+    ["second", 1000],
+  ];
+  const [unit, size] = units.find(([, size]) => millis >= size && millis % size === 0) ?? ["millisecond", 1];
+  return some(millis / size, unit);
+}
+
+/** As in "Partitions 0, 3". @param {number[]} indexes @returns {string} */
+export function partitions(indexes) {
+  const more = indexes.length > 8 ? ` and ${count(indexes.length - 8)} more` : "";
+  return `Partition${indexes.length === 1 ? "" : "s"} ${indexes.slice(0, 8).join(", ")}${more}`;
 }
 
 /** @param {Iterable<number | null>} numbers @returns {number} */
@@ -33,7 +53,7 @@ export function sum(numbers) {
   return [...numbers].reduce((/** @type {number} */ total, number) => total + (number ?? 0), 0);
 }
 
-/** @param {string} topic @param {string} [tab] @param {Record<string, number>} [query] @returns {string} */
+/** @param {string} topic @param {string} [tab] @param {Record<string, number | string>} [query] @returns {string} */
 export function topicLink(topic, tab = "", query = {}) {
   const search = new URLSearchParams(Object.entries(query).map(([name, value]) => [name, String(value)]));
   return `#/topics/${encodeURIComponent(topic)}${tab && `/${tab}`}${search.size ? `?${search}` : ""}`;

@@ -1,65 +1,94 @@
-/** Stores a policy and gives it to a topic, first asking if that does more than the dry run showed. */
+/** Stores a policy and gives it to a topic. The broker refuses either step if someone else has come between. */
 
-/** @import {Topic} from "../api.js" */
-/** @import {Table} from "./editor.js" */
-import { call, get, path } from "../api.js";
+/** @import {PolicyTable, StoredPolicy, Topic} from "../api.js" */
+import { call, get, isRefusal, path, Silence } from "../api.js";
 import { h } from "../parts/dom.js";
-import { changed, confirmed } from "../parts/work.js";
-import { totalsOf } from "../topics.js";
-
-/** @typedef {{name: string, policy: Table, set_by_file: boolean, topics: string[]}} Stored */
+import { confirmed } from "../parts/work.js";
+import { needsNoApproval } from "./state.js";
 
 /**
- * `known` is the topic's policy as the editor found it. The result is what was stored, or null if the user said no.
- * @param {string} topicName @param {string} name @param {Table} policy @param {Pick<Stored, "name" | "policy">} [known]
- * @returns {Promise<Pick<Stored, "name" | "policy"> | null>}
+ * What an edit started from: the topic's own settings, and its policy if it had one.
+ * @typedef {{config: Record<string, string>, policy: StoredPolicy | undefined}} Basis
+ * @typedef {{name: string, policy: PolicyTable, config: Record<string, string>}} Change
  */
-export async function applied(topicName, name, policy, known) {
-  /** @type {[{policies: Stored[]}, {topics: Topic[]}, Topic]} */
-  const [{ policies }, { topics }, topic] = await Promise.all([
-    get("/policies"),
-    get("/topics"),
-    get(path`/topics/${topicName}`),
-  ]);
+
+/** Someone else has changed the topic or its policy since the edit began. */
+export class Conflict extends Error {}
+
+/** @param {string} wanted @param {StoredPolicy[]} policies @returns {string} */
+export function freeName(wanted, policies) {
+  let name = wanted;
+  for (let number = 2; policies.some((it) => it.name === name); number++) name = `${wanted}-${number}`;
+  return name;
+}
+
+/** @param {PolicyTable} one @param {PolicyTable} other @returns {boolean} */
+export function isSame(one, other) {
+  const names = Object.keys({ ...one, ...other });
+  return names.every((name) => JSON.stringify(one[name]) === JSON.stringify(other[name]));
+}
+
+/**
+ * Resolves to the name that the policy is stored under, or to null if the user said no.
+ * @param {string} topicName @param {Change} change @param {Basis} basis @returns {Promise<string | null>}
+ */
+export async function apply(topicName, { name, policy, config }, basis) {
+  /** @type {[{policies: StoredPolicy[]}, Topic]} */
+  const [{ policies }, topic] = await Promise.all([get("/policies"), get(path`/topics/${topicName}`)]);
   const own = policies.find((it) => it.name === topic.effective_config["weir.policy"]);
-  if (JSON.stringify([own?.name, own?.policy]) !== JSON.stringify([known?.name, known?.policy])) {
-    throw new Error("the topic's policy has changed since this page was opened; copy your edits, and reload it");
-  }
+  if (own?.name !== basis.policy?.name || own?.revision !== basis.policy?.revision) throw new Conflict();
 
   const stored = policies.find((it) => it.name === name);
-  const others = topics.filter((it) => it.name !== topicName && stored?.topics.includes(it.name));
-  const [unguarded, kept] = [[topic, ...others].filter(needsNoApproval), settingsToKeep(topic)];
+  const isStored = stored !== undefined && isSame(stored.policy, policy);
+  if (stored && stored !== own && !isStored) throw new Error(`another policy is called ${name}; choose another name`);
+  // The old policy must never run under the new settings, and only a change of the topic sets both at once.
+  const isInPlace = stored !== undefined && stored === own && !stored.set_by_file && !Object.keys(config).length;
+  const target = isStored || isInPlace ? name : freeName(name, policies);
+  /** @type {Topic[]} */
+  const all = isInPlace && stored.topics.length > 1 ? (await get("/topics")).topics : [];
+  const others = all.filter((it) => it.name !== topicName && stored?.topics.includes(it.name));
+  const unguarded = [topic, ...others].filter(needsNoApproval);
   const warnings = [
-    stored && stored !== own && `This replaces the policy that is already called ${name}.`,
+    target !== name && `The policy is stored as ${target}, and ${name} stays as it is.`,
     others.length > 0 && `It also changes these topics, which the dry run did not cover: ${names(others)}.`,
+    ...Object.entries(config).map(([setting, value]) => `The topic gets ${setting} = ${value} as its own setting.`),
+    isStored && stored === own && "The policy is the same as before, so the cleaner goes on with no further approval.",
     unguarded.length > 0 &&
       `Records will go with no further approval from ${names(unguarded)}: a topic needs none if it is empty, or its weir.cleaner.mode is auto.`,
-    ...Object.entries(kept).map(([setting, value]) => `The topic keeps ${setting} = ${value} as its own setting.`),
   ];
   const details = warnings.flatMap((it) => (it ? [h("p", {}, it)] : []));
-  if (details.length && !(await confirmed(`Apply ${name}?`, "Apply", details))) return null;
+  if (details.length && !(await confirmed(`Apply ${target}?`, "Apply", details))) return null;
 
-  const table = await call("PUT", path`/policies/${name}`, { body: policy });
-  if (name !== own?.name) {
-    await call("PATCH", path`/topics/${topicName}`, { body: { config: { ...kept, "weir.policy": name } } }).catch(
-      (cause) => {
-        throw new Error(`the policy is stored, but the topic did not take it: ${cause.message}`, { cause });
-      },
-    );
+  /** @type {(settings: Record<string, string>) => Promise<unknown>} */
+  const alter = (settings) =>
+    call("PATCH", path`/topics/${topicName}`, { body: { config: settings, if_config: basis.config }, readsLog: true });
+  try {
+    if (isInPlace) {
+      // This changes nothing, and fails if the topic has been given another policy.
+      await alter({});
+      await store(target, policy, { "if-match": `"${stored.revision}"` });
+    } else if (isStored) {
+      await alter({ ...config, "weir.policy": target });
+    } else {
+      await store(target, policy, { "if-none-match": "*" });
+      await alter({ ...config, "weir.policy": target }).catch((error) => withdraw(target, error));
+    }
+  } catch (error) {
+    throw isRefusal(error, "outdated") ? new Conflict() : error;
   }
-  changed();
-  return { name, policy: table };
+  return target;
 }
 
-/** @param {Topic} topic @returns {boolean} */
-function needsNoApproval(topic) {
-  return topic.effective_config["weir.cleaner.mode"] === "auto" || totalsOf(topic).records === 0;
+/** @param {string} name @param {PolicyTable} body @param {Record<string, string>} headers @returns {Promise<unknown>} */
+function store(name, body, headers) {
+  return call("PUT", path`/policies/${name}`, { body, headers, readsLog: true });
 }
 
-/** A topic with a policy has to set these itself. @param {Topic} topic @returns {Record<string, unknown>} */
-function settingsToKeep({ config, effective_config: effective }) {
-  const needed = ["cleanup.policy", ...(effective["cleanup.policy"]?.includes("delete") ? ["retention.ms"] : [])];
-  return Object.fromEntries(needed.filter((it) => !(it in config)).map((it) => [it, effective[it]]));
+/** Deletes a new policy that its topic did not take. @param {string} name @param {unknown} error @returns {Promise<never>} */
+async function withdraw(name, error) {
+  // If this fails too, the Policies page can delete it.
+  if (!(error instanceof Silence)) await call("DELETE", path`/policies/${name}`).catch(() => {});
+  throw error;
 }
 
 /** @param {Topic[]} topics @returns {string} */

@@ -1,51 +1,67 @@
 /** The panel that says why a record stays, or why it went. */
 
-/** @import {LogRecord, Pair} from "../api.js" */
+/** @import {LogRecord, Topic} from "../api.js" */
 /** @import {Child} from "../parts/dom.js" */
-import { get } from "../api.js";
-import { badge, fill, h, hint, labelled, problem, section, terms, text } from "../parts/dom.js";
-import { some, time } from "../parts/format.js";
+import { path, search } from "../api.js";
+import { base64Of } from "../parts/bytes.js";
+import {
+  badge,
+  button,
+  fill,
+  h,
+  hint,
+  labelled,
+  link,
+  problem,
+  said,
+  section,
+  stack,
+  terms,
+  text,
+} from "../parts/dom.js";
+import { time, topicLink } from "../parts/format.js";
+import { contents } from "./record.js";
 
 /**
  * @typedef {{offset: number, fate: string, message: string, until: unknown, removed_at: number | null,
- *   facts: Record<string, unknown> | null}} Explanation
+ *   run: number | null, facts: Record<string, unknown> | null}} Explanation
+ * @typedef {{partition: number, start: number, end: number, record?: LogRecord}} Choice A record, or a gap.
  */
 
-/** The panel shows this many characters of a key or a value. */
-const LONGEST = 20_000;
-
-/** @param {Pair} pair @param {"key" | "value"} part @param {number} most @returns {Child} */
-export function shown(pair, part, most) {
-  const [plain, encoded] = [pair[part], pair[`${part}_base64`]];
-  const whole = encoded ?? plain;
-  /** @type {(words: string) => Child} */
-  const aside = (words) => h("i", { className: "faint" }, words);
-  if (typeof whole !== "string") return aside("null");
-  const cut = whole.length > most && aside(` and ${some(whole.length - most, "more character")}`);
-  return [encoded !== undefined && aside("base64 "), text(whole.slice(0, most)), cut];
+/** The facts that are set, as text. @param {Record<string, unknown>} facts @returns {[string, string][]} */
+export function statedFacts(facts) {
+  return Object.entries(facts)
+    .filter(([name, value]) => value !== null && value !== false && !(name === "keep_versions" && value === 1))
+    .map(([name, value]) => [
+      name,
+      typeof value === "string" ? value : /(at|until)$/.test(name) ? time(value) : JSON.stringify(value),
+    ]);
 }
 
-/**
- * `show` takes a record, or a gap from `start` up to `end`.
- * @param {string} route A partition's. @param {AbortSignal} signal
- * @returns {{element: HTMLElement, show: (start: number, end: number, record?: LogRecord) => void}}
- */
-export function explainer(route, signal) {
-  const [controls, answer] = [h("div", { className: "stack" }), h("div", { className: "stack", ariaLive: "polite" })];
+/** @param {Topic} topic @param {AbortSignal} signal @returns {{element: HTMLElement, show: (choice: Choice) => void}} */
+export function explainer(topic, signal) {
+  const controls = stack();
+  const answer = h("div", { className: "stack", ariaLive: "polite" });
+  const stored = stack();
+  const close = button("Close", () => element.classList.remove("open"));
+  close.className = "close";
+  const element = section("Why?", close, controls, answer, stored);
+  element.className = "panel";
   fill(answer, hint("Choose a record to see why it stays, or a gap to see why it went."));
   let asking = new AbortController();
 
-  /** @type {(offset: number, record?: LogRecord) => void} */
-  const ask = (offset, record) => {
+  /** @type {(partition: number, offset: number) => Promise<void>} */
+  const ask = async (partition, offset) => {
     asking.abort();
-    const mine = (asking = new AbortController());
+    asking = new AbortController();
+    const mine = AbortSignal.any([signal, asking.signal]);
     fill(answer, hint(`Asking about offset ${offset}…`));
-    get(`${route}/explain?offset=${offset}`, AbortSignal.any([signal, mine.signal]))
-      .then(explained, problem)
-      .then((said) => mine.signal.aborted || fill(answer, said, record && contents(record)));
+    const route = path`/topics/${topic.name}/partitions/${partition}/explain?offset=${offset}`;
+    const reply = await search(route, mine).then((it) => explained(topic, it), problem);
+    if (!mine.aborted) fill(answer, reply);
   };
-  /** @type {(start: number, end: number, record?: LogRecord) => void} */
-  const show = (start, end, record) => {
+  /** @type {(choice: Choice) => void} */
+  const show = ({ partition, start, end, record }) => {
     const chooser = h("input", {
       type: "number",
       min: String(start),
@@ -53,56 +69,25 @@ export function explainer(route, signal) {
       value: String(start),
       required: true,
     });
-    chooser.oninput = () => chooser.checkValidity() && ask(chooser.valueAsNumber);
+    chooser.oninput = () => chooser.checkValidity() && ask(partition, chooser.valueAsNumber);
     fill(controls, end - start > 1 && labelled(`Offset in this gap, from ${start} to ${end - 1}`, chooser));
-    ask(start, record);
+    fill(stored, record && contents({ topic: topic.name, partition, offset: start }, record));
+    element.classList.add("open");
+    ask(partition, start);
   };
-  return { element: section("Why?", controls, answer), show };
+  return { element, show };
 }
 
-/** @param {Explanation} explanation @returns {Child} */
-function explained({ offset, fate, message, until, removed_at: removedAt, facts }) {
-  const stated = Object.entries(facts ?? {}).filter(([, value]) => value !== null && value !== false);
-  /** @type {[string, unknown][]} */
-  const times = [
-    ["removed at", removedAt],
-    ["until", until],
-  ];
-  /** @type {(entry: [string, unknown]) => [string, Child]} */
-  const line = ([name, value]) => [
-    name,
-    text(typeof value === "string" ? value : /(at|until)$/.test(name) ? time(value) : JSON.stringify(value)),
-  ];
+/** @param {Topic} topic @param {Explanation} explanation @returns {Child} */
+function explained(topic, { offset, fate, message, until, run, removed_at: removedAt, facts }) {
+  const stated = statedFacts({ "removed at": removedAt, until, ...facts });
+  const key = typeof facts?.key === "string" ? base64Of(facts.key) : facts?.key_base64;
+  const hasVersions = typeof key === "string" && topic.effective_config["cleanup.policy"]?.includes("compact");
+  const sentence = `${message.charAt(0).toUpperCase()}${message.slice(1)}.`;
   return [
-    h(
-      "div",
-      {},
-      h("strong", {}, `Offset ${offset} `),
-      badge(fate),
-      h("p", {}, text(`${message.charAt(0).toUpperCase()}${message.slice(1)}.`)),
-    ),
-    terms([...times.filter(([, value]) => value !== null), ...stated].map(line)),
-  ];
-}
-
-/** @param {LogRecord} record @returns {Child} */
-function contents(record) {
-  /** @type {(...children: Child[]) => Child} */
-  const block = (...children) => h("pre", { tabIndex: 0 }, children);
-  const headers = record.headers.map((it) => h("div", {}, shown(it, "key", 200), ": ", shown(it, "value", 1000)));
-  /** @type {(part: "key" | "value") => Child} */
-  const part = (name) => {
-    const [schema, error] = [record[`${name}_schema_id`], record[`${name}_error`]];
-    const note = schema === undefined ? error : `Decoded with schema ${schema}.`;
-    return [block(shown(record, name, LONGEST)), note !== undefined && hint(note)];
-  };
-  return [
-    h("h2", {}, "As stored"),
-    terms([
-      ["time", time(record.timestamp)],
-      ["key", part("key")],
-      ["value", part("value")],
-      ["headers", headers.length ? block(headers) : hint("none")],
-    ]),
+    h("div", {}, h("strong", {}, `Offset ${offset} `), badge(fate), h("p", {}, said(sentence))),
+    stated.length > 0 && terms(stated.map(([name, value]) => [name, text(value)])),
+    run !== null && link(topicLink(topic.name, "", { run }), `See run ${run}`),
+    hasVersions && link(topicLink(topic.name, "key", { key_base64: key }), "See all records of this key"),
   ];
 }

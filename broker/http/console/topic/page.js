@@ -1,48 +1,71 @@
-/** What all of a topic's tabs share: its figures, its cleaner's state, and approval. */
+/** What all of a topic's tabs share: its figures, and what its cleaner needs from the user. */
 
-/** @import {Report, Topic} from "../api.js" */
+/** @import {Topic} from "../api.js" */
+/** @import {Visit} from "../main.js" */
 /** @import {Child} from "../parts/dom.js" */
-import { call, get, path } from "../api.js";
-import { badge, fill, h, hint, problem, text } from "../parts/dom.js";
-import { bytes, count, some, sum, topicLink } from "../parts/format.js";
-import { action, changed, confirmed, live } from "../parts/work.js";
-import { cleanerOf, totalsOf } from "../topics.js";
+import { get, isRefusal, path } from "../api.js";
+import { badge, h, hint, notice, problem, said, stack, text } from "../parts/dom.js";
+import { some, topicLink } from "../parts/format.js";
+import { action, live, loaded } from "../parts/work.js";
+import { may, user } from "../user.js";
+import { reviewAndClean } from "./approval.js";
+import { keyTab } from "./key.js";
 import { ordersTab } from "./orders.js";
 import { policyTab } from "./policy.js";
+import { produceTab } from "./produce.js";
 import { recordsTab } from "./records.js";
-import { comparison } from "./report.js";
 import { runsSection } from "./runs.js";
 import { segmentsSection } from "./segments.js";
+import { settingsTab } from "./settings.js";
+import { causesOf, stateOf, totalsOf, unjudgedOf } from "./state.js";
+import { undoNotice } from "./undo.js";
 
-/** @typedef {{name: string, query: URLSearchParams, signal: AbortSignal}} Visit */
+/** @typedef {(visit: Visit, topic: Topic) => Child | Promise<Child>} Draw */
 
-/** @type {[string, string, (visit: Visit, topic: Topic) => Child | Promise<Child>][]} */
-const TABS = [
-  ["", "Cleaning", (visit, topic) => [segmentsSection(visit, topic), runsSection(visit)]],
-  ["records", "Records", recordsTab],
-  ["policy", "Policy", policyTab],
-  ["orders", "Holds and erasures", ordersTab],
-];
+/** The heading shows this many of the cleaner's causes, and the rest on request. */
+const CAUSES_SHOWN = 4;
 
-/** @param {Visit} visit @param {string} tab @returns {Child} */
-export function topicPage(visit, tab) {
+/** Those that the user has the right to. @param {string} topic @returns {{id: string, title: string, draw: Draw}[]} */
+function tabsOf(topic) {
+  /** @type {[string, string, boolean, Draw][]} */
+  const tabs = [
+    ["", "Cleaning", may("read", topic), cleaningTab],
+    ["records", "Records", may("read", topic), recordsTab],
+    ["key", "Key", may("read", topic), keyTab],
+    ["produce", "Produce", may("write", topic), produceTab],
+    ["policy", "Policy", user.broker, policyTab],
+    ["settings", "Settings", true, settingsTab],
+    ["orders", "Holds and erasures", may("admin", topic), ordersTab],
+  ];
+  return tabs.flatMap(([id, title, isOffered, draw]) => (isOffered ? [{ id, title, draw }] : []));
+}
+
+/** @param {Visit} visit @param {Topic} topic @returns {Child} */
+function cleaningTab(visit, topic) {
+  const sections = [segmentsSection(visit, topic), runsSection(visit, topic)];
+  return visit.query.has("run") ? sections.reverse() : sections;
+}
+
+/** @param {Visit} visit @returns {Child} */
+export function topicPage(visit) {
   const { name, signal } = visit;
-  const [load, draw] = [() => get(path`/topics/${name}`, signal), TABS.find(([id]) => id === tab)?.[2]];
-  if (!draw) throw new Error("there is no such page");
-  const [outcome, body] = [h("div", { className: "stack", role: "status" }), h("div", { className: "stack" })];
-  const onclick = action(outcome, () => clean(name, outcome));
-  const links = TABS.map(([id, label]) =>
-    h("a", { href: topicLink(name, id), ariaCurrent: id === tab ? "page" : null }, label),
+  const load = () => get(path`/topics/${name}`, signal);
+  const tabs = tabsOf(name);
+  const tab = tabs.find((it) => it.id === visit.tab) ?? tabs[0];
+  const outcome = h("div", { className: "stack", role: "status" });
+  const clean = action(outcome, () => reviewAndClean(name));
+  const links = tabs.map((it) =>
+    h("a", { href: topicLink(name, it.id), ariaCurrent: it === tab ? "page" : null }, it.title),
   );
-  // If the topic itself cannot be had, the heading says why.
-  load()
-    .then(
-      async (topic) => fill(body, await draw(visit, topic)),
-      () => {},
-    )
-    .catch((error) => fill(body, problem(error)));
+  const body = loaded(signal, async () => {
+    // The heading already says so.
+    const topic = await load().catch((error) =>
+      isRefusal(error, "unknown_topic", "forbidden") ? null : Promise.reject(error),
+    );
+    return topic && tab?.draw(visit, topic);
+  });
   return [
-    live(signal, load, (topic) => heading(topic, onclick)),
+    live(signal, load, (topic) => [heading(topic, clean), undoNotice(topic, outcome), troubles(topic)]),
     outcome,
     h("nav", { className: "tabs", ariaLabel: "Topic" }, links),
     body,
@@ -51,17 +74,25 @@ export function topicPage(visit, tab) {
 
 /** @param {Topic} topic @param {(event: Event) => void} onclick @returns {Child} */
 function heading(topic, onclick) {
-  const [{ state, cause }, { records, size }, config] = [cleanerOf(topic), totalsOf(topic), topic.effective_config];
-  const policy = config["weir.policy"];
-  const figures = [some(records, "record"), bytes(size), some(topic.partitions, "partition"), config["cleanup.policy"]];
+  const state = stateOf(topic);
+  const { records, size } = totalsOf(topic);
+  const policy = topic.effective_config["weir.policy"];
+  const figures = [
+    `${records} record${records === "1" ? "" : "s"}`,
+    size,
+    some(topic.partitions, "partition"),
+    topic.effective_config["cleanup.policy"],
+  ];
   const about = hint(figures.join(" · "), policy && [" · policy ", text(policy)]);
-  const isWaiting = state === "waiting";
-  const button = h(
-    "button",
-    { id: "clean", onclick, className: isWaiting ? "main" : "" },
-    isWaiting ? "Review and approve…" : "Clean now…",
-  );
-  const notes = [...(cause && !isWaiting && state !== "blocked" ? [cause] : []), ...topic.warnings];
+  const isUndoing = topic.undo?.under_way;
+  const isWaiting = state === "waiting" && !isUndoing;
+  const label = isWaiting ? "Review and approve…" : "Clean now…";
+  const button =
+    may("admin", topic.name) &&
+    !isUndoing &&
+    h("button", { id: "clean", onclick, className: isWaiting ? "main" : "" }, label);
+  // What follows the cause is a remedy, and one partition's figures.
+  const cause = topic.partition_states.find((it) => it.cleaner.state === "waiting")?.cleaner.cause?.split(";")[0];
   return [
     h(
       "div",
@@ -69,40 +100,25 @@ function heading(topic, onclick) {
       h("h1", {}, text(topic.name)),
       badge(state),
       about,
-      !isWaiting && h("span", { style: { marginLeft: "auto" } }, button),
+      !isWaiting && h("span", { className: "last" }, button),
     ),
-    isWaiting &&
-      h(
-        "div",
-        { className: "notice" },
-        "The policy is new, changed or removed. Nothing goes until it is approved.",
-        button,
-      ),
-    state === "blocked" && h("p", { className: "error" }, text(cause ?? "")),
-    notes.map((note) => h("div", { className: "notice" }, text(note))),
+    isWaiting && notice(`Nothing goes until an admin of this topic approves, since ${cause}.`, button),
+    state === "paused" && notice("Only Clean now removes records, since weir.cleaner.mode is paused."),
   ];
 }
 
-/**
- * Shows what would go, and then cleans, which approves the policy.
- * @param {string} name @param {Element} outcome @returns {Promise<void>}
- */
-async function clean(name, outcome) {
-  const route = path`/topics/${name}/clean`;
-  const preview = await call("POST", route, { body: { dry_run: true } });
-  const warning = "This approves the topic's policy and removes these records for good.";
-  if (
-    !(await confirmed(`Clean ${name}?`, "Approve and clean", comparison(name, [["Dry run", preview]]), hint(warning)))
-  )
-    return;
-  /** @type {Report} */
-  const {
-    removed,
-    bytes_before: before,
-    bytes_after: after,
-  } = await call("POST", route, { body: { basis: preview.basis } }).finally(changed);
-  fill(
-    outcome,
-    h("section", {}, `Cleaned: ${count(sum(Object.values(removed)))} removed, ${bytes(before - after)} reclaimed.`),
+/** @param {Topic} topic @returns {Child} */
+function troubles(topic) {
+  const unjudged = unjudgedOf(topic);
+  const causes = causesOf(topic).map(({ isBlocking, message }) =>
+    isBlocking ? problem(message) : notice(said(message)),
   );
+  const rest = causes.splice(CAUSES_SHOWN);
+  return [
+    unjudged > 0 &&
+      notice(`The policy failed on ${some(unjudged, "record")} in all, as of each partition's last pass.`),
+    causes,
+    rest.length > 0 && h("details", {}, h("summary", {}, some(rest.length, "more cause")), stack(rest)),
+    topic.warnings.map((warning) => notice(said(warning))),
+  ];
 }

@@ -1,99 +1,311 @@
 /** Changing a topic's policy: edit it, see a dry run beside the current one, and only then apply it. */
 
-/** @import {Topic} from "../api.js" */
+/** @import {PolicyTable, StoredPolicy, Topic} from "../api.js" */
+/** @import {Visit} from "../main.js" */
 /** @import {Child} from "../parts/dom.js" */
-/** @import {Stored} from "./apply.js" */
-/** @import {Table} from "./editor.js" */
-/** @import {Visit} from "./page.js" */
-import { call, get, path } from "../api.js";
-import { fill, h, hint, labelled, section } from "../parts/dom.js";
-import { action } from "../parts/work.js";
-import { applied } from "./apply.js";
-import { editor } from "./editor.js";
+/** @import {Basis, Change} from "./apply.js" */
+/** @import {Typed} from "./editor.js" */
+import { call, dryRun, get, isRefusal, path } from "../api.js";
+import {
+  button,
+  fill,
+  h,
+  hint,
+  labelled,
+  link,
+  listing,
+  notice,
+  problem,
+  row,
+  section,
+  select,
+  stack,
+} from "../parts/dom.js";
+import { action, changed, done } from "../parts/work.js";
+import { asToml, policyLink } from "../policies.js";
+import { apply, Conflict, freeName } from "./apply.js";
+import { editor, policyOf, typedOf } from "./editor.js";
 import { comparison } from "./report.js";
+import { samples } from "./samples.js";
+import { changeSettings } from "./settings.js";
+
+/**
+ * @typedef {{name: string, about: string, policy: PolicyTable, config: Record<string, string>}} Recipe
+ * @typedef {{name: string, cleanup: string, typed: Typed, basis: Basis}} Draft
+ */
+
+/** The samples follow once the typing has paused this long. */
+const PAUSE_MILLIS = 300;
+
+/** The edits that have not been applied, by topic. @type {Map<string, Draft>} */
+const drafts = new Map();
+addEventListener("beforeunload", (event) => drafts.size > 0 && event.preventDefault());
 
 /** @param {Visit} visit @param {Topic} topic @returns {Promise<Child>} */
 export async function policyTab({ name, signal }, topic) {
-  /** @type {[{policies: Stored[]}, {plugins: {name: string}[]}]} */
-  const [{ policies }, { plugins }] = await Promise.all([get("/policies", signal), get("/plugins", signal)]);
+  /** @type {[{policies: StoredPolicy[]}, {plugins: {name: string}[]}, Recipe[]]} */
+  const [{ policies }, { plugins }, recipes] = await Promise.all([
+    get("/policies", signal),
+    get("/plugins", signal),
+    call("GET", "/recipes.json", { signal, root: "console" }),
+  ]);
   const current = policies.find((it) => it.name === topic.effective_config["weir.policy"]);
-  const fields = editor(
-    current?.policy ?? {},
-    plugins.map((it) => it.name),
-  );
-  const policyName = h("input", { value: current?.name ?? name, required: true });
-  const [result, outcome] = [
-    h("div", { className: "stack", ariaLive: "polite" }),
-    h("div", { className: "stack", role: "status" }),
-  ];
-  /** What the dry run on the page is of. @type {Table | null} */
-  let previewed = null;
-  /** The topic's policy as this page last knew it. @type {Pick<Stored, "name" | "policy"> | undefined} */
-  let known = current;
+  const kept = drafts.get(name);
+  const basis = kept?.basis ?? { config: topic.config, policy: current };
+  const isFixed = topic.set_by_file?.includes("weir.policy");
 
-  const forget = () => {
-    [previewed, applyButton.disabled] = [null, true];
+  const fields = editor([...plugins.map((it) => it.name), ...policies.map((it) => String(it.policy.plugin ?? ""))]);
+  fields.write(kept?.typed ?? typedOf(current?.policy ?? {}));
+  const policyName = h("input", { value: kept?.name ?? current?.name ?? freeName(name, policies), required: true });
+  const cleanup = cleanupChooser(topic, kept?.cleanup);
+  const result = h("div", { className: "stack", ariaLive: "polite" });
+  const outcome = h("div", { className: "stack", role: "status" });
+  const tried = stack();
+  /** What the dry run on the page is of. @type {Omit<Change, "name"> | null} */
+  let previewed = null;
+  let sampling = new AbortController();
+
+  const read = () => ({ policy: policyOf(fields.read()), config: settingsFor(topic, cleanup.value) });
+  const forgetPreview = () => {
+    previewed = null;
+    applyButton.disabled = true;
     fill(
       result,
       hint("Preview to see what this policy would remove, beside the current one. A preview changes nothing."),
     );
   };
-  const preview = async () => {
-    forget();
-    fields.blame(null);
-    /** @type {(policy?: Table) => Promise<any>} */
-    const dryRun = (policy) => call("POST", path`/topics/${name}/clean`, { body: { dry_run: true, policy }, signal });
+  const showSamples = async () => {
+    sampling.abort();
+    sampling = new AbortController();
+    const mine = AbortSignal.any([signal, sampling.signal]);
+    await new Promise((resolve) => setTimeout(resolve, PAUSE_MILLIS));
+    if (mine.aborted) return;
     try {
-      const policy = fields.read();
-      const [edited, before] = await Promise.all([dryRun(policy), dryRun().catch((error) => error)]);
-      if (JSON.stringify(policy) !== JSON.stringify(fields.read())) return;
+      const isBlank = Object.values(fields.read()).every((it) => !it.trim());
+      fill(tried, await samples(topic, isBlank ? null : read().policy, mine));
+      fields.blame(null);
+    } catch (error) {
+      if (mine.aborted) return;
+      const culprit = fields.blame(/** @type {Error} */ (error));
+      fill(tried, !culprit && problem(error), await samples(topic, null, mine).catch(() => null));
+    }
+  };
+  const keep = () => drafts.set(name, { name: policyName.value, cleanup: cleanup.value, typed: fields.read(), basis });
+  const edited = () => {
+    keep();
+    forgetPreview();
+    showSamples();
+  };
+
+  /** @type {(needed: string) => Child} */
+  const offerCleanup = (needed) => {
+    const lacks = `This policy needs ${needed} in the topic's cleanup.policy`;
+    if (cleanup.disabled) return notice(`${lacks}, which the configuration file sets. Change it there.`);
+    const value = needed === "delete" && cleanup.value ? "compact,delete" : needed;
+    const accept = action(outcome, () => {
+      cleanup.value = value;
+      keep();
+      return preview();
+    });
+    return notice(`${lacks}.`, button(`Preview with ${value}`, accept));
+  };
+  const preview = async () => {
+    forgetPreview();
+    try {
+      const change = read();
+      const [after, before] = await Promise.all([
+        dryRun(name, change, signal),
+        dryRun(name, {}, signal).catch((error) => error),
+      ]);
+      if (JSON.stringify(change) !== JSON.stringify(read())) return;
+      const toPaste = isFixed && [
+        hint("To use it, put this in the file, and reload:"),
+        listing(asToml(current?.name ?? name, change.policy)),
+      ];
       fill(
         result,
         comparison(name, [
           ["Current", before],
-          ["Edited", edited],
+          ["Edited", after],
         ]),
+        toPaste,
       );
-      [previewed, applyButton.disabled] = [policy, false];
+      previewed = change;
+      applyButton.disabled = false;
     } catch (error) {
-      if (!fields.blame(/** @type {Error} */ (error))) throw error;
+      const needed =
+        isRefusal(error, "invalid_policy") && /needs cleanup.policy to have "(\w+)"/.exec(error.message)?.[1];
+      if (needed) return fill(result, offerCleanup(needed));
+      const culprit = fields.blame(/** @type {Error} */ (error));
+      if (!culprit) throw error;
+      culprit.focus();
     }
   };
-  const apply = async () => {
-    const stored = previewed && (await applied(name, policyName.value, previewed, known));
-    if (!stored) return;
-    known = stored;
-    forget();
-    fill(result, "Applied.");
-    scrollTo({ top: 0 });
+  const applyPreviewed = async () => {
+    try {
+      const stored =
+        previewed && (await apply(name, { ...previewed, name: policyName.value.trim() }, basis).finally(changed));
+      if (!stored) return;
+      drafts.delete(name);
+      done(`Applied the policy ${stored}.`);
+    } catch (error) {
+      if (!(error instanceof Conflict)) throw error;
+      keep();
+      forgetPreview();
+      fill(outcome, await conflict(name));
+    }
   };
 
-  const applyButton = h("button", { onclick: action(outcome, apply) }, "Apply");
+  const applyButton = h(
+    "button",
+    { type: "button", hidden: isFixed, onclick: action(outcome, applyPreviewed) },
+    "Apply",
+  );
+  const startFrom = starter(
+    recipes,
+    policies.filter((it) => it !== current),
+    (policy, stored) => {
+      fields.write(typedOf(policy));
+      if (stored) policyName.value = stored;
+      edited();
+    },
+  );
   const form = h(
     "form",
     { className: "fields", id: "policy", onsubmit: action(outcome, preview) },
-    labelled("Name", policyName),
+    row(!isFixed && labelled("Name", policyName), labelled("cleanup.policy", cleanup)),
     fields.element,
   );
-  form.oninput = (event) => event.target === policyName || forget();
+  form.oninput = (event) => (event.target === policyName ? keep() : edited());
   const previewButton = h("button", { className: "main" }, "Preview");
   previewButton.setAttribute("form", form.id);
-  forget();
-  const fixed =
-    current?.set_by_file &&
-    h(
-      "div",
-      { className: "notice" },
-      "The configuration file sets this policy. Change it there, or apply this under another name.",
-    );
-  const none =
-    !current &&
-    hint("This topic has no policy, and goes by Kafka's rules. Each field takes a CEL expression, such as value.id.");
-  const buttons = h("div", { className: "row" }, previewButton, applyButton);
+  forgetPreview();
+  showSamples();
   return h(
     "div",
     { className: "split" },
-    section("Policy", fixed, none, form),
-    section("Dry run", buttons, outcome, result),
+    section("Policy", about(topic, current), kept && draftNotice(name), startFrom, form),
+    stack(section("Dry run", row(previewButton, applyButton), outcome, result), section("Sample records", tried)),
   );
+}
+
+/** @param {Topic} topic @param {string | undefined} chosen @returns {HTMLSelectElement} */
+function cleanupChooser(topic, chosen) {
+  const now = topic.effective_config["cleanup.policy"] ?? "";
+  const values = new Set([now, "delete", "compact", "compact,delete"]);
+  const chooser = select(
+    [...values].map((it) => [it, it || "none"]),
+    chosen ?? now,
+  );
+  chooser.disabled = topic.set_by_file?.includes("cleanup.policy") ?? false;
+  return chooser;
+}
+
+/**
+ * The settings that have to be given with the policy. A topic that has one may not leave these to their defaults.
+ * @param {Topic} topic @param {string} cleanup @returns {Record<string, string>}
+ */
+function settingsFor({ config, patterns, effective_config: effective }, cleanup) {
+  /** @type {(name: string) => boolean} */
+  const isStated = (name) => name in config || name in patterns;
+  /** @type {Record<string, string>} */
+  const settings = {};
+  if (cleanup !== effective["cleanup.policy"] || !isStated("cleanup.policy")) settings["cleanup.policy"] = cleanup;
+  if (cleanup.includes("delete") && !isStated("retention.ms")) {
+    // A topic that had no retention does not get the default's.
+    settings["retention.ms"] = (effective["cleanup.policy"]?.includes("delete") && effective["retention.ms"]) || "-1";
+  }
+  return settings;
+}
+
+/** @param {Topic} topic @param {StoredPolicy | undefined} current @returns {Child} */
+function about(topic, current) {
+  if (!current)
+    return hint(
+      "This topic has no policy, and goes by Kafka's rules. Each field takes a CEL expression, such as value.id.",
+    );
+  const revisions = link(policyLink(current.name), "Compare revisions");
+  if (topic.set_by_file?.includes("weir.policy")) {
+    return [
+      notice("The configuration file gives this topic its policy. You can try a change here, and then make it there."),
+      revisions,
+    ];
+  }
+  const outcome = stack();
+  const takeOff = action(outcome, async () => {
+    if (await changeSettings(topic, { "weir.policy": "" })) done("The topic has no policy now.");
+  });
+  return [h("div", { className: "row title" }, revisions, button("Take off this topic…", takeOff)), outcome];
+}
+
+/** @param {string} topic @returns {Child} */
+function draftNotice(topic) {
+  const discard = () => {
+    drafts.delete(topic);
+    done("Your edit is discarded.");
+  };
+  return h(
+    "div",
+    { className: "notice calm" },
+    "This is your edit, which has not been applied.",
+    button("Discard", discard),
+  );
+}
+
+/** Shows what the other person made, and lets the edit go on from there. @param {string} name @returns {Promise<Child>} */
+async function conflict(name) {
+  /** @type {[{policies: StoredPolicy[]}, Topic]} */
+  const [{ policies }, topic] = await Promise.all([get("/policies"), get(path`/topics/${name}`)]);
+  const policy = policies.find((it) => it.name === topic.effective_config["weir.policy"]);
+  const goOn = () => {
+    const draft = drafts.get(name);
+    if (draft) drafts.set(name, { ...draft, basis: { config: topic.config, policy } });
+    done("Preview your edit again. Applying it replaces the other change.");
+  };
+  return [
+    problem("Your edit was not applied, since someone else has changed this topic or its policy."),
+    policy ? [hint("Its policy is now:"), listing(asToml(policy.name, policy.policy))] : hint("It has no policy now."),
+    row(button("Go on with my edit", goOn)),
+  ];
+}
+
+/**
+ * @param {Recipe[]} recipes @param {StoredPolicy[]} policies
+ * @param {(policy: PolicyTable, storedAs?: string) => void} choose @returns {Child}
+ */
+function starter(recipes, policies, choose) {
+  /** @type {(label: string, options: [string, string][]) => Child} */
+  const group = (label, options) =>
+    options.length > 0 &&
+    h(
+      "optgroup",
+      { label },
+      options.map(([value, words]) => h("option", { value }, words)),
+    );
+  const chooser = h(
+    "select",
+    {},
+    h("option", { value: "" }, "Choose…"),
+    group(
+      "Recipes",
+      recipes.map((it) => [`recipe ${it.name}`, it.about.split(".")[0] ?? it.name]),
+    ),
+    group(
+      "Stored policies",
+      policies.map((it) => [`policy ${it.name}`, it.name]),
+    ),
+  );
+  const note = stack();
+  chooser.onchange = () => {
+    const recipe = recipes.find((it) => chooser.value === `recipe ${it.name}`);
+    const stored = policies.find((it) => chooser.value === `policy ${it.name}`);
+    const settings = Object.entries(recipe?.config ?? {}).filter(([name]) => name !== "weir.policy");
+    const goesWith = `It goes with these settings, which you set yourself: ${settings.map((it) => it.join(" = ")).join(", ")}.`;
+    // A sentence about commands does not fit this page.
+    const sentences = recipe?.about.split(/(?<=\.) /).filter((it) => !it.includes("`weir "));
+    fill(note, sentences && hint(`${sentences.join(" ")} ${goesWith}`));
+    const chosen = recipe ?? stored;
+    if (chosen) choose(chosen.policy, stored?.name);
+  };
+  return [labelled("Start from", chooser), note];
 }

@@ -1,204 +1,194 @@
-/** A partition's records, with the gaps between them. */
+/** A topic's records: those of one partition with the gaps between them, or those of all by time. */
 
-/** @import {LogRecord, Topic} from "../api.js" */
+/** @import {Topic} from "../api.js" */
+/** @import {Visit} from "../main.js" */
 /** @import {Child} from "../parts/dom.js" */
-/** @import {Visit} from "./page.js" */
-import { get, path, Refusal } from "../api.js";
-import { fill, h, hint, labelled, problem } from "../parts/dom.js";
+/** @import {Cursor, Page} from "./reading.js" */
+import { Silence } from "../api.js";
+import { button, fill, h, hint, labelled, problem, select, stack } from "../parts/dom.js";
 import { some, time, topicLink } from "../parts/format.js";
 import { action } from "../parts/work.js";
-import { explainer, shown } from "./explain.js";
+import { explainer } from "./explain.js";
+import { cursorsAt, offsetAt, PAGE, readBefore, readMerged, readPage } from "./reading.js";
+import { recordRow, recordsTable, rowsWithGaps } from "./rows.js";
+import { follow, TAIL_ROWS } from "./tail.js";
 
-/** @typedef {{records: LogRecord[], next_offset: number, log_start_offset: number, high_watermark: number}} Page */
+/**
+ * @typedef {{topic: Topic, show: import("./rows.js").Show, draw: (rows: Child, position: string) => void}} Screen
+ * @typedef {(signal: AbortSignal) => Promise<unknown>} Move
+ * @typedef {{open: Move, earlier: Move, later: Move, seek: (typed: string, signal: AbortSignal) => Promise<unknown>}} Browser
+ */
 
-const PAGE = 50;
-
-/** A live tail keeps this many rows, and draws at most this often. */
-const [TAIL_ROWS, TAIL_MILLIS] = [200, 250];
-
-/** @param {Visit} visit @param {Topic} topic @returns {Child} */
-export function recordsTab({ name, query, signal }, topic) {
-  const partition = Number(query.get("partition")) || 0;
-  const route = path`/topics/${name}/partitions/${partition}`;
-  const [rows, outcome, position] = [h("tbody", {}), h("div", { className: "stack" }), hint()];
-  const panel = explainer(route, signal);
-  let [reading, start, next] = [new AbortController(), 0, 0];
+/** @param {Visit} visit @param {Topic} topic @returns {Promise<Child>} */
+export async function recordsTab({ name, query, signal }, topic) {
+  const partition = query.has("partition") || topic.partitions === 1 ? Number(query.get("partition")) || 0 : null;
+  const rows = h("tbody", {});
+  const outcome = stack();
+  const position = hint();
+  const panel = explainer(topic, signal);
+  /** @type {Screen} */
+  const screen = {
+    topic,
+    show: panel.show,
+    draw: (content, words) => {
+      fill(rows, content);
+      fill(position, words);
+    },
+  };
+  const browser = partition === null ? allPartitions(screen) : onePartition(screen, partition, query);
+  let reading = new AbortController();
 
   /** Ends any tail, or read that is under way. @returns {AbortSignal} */
   const takeOver = () => {
     reading.abort();
     reading = new AbortController();
+    if (tail.ariaPressed === "true") fill(position, "The live tail has stopped. Its records are shown newest first.");
     tail.ariaPressed = "false";
     fill(outcome);
     return AbortSignal.any([signal, reading.signal]);
   };
-  /** @type {(offset: number, signal: AbortSignal, more?: string) => Promise<Page>} */
-  const read = (offset, signal, more = `max_records=${PAGE}`) =>
-    get(`${route}/records?view=stored&decode=true&offset=${offset}&${more}`, signal).catch(async (error) => {
-      // What retention has taken is one more gap.
-      const page =
-        error instanceof Refusal &&
-        error.name === "offset_out_of_range" &&
-        (await get(`${route}/records?view=stored&decode=true&${more}`, signal));
-      return page && offset < page.log_start_offset ? page : Promise.reject(error);
-    });
-  /** @type {(offset: number) => Promise<Page>} */
-  const showFrom = async (offset) => {
-    const page = await read(offset, takeOver());
-    fill(rows, rowsOf(offset, page, panel.show));
-    fill(
-      position,
-      `Offsets ${offset} up to ${page.next_offset}. The log runs from ${page.log_start_offset} up to ${page.high_watermark}.`,
-    );
-    history.replaceState(null, "", topicLink(name, "records", { partition, offset }));
-    [start, next] = [offset, page.next_offset];
-    return page;
-  };
-  const follow = async () => {
+  const toggleTail = async () => {
+    const wasOn = tail.ariaPressed === "true";
     const tailing = takeOver();
+    if (wasOn) return;
     tail.ariaPressed = "true";
-    try {
-      next = Math.max(0, (await get(`${route}/records?offset=latest`, tailing)).next_offset - PAGE / 2);
-      fill(rows);
-      fill(position, "Following the log, newest first.");
-      for (;;) {
-        const page = await read(next, tailing, `max_records=${TAIL_ROWS}&wait_ms=20000`);
-        rows.prepend(...rowsOf(next, page, panel.show).reverse());
-        [...rows.children].slice(TAIL_ROWS).forEach((row) => row.remove());
-        // A log that grows faster than this can show is shown by its end.
-        start = next = Math.max(page.next_offset, page.high_watermark - TAIL_ROWS);
-        await new Promise((resolve) => setTimeout(resolve, TAIL_MILLIS));
-      }
-    } catch (error) {
+    screen.draw(null, "Finding the log's end…");
+    /** @type {Parameters<typeof follow>[3]} */
+    const add = (records) => {
       if (tailing.aborted) return;
-      takeOver();
-      fill(outcome, problem(error));
-    }
+      rows.prepend(
+        ...records
+          .slice(-TAIL_ROWS)
+          .map((it) => recordRow(it.partition, it.record, partition === null, panel.show))
+          .reverse(),
+      );
+      [...rows.children].slice(TAIL_ROWS).forEach((row) => row.remove());
+    };
+    await follow(name, partition, tailing, add, (status) => tailing.aborted || fill(position, status)).catch(
+      (error) => {
+        takeOver();
+        fill(outcome, problem(error));
+      },
+    );
   };
 
-  const options = topic.partition_states.map((it) =>
-    h("option", { selected: it.partition === partition }, String(it.partition)),
-  );
-  const chooser = h(
-    "select",
-    { onchange: () => location.assign(topicLink(name, "records", { partition: Number(chooser.value) })) },
-    options,
-  );
-  const target = h("input", { placeholder: "120, or 2030-01-31 14:05", required: true, size: 22 });
-  const seek = action(outcome, async () => showFrom(await offsetFor(target.value.trim(), route)));
-  /** @type {HTMLButtonElement} */
-  const tail = h(
-    "button",
-    { type: "button", ariaPressed: "false", onclick: () => (tail.ariaPressed === "true" ? takeOver() : follow()) },
-    "Live tail",
-  );
-  const earlier = action(outcome, async () => {
-    // Gaps can be of any size, so it steps back ever further until it finds a record, and then closes in.
-    /** @type {(back: number) => Promise<boolean>} */
-    const finds = async (back) =>
-      back >= start || ((await read(start - back, signal, "max_records=1")).records[0]?.offset ?? start) < start;
-    let [near, far] = [0, PAGE];
-    while (!(await finds(far))) [near, far] = [far, 2 * far];
-    while (far - near > PAGE) {
-      const middle = (near + far) / 2;
-      [near, far] = (await finds(middle)) ? [near, middle] : [middle, far];
-    }
-    await showFrom(Math.max(0, start - far));
+  /** @type {[string, string][]} */
+  const indexes = topic.partition_states.map((it) => [String(it.partition), String(it.partition)]);
+  const chooser = select([["", "All"], ...indexes], String(partition ?? ""));
+  chooser.onchange = () =>
+    location.assign(topicLink(name, "records", chooser.value ? { partition: chooser.value } : {}));
+  const target = h("input", {
+    placeholder: `${partition === null ? "14:05" : "120"}, or 2030-01-31 14:05`,
+    required: true,
+    size: 22,
   });
-  const buttons = [
-    h("button", { type: "button", onclick: earlier }, "Earlier"),
-    h("button", { type: "button", onclick: action(outcome, () => showFrom(next)) }, "Later"),
-  ];
+  /** @type {HTMLButtonElement} */
+  const tail = h("button", { type: "button", ariaPressed: "false", onclick: toggleTail }, "Live tail");
   const form = h(
     "form",
-    { className: "row", onsubmit: seek },
-    labelled("Partition", chooser),
-    labelled("Offset or time", target),
+    { className: "row", onsubmit: action(outcome, () => browser.seek(target.value.trim(), takeOver())) },
+    topic.partitions > 1 && labelled("Partition", chooser),
+    labelled(partition === null ? "Time" : "Offset or time", target),
     h("button", {}, "Go"),
-    buttons,
+    button(
+      "Earlier",
+      action(outcome, () => browser.earlier(takeOver())),
+    ),
+    button(
+      "Later",
+      action(outcome, () => browser.later(takeOver())),
+    ),
     tail,
   );
-
-  const asked = Number(query.get("explain") ?? NaN);
-  showFrom(Number(query.get("offset")) || 0).then(
-    (page) =>
-      Number.isInteger(asked) &&
-      panel.show(
-        asked,
-        asked + 1,
-        page.records.find((it) => it.offset === asked),
-      ),
-    (error) => fill(outcome, problem(error)),
-  );
-  const head = h(
-    "thead",
-    {},
-    h(
-      "tr",
-      {},
-      ["Offset", "Time", "Key", "Value"].map((title) => h("th", {}, title)),
-    ),
-  );
-  const list = h(
-    "div",
-    { className: "stack" },
-    form,
-    outcome,
-    position,
-    h("table", { className: "records" }, head, rows),
-  );
+  await browser
+    .open(takeOver())
+    .catch((error) => (error instanceof Silence ? Promise.reject(error) : fill(outcome, problem(error))));
+  const list = stack(form, outcome, position, recordsTable(rows, ["Offset", "Time", "Key", "Value"]));
   return h("div", { className: "split" }, h("section", { ariaLabel: "Records" }, list), panel.element);
 }
 
-/** @param {string} typed An offset, or a local date and time. @param {string} route @returns {Promise<number>} */
-async function offsetFor(typed, route) {
-  if (/^\d{1,15}$/.test(typed)) return Number(typed);
+/** @param {Screen} screen @param {number} partition @param {URLSearchParams} query @returns {Browser} */
+function onePartition({ topic: { name }, show, draw }, partition, query) {
+  let start = 0;
+  let next = 0;
+  /** @type {(offset: number, page: Page) => Page} */
+  const present = (offset, page) => {
+    const waits =
+      page.last_stable_offset < page.high_watermark ? ` A transaction is open from ${page.last_stable_offset} on.` : "";
+    const extent = `The log runs from ${page.log_start_offset} up to ${page.high_watermark}.${waits}`;
+    draw(rowsWithGaps(partition, offset, page, show), `Offsets ${offset} up to ${page.next_offset}. ${extent}`);
+    history.replaceState(null, "", topicLink(name, "records", { partition, offset }));
+    start = offset;
+    next = page.next_offset;
+    return page;
+  };
+  /** @type {(offset: number, signal: AbortSignal) => Promise<Page>} */
+  const showFrom = async (offset, signal) => present(offset, await readPage(name, partition, offset, PAGE, signal));
+  return {
+    open: async (signal) => {
+      const { records } = await showFrom(Number(query.get("offset")) || 0, signal);
+      const asked = Number(query.get("explain") ?? NaN);
+      if (Number.isInteger(asked))
+        show({ partition, start: asked, end: asked + 1, record: records.find((it) => it.offset === asked) });
+    },
+    later: (signal) => showFrom(next, signal),
+    earlier: async (signal) => {
+      if (start === 0) return showFrom(0, signal);
+      const before = await readBefore(name, partition, start, signal);
+      return present(before.start, before.page);
+    },
+    seek: async (typed, signal) => {
+      if (/^\d{1,15}$/.test(typed)) return showFrom(Number(typed), signal);
+      const millis = timeOf(typed, "an offset, or a time");
+      const offset = await offsetAt(name, partition, millis, signal);
+      if (offset === null) throw new Error(`no record is stamped ${time(millis)} or later`);
+      return showFrom(offset, signal);
+    },
+  };
+}
+
+/** @param {Screen} screen @returns {Browser} */
+function allPartitions({ topic, show, draw }) {
+  /** Where each page since the last search began, and where the next will. @type {Cursor[][]} */
+  let pages = [];
+  let since = "";
+  /** @type {(earlier: Cursor[][], signal: AbortSignal) => Promise<void>} */
+  const showPage = async (earlier, signal) => {
+    const { merged, cursors } = await readMerged(topic.name, earlier.at(-1) ?? [], signal);
+    const end = merged.length < PAGE ? " There are no later records." : "";
+    const words = `Page ${earlier.length} of ${some(topic.partitions, "partition")}${since}, by time.${end} Choose one partition to see its gaps.`;
+    draw(
+      merged.map((it) => recordRow(it.partition, it.record, true, show)),
+      words,
+    );
+    pages = [...earlier, cursors];
+  };
+  /** @type {(millis: number | null, signal: AbortSignal) => Promise<void>} */
+  const search = async (millis, signal) => {
+    const cursors = await cursorsAt(topic, millis, signal);
+    if (!cursors.length) throw new Error(`no record is stamped ${time(millis)} or later`);
+    since = millis === null ? "" : ` since ${time(millis)}`;
+    await showPage([cursors], signal);
+  };
+  return {
+    open: (signal) => search(null, signal),
+    later: (signal) => (pages.length ? showPage(pages, signal) : search(null, signal)),
+    earlier: async (signal) => {
+      if (pages.length > 2) return showPage(pages.slice(0, -2), signal);
+      if (since) throw new Error("this is where the search began; give an earlier time");
+      return search(null, signal);
+    },
+    seek: (typed, signal) => search(timeOf(typed, "a time"), signal),
+  };
+}
+
+/** @param {string} typed A local time, or date and time. @param {string} wanted @returns {number} */
+function timeOf(typed, wanted) {
   const today = new Date().toLocaleDateString("sv");
   const full = /^\d\d?:/.test(typed)
     ? `${today}T${typed.replace(/^\d:/, "0$&")}`
     : typed.replace(" ", "T").replace(/^[\d-]{10}$/, "$&T00:00");
   const millis = /^\d{4}-\d\d-\d\dT/.test(full) ? Date.parse(full) : NaN;
-  if (Number.isNaN(millis)) throw new Error("give an offset, or a time such as 14:05 or 2030-01-31 14:05:30");
-  const { offset } = await get(`${route}/offsets?timestamp=${millis}`);
-  if (offset === null) throw new Error(`no record is stamped ${time(millis)} or later`);
-  return offset;
-}
-
-/**
- * @param {number} from @param {Page} page
- * @param {(start: number, end: number, record?: LogRecord) => void} explain @returns {HTMLElement[]}
- */
-function rowsOf(from, page, explain) {
-  /** @type {(start: number, end: number, record: LogRecord | undefined, ...cells: Child[]) => HTMLElement} */
-  const row = (start, end, record, ...cells) => {
-    const element = h("tr", { className: record ? "" : "gap" }, cells);
-    element.onclick = () => {
-      element.parentElement?.querySelector("[aria-current]")?.removeAttribute("aria-current");
-      element.ariaCurrent = "true";
-      explain(start, end, record);
-    };
-    return element;
-  };
-  /** @type {(start: number, end: number) => HTMLElement[]} */
-  const gap = (start, end) => {
-    const label = `${some(end - start, "offset")} gone: ${start}${end - start > 1 ? ` to ${end - 1}` : ""}`;
-    return end > start
-      ? [row(start, end, undefined, h("td", { colSpan: 4 }, h("button", { className: "plain" }, label)))]
-      : [];
-  };
-  let expected = from;
-  const rows = page.records.flatMap((record) => {
-    const { offset, timestamp } = record;
-    const button = h("button", { className: "plain", ariaLabel: `Explain offset ${offset}` }, String(offset));
-    const [key, value] = [shown(record, "key", 100), shown(record, "value", 200)].map((it) =>
-      h("td", { className: "mono" }, it),
-    );
-    const before = gap(expected, offset);
-    expected = offset + 1;
-    return [
-      ...before,
-      row(offset, expected, record, h("td", {}, button), h("td", { className: "wraps" }, time(timestamp)), key, value),
-    ];
-  });
-  return [...rows, ...gap(expected, page.next_offset)];
+  if (Number.isNaN(millis)) throw new Error(`give ${wanted} such as 14:05 or 2030-01-31 14:05:30`);
+  return millis;
 }

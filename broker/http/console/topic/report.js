@@ -2,7 +2,7 @@
 
 /** @import {Reason, Report} from "../api.js" */
 /** @import {Child} from "../parts/dom.js" */
-import { h, hint, problem, table, text } from "../parts/dom.js";
+import { h, hint, notice, problem, said, table } from "../parts/dom.js";
 import { bytes, count, sum, topicLink } from "../parts/format.js";
 
 /** @type {Reason[]} */
@@ -20,7 +20,7 @@ const FIGURES = [
   ["Records left", (it) => count(it.records_after)],
   ["Dead, but held or pinned", (it) => count(it.held + it.pinned)],
   ["Unjudged, so kept", (it) => count(it.unjudged)],
-  ["Space reclaimed", (it) => bytes(it.bytes_before - it.bytes_after)],
+  ["Smaller by", (it) => bytes(it.bytes_before - it.bytes_after)],
 ];
 
 /**
@@ -40,7 +40,7 @@ export function comparison(topic, columns) {
     last &&
       !(last instanceof Error) && [
         last.warnings?.map(({ partition, whole_topic, message }) =>
-          h("div", { className: "notice" }, text(`${whole_topic ? "Warning" : `Partition ${partition}`}: ${message}`)),
+          notice(said(`${whole_topic ? "Warning" : `Partition ${partition}`}: ${message}`)),
         ),
         last.samples.length > 0 && hint("Some that would go, by partition and offset: ", doomed(topic, last)),
       ],
@@ -48,13 +48,12 @@ export function comparison(topic, columns) {
 }
 
 /**
- * Links to records that a dry run would remove. They ask for no explanation, which would be the current policy's,
- * and open another tab, so that nothing typed is lost.
+ * Links to records that a dry run would remove. They ask for no explanation, which would be the current policy's.
  * @param {string} topic @param {Report} report @returns {Child}
  */
 function doomed(topic, report) {
   return report.samples.slice(0, 8).map(({ partition, offset, reason }) => {
-    const link = { href: topicLink(topic, "records", { partition, offset }), target: "_blank" };
+    const link = { href: topicLink(topic, "records", { partition, offset }) };
     return [h("a", link, `${partition}:${offset}`), `\u00a0${reason} `];
   });
 }

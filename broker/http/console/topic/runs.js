@@ -1,27 +1,38 @@
 /** Past passes: a chart of what each reclaimed, and the latest in full. */
 
-/** @import {Report} from "../api.js" */
+/** @import {Report, Topic} from "../api.js" */
 /** @import {Child} from "../parts/dom.js" */
-/** @import {Visit} from "./page.js" */
+/** @import {Visit} from "../main.js" */
 import { get, path } from "../api.js";
-import { h, hint, section, table } from "../parts/dom.js";
+import { h, hint, link, notice, section, table, text } from "../parts/dom.js";
 import { bytes, count, some, sum, time, topicLink } from "../parts/format.js";
 import { live } from "../parts/work.js";
 import { REASONS } from "./report.js";
 
-/** @typedef {Report & {id: number, trigger: string, started_at: number, finished_at: number, interrupted: boolean}} Run */
+/** @typedef {Report & {id: number, trigger: string, started_at: number, finished_at: number, interrupted: boolean,
+ *   policy: string | null, policy_revision: number | null}} Run */
 
-const [CHARTED, LISTED] = [100, 6];
+const CHARTED = 100;
+const LISTED = 6;
 
-/** @param {Visit} visit @returns {Child} */
-export function runsSection({ name, signal }) {
+/** @param {Visit} visit @param {Topic} topic @returns {Child} */
+export function runsSection({ name, query, signal }, topic) {
+  const wanted = query.get("run");
   /** @type {(reply: {runs: Run[]}) => Child} */
-  const draw = ({ runs }) =>
-    runs.length
-      ? [chart(runs.slice(0, CHARTED).reverse()), list(name, runs.slice(0, LISTED))]
-      : hint("None has removed anything yet.");
+  const draw = ({ runs }) => {
+    if (!runs.length) return hint("None has removed anything yet.");
+    const listed =
+      wanted === null ? runs.slice(0, LISTED) : runs.filter((it) => [String(it.id), "all"].includes(wanted));
+    return [
+      chart(runs.slice(0, CHARTED).reverse()),
+      listed.length ? list(name, listed) : hint(text(`Run ${wanted} is no longer remembered.`)),
+      listed.length < runs.length && link(topicLink(name, "", { run: "all" }), `Show all ${runs.length} runs`),
+    ];
+  };
+  const lacksBroker = topic.partition_states.some((it) => it.offline || it.isr.length < it.replicas.length);
   return section(
     "Runs",
+    lacksBroker && notice("Each broker remembers its own runs, so those of one that is down are missing here."),
     live(signal, () => get(path`/topics/${name}/runs`, signal), draw),
   );
 }
@@ -49,6 +60,7 @@ function list(topic, runs) {
       String(run.id),
       time(run.finished_at),
       run.trigger + (run.interrupted ? ", interrupted" : ""),
+      run.policy ? text(`${run.policy}, revision ${run.policy_revision ?? "unknown"}`) : hint("none"),
       REASONS.flatMap((reason) => (run.removed[reason] ? [`${count(run.removed[reason])} ${reason}`] : [])).join(
         ", ",
       ) || "nothing",
@@ -66,5 +78,5 @@ function list(topic, runs) {
         ]),
     ],
   }));
-  return table(["#Run", "Ended", "Started by", "Removed", "#Reclaimed", "#Took", "Examples"], rows);
+  return table(["#Run", "Ended", "Started by", "Policy", "Removed", "#Reclaimed", "#Took", "Examples"], rows);
 }

@@ -2,10 +2,10 @@
 
 /** @import {Topic} from "../api.js" */
 /** @import {Child} from "../parts/dom.js" */
-/** @import {Visit} from "./page.js" */
-import { get, path, Refusal } from "../api.js";
+/** @import {Visit} from "../main.js" */
+import { get, isRefusal, path, search } from "../api.js";
 import { h, hint, problem, section, table } from "../parts/dom.js";
-import { bytes, count, some, sum, topicLink } from "../parts/format.js";
+import { bytes, count, partitions, some, sum, topicLink } from "../parts/format.js";
 import { live } from "../parts/work.js";
 
 /**
@@ -37,13 +37,17 @@ export function segmentsSection({ name, query, signal }, topic) {
       return [partition === first ? label : h("a", { href: topicLink(name, "", { partition }) }, label), " "];
     });
   const asTable = h("details", {}, h("summary", {}, "As a table"));
-  asTable.addEventListener("toggle", () => asTable.append(live(signal, load, (logs) => list(name, logs))), {
-    once: true,
-  });
+  asTable.addEventListener(
+    "toggle",
+    () => asTable.append(live(signal, load, (logs) => list(name, logs), { readsLog: true })),
+    {
+      once: true,
+    },
+  );
   return section(
     "Segments",
     pages.length > 1 && hint("Partitions ", pages),
-    live(signal, load, (logs) => draw(name, logs)),
+    live(signal, load, (logs) => draw(name, logs, topic.partitions), { readsLog: true }),
     asTable,
   );
 }
@@ -52,9 +56,9 @@ export function segmentsSection({ name, query, signal }, topic) {
 async function logOf(topic, partition, signal) {
   const route = path`/topics/${topic}/partitions/${partition}/segments`;
   try {
-    return { partition, ...(await get(`${route}?fates=true`, signal)) };
+    return { partition, ...(await search(`${route}?fates=true`, signal)) };
   } catch (error) {
-    if (!(error instanceof Refusal) || !["blocked", "offline"].includes(error.name)) throw error;
+    if (!isRefusal(error, "blocked", "offline", "no_leader", "unreachable")) throw error;
     // A broken policy says nothing of fates, but the segments are still there.
     return {
       partition,
@@ -64,8 +68,8 @@ async function logOf(topic, partition, signal) {
   }
 }
 
-/** @param {string} topic @param {Log[]} logs @returns {Child} */
-function draw(topic, logs) {
+/** @param {string} topic @param {Log[]} logs @param {number} total How many partitions the topic has. @returns {Child} */
+function draw(topic, logs, total) {
   const largest = Math.max(1, ...logs.map((log) => sum(log.segments.map((it) => it.bytes))));
   const all = logs.flatMap((log) => log.segments);
   const legend = PARTS.map(([kind, label, part]) =>
@@ -90,7 +94,9 @@ function draw(topic, logs) {
       trouble && problem(trouble),
     );
   });
-  return [h("div", { className: "legend" }, legend), rows];
+  const counted = logs.filter((log) => !log.trouble).map((log) => log.partition);
+  const scope = counted.length < total && h("strong", {}, `${partitions(counted)} only:`);
+  return [counted.length > 0 && h("div", { className: "legend" }, scope, legend), rows];
 }
 
 /** @param {string} topic @param {number} partition @param {Segment} segment @param {number} share @returns {Child} */

@@ -1,5 +1,9 @@
 //! Serves the console's files. They hold no data: the page asks the API for that, as its user.
 
+mod recipes;
+
+use std::sync::LazyLock;
+
 use axum::http::{Uri, header};
 use axum::response::{IntoResponse, Response};
 
@@ -7,31 +11,50 @@ use crate::error::{Failure, Result};
 
 macro_rules! files {
     ($($name:literal),* $(,)?) => {
-        &[$((concat!("/console/", $name), include_str!(concat!("../console/", $name)))),*]
+        &[$((concat!("/console/", $name), include_str!(concat!("../../console/", $name)))),*]
     };
 }
 
 const FILES: &[(&str, &str)] = files![
     "api.js",
-    "console.css",
     "cluster.js",
+    "console.css",
     "groups.js",
     "icon.svg",
     "main.js",
+    "orders.js",
+    "parts/bytes.js",
     "parts/dom.js",
     "parts/format.js",
+    "parts/remedies.js",
     "parts/work.js",
+    "policies.js",
+    "schemas.js",
+    "subjects.js",
     "topic/apply.js",
+    "topic/approval.js",
     "topic/editor.js",
     "topic/explain.js",
+    "topic/key.js",
     "topic/orders.js",
     "topic/page.js",
     "topic/policy.js",
+    "topic/produce.js",
+    "topic/reading.js",
+    "topic/record.js",
     "topic/records.js",
     "topic/report.js",
+    "topic/rows.js",
     "topic/runs.js",
+    "topic/samples.js",
     "topic/segments.js",
+    "topic/settings.js",
+    "topic/state.js",
+    "topic/tail.js",
+    "topic/undo.js",
     "topics.js",
+    "transactions.js",
+    "user.js",
 ];
 
 /// The page reaches only this broker, no string can become markup, and no other page can frame it.
@@ -39,10 +62,14 @@ const CONTENT_POLICY: &str = "default-src 'self'; base-uri 'none'; form-action '
                               object-src 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
 pub async fn page() -> Response {
-    served("text/html; charset=utf-8", include_str!("../console/index.html"))
+    served("text/html; charset=utf-8", include_str!("../../console/index.html"))
 }
 
 pub async fn file(uri: Uri) -> Result<Response> {
+    static RECIPES: LazyLock<String> = LazyLock::new(|| serde_json::json!(recipes::all()).to_string());
+    if uri.path() == "/console/recipes.json" {
+        return Ok(served("application/json", &RECIPES));
+    }
     let (name, text) =
         FILES.iter().find(|(name, _)| *name == uri.path()).ok_or_else(|| Failure::unknown_route(&uri))?;
     let content_type = match name.rsplit('.').next() {
