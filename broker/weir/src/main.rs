@@ -74,7 +74,20 @@ enum Command {
     Completions(completions::Completions),
 }
 
+/// A static glibc would load the machine's modules for looking up names, which may be of another version and crash it.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+#[expect(unsafe_code, reason = "a call of the C library")]
+fn use_built_in_name_lookup() {
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const std::ffi::c_char, services: *const std::ffi::c_char) -> i32;
+    }
+    // SAFETY: both strings end with a zero, and no other thread has started.
+    unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+}
+
 fn main() -> ExitCode {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    use_built_in_name_lookup();
     let result = match Command::parse() {
         Command::Serve(command) => command.run(),
         Command::Demo(command) => command.run(),
