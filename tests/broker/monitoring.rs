@@ -51,12 +51,12 @@ fn metrics_follow_what_is_done_and_go_with_their_topic() {
     assert_eq!(broker.metric(r#"weir_records_in_total{topic="t"}"#), None);
 }
 
-/// The manual has every metric of the broker's, and the alerts use no others of those that are `expected` of it.
+/// The manual has every metric of the broker's, and the alerts and the dashboard use no others of those that are `expected` of it.
 pub fn check_names(broker: &Broker, expected: fn(&&str) -> bool) {
     let text = broker.raw("GET /metrics", &[], b"").into_body().read_to_string().unwrap();
     let names = Vec::from_iter(text.lines().filter_map(|line| line.split_once("# TYPE ")?.1.split(' ').next()));
     let manual = std::fs::read_to_string(repository().join("docs/operations.md")).unwrap();
-    let alerts = std::fs::read_to_string(repository().join("config/alerts.yml")).unwrap();
+    let alerts = ["config/alerts.yml", "config/grafana.json"].map(crate::docs::page).concat();
     assert_eq!(names.iter().find(|name| !manual.contains(&format!("`{name}`"))), None);
     let used = alerts.split(|it: char| !it.is_ascii_lowercase() && it != '_').filter(|word| word.starts_with("weir_"));
     assert_eq!(used.filter(expected).find(|word| !names.contains(&word.trim_end_matches("_bucket"))), None);
