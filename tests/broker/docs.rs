@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
@@ -29,20 +30,43 @@ fn without_times(text: &str) -> String {
     Vec::from_iter(text.trim_end().split(' ').map(|word| if is_time(word) { "TIME" } else { word })).join(" ")
 }
 
-/// Runs each `$` command of a page's console blocks, and expects the lines that follow it.
-fn run_sessions(name: &str, broker: &Broker) {
-    let folder = weir().parent().unwrap().display().to_string();
-    let sessions = format!("\n{}", blocks(&page(name), "console").concat());
-    let steps: Vec<&str> = sessions.split("\n$ ").skip(1).collect();
+/// Each `$` command of the console blocks of `text`, with the lines that follow it.
+pub fn steps(text: &str, broker: &Broker) -> Vec<(String, String)> {
+    let sessions = format!("\n{}", blocks(text, "console").concat());
+    let sessions = sessions.replace("\\\n", "").replace("127.0.0.1:8082", broker.url.trim_start_matches("http://"));
+    let parts = sessions.split("\n$ ").skip(1).map(|step| step.split_once('\n').unwrap_or((step, "")));
+    let steps = Vec::from_iter(parts.map(|(command, expected)| (command.to_owned(), without_times(expected))));
     assert!(steps.len() > 2);
-    for step in steps {
-        let step = step.replace("\\\n", "").replace("127.0.0.1:8082", broker.url.trim_start_matches("http://"));
-        let (command, expected) = step.split_once('\n').unwrap_or((&step, ""));
-        let script = format!("PATH={folder}:$PATH; {command}");
-        let mut bash = Command::new("bash");
-        bash.args(["-c", &script]).current_dir(broker.path(""));
-        let output = run(bash.env("WEIR_URL", &broker.url).env("no_proxy", "*"), "");
-        assert_eq!(without_times(&output.ok()), without_times(expected), "{name}: {command}");
+    steps
+}
+
+/// A shell that runs one of those in the broker's folder.
+pub fn bash_for(command: &str, broker: &Broker) -> Command {
+    let folder = weir().parent().unwrap().display().to_string();
+    let mut bash = Command::new("bash");
+    bash.args(["-c", &format!("PATH={folder}:$PATH; {command}")]).current_dir(broker.path(""));
+    bash.env("WEIR_URL", &broker.url).env("no_proxy", "*");
+    bash
+}
+
+/// Runs a step of a guide that has to wait for another program, until it gives what is `expected`.
+#[track_caller]
+pub fn await_step(mut bash: Command, expected: &str) {
+    let deadline = Instant::now() + Duration::from_mins(3);
+    loop {
+        let output = run(&mut bash, "");
+        if output.succeeded && output.out.trim_end() == expected {
+            return;
+        }
+        assert!(Instant::now() < deadline, "{bash:?} gives {}{}", output.out, output.err);
+        std::thread::sleep(Duration::from_millis(200));
+    }
+}
+
+fn run_sessions(name: &str, broker: &Broker) {
+    for (command, expected) in steps(&page(name), broker) {
+        let output = run(&mut bash_for(&command, broker), "");
+        assert_eq!(without_times(&output.ok()), expected, "{name}: {command}");
     }
 }
 

@@ -42,6 +42,11 @@ impl Connect {
              offset.flush.interval.ms=3600000",
             broker.kafka
         );
+        Self::with(broker, url, &settings)
+    }
+
+    /// One with these `settings`, which have it listen at `url`.
+    pub fn with(broker: &Broker, url: String, settings: &str) -> Self {
         let properties = broker.path("connect.properties");
         std::fs::write(&properties, settings).unwrap();
         let log = broker.path("connect.log");

@@ -26,8 +26,8 @@ pub enum Kind {
 
 pub struct Database {
     pub kind: Kind,
-    host: String,
-    port: String,
+    pub host: String,
+    pub port: String,
     server: Option<Child>,
     folder: tempfile::TempDir,
 }

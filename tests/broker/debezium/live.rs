@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 use super::connect::Connect;
 use super::database::{Database, Kind};
 use super::{Table, id_of, payload, table_of};
-use crate::harness::{Broker, MANUAL, eventually, files_with};
+use crate::docs::{await_step, bash_for, blocks, page, steps};
+use crate::harness::{Broker, MANUAL, eventually, files_with, free_address, run};
+use crate::peers::peers;
 
 /// Envelopes with schemas, envelopes without schemas and without nulls, flattened rows, and envelopes in Avro.
 const CONNECTORS: [&str; 4] = ["whole", "bare", "flat", "avro"];
@@ -37,6 +39,32 @@ fn debezium_gives_mysqls_table_with_gtids() {
 #[ignore = "needs MySQL, Kafka Connect and Debezium"]
 fn debezium_gives_mysqls_table_without_gtids() {
     Pipeline::start(Kind::Mysql { has_gtids: false }).run();
+}
+
+#[test]
+#[ignore = "needs PostgreSQL, Kafka Connect and Debezium"]
+fn debezium_follows_the_guide() {
+    let guide = page("docs/debezium.md");
+    let broker = Broker::for_kafka(&blocks(&guide, "toml")[0]);
+    let database = Database::start(Kind::Postgres);
+    let address = free_address();
+    let guide = guide.replace("127.0.0.1:9092", &broker.kafka).replace("127.0.0.1:8083", &address);
+    let connector = blocks(&guide, "json")[0].replace("localhost", &database.host).replace("5432", &database.port);
+    std::fs::write(broker.path("shop.json"), connector).unwrap();
+    let _connect = Connect::with(&broker, format!("http://{address}"), &blocks(&guide, "properties")[0]);
+
+    for (command, expected) in steps(&guide, &broker) {
+        let mut bash = bash_for(&format!("PATH={}:$PATH; {command}", peers().join("postgres/bin").display()), &broker);
+        bash.env("PGHOST", &database.host)
+            .env("PGPORT", &database.port)
+            .env("PGUSER", "weir")
+            .env("PGDATABASE", "postgres");
+        if command.starts_with("curl") || command.starts_with("weir get") {
+            await_step(bash, &expected);
+        } else {
+            assert_eq!(run(&mut bash, "").ok().trim_end(), expected, "{command}");
+        }
+    }
 }
 
 struct Pipeline {

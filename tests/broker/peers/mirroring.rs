@@ -8,10 +8,12 @@ use serde_json::json;
 
 use super::settings::create;
 use super::{Running, java_of, start_kafka};
+use crate::docs::{await_step, bash_for, blocks, page, steps};
 use crate::harness::{Broker, MANUAL, eventually};
 use crate::kafka::admin::altering;
 use crate::kafka::groups::committing;
 use crate::kafka::settings::{TOPIC, own};
+use crate::kafka::transactor::Transactor;
 use crate::kafka::wire::{Wire, batch, text};
 
 /// Every setting that MirrorMaker copies by default, away from its default where both brokers allow that.
@@ -66,6 +68,10 @@ fn start_mirrormaker(weir: &Broker, kafka: &str) -> Running {
     for task in ["refresh.topics", "refresh.groups", "sync.topic.configs", "sync.group.offsets", "emit.checkpoints"] {
         properties += &format!("{task}.interval.seconds=2\n");
     }
+    run_mirrormaker(weir, &properties)
+}
+
+fn run_mirrormaker(weir: &Broker, properties: &str) -> Running {
     let file = weir.path("mirror.properties");
     std::fs::write(&file, properties).unwrap();
     Running::start(java_of("mirror", &format!("org.apache.kafka.connect.mirror.MirrorMaker {}", file.display())))
@@ -151,4 +157,24 @@ fn mirror_maker_copies_records_offsets_and_settings_to_weir_and_back() {
 
     let complaints = Vec::from_iter(mirrormaker.said("").into_iter().filter(|line| line.contains(" ERROR ")));
     assert_eq!(complaints, [""; 0]);
+}
+
+#[test]
+#[ignore = "needs the Java peers and MirrorMaker"]
+fn mirror_maker_follows_the_guide_and_leaves_aborted_records_behind() {
+    let broker = Broker::for_kafka(MANUAL);
+    let (_running, address) = start_kafka(&broker);
+    let mut kafka = Wire::to(&address);
+    create(&mut kafka, "orders", &[("cleanup.policy", "compact")]);
+    let mut aborting = Transactor::new(&mut kafka, "tx", true);
+    assert_eq!([aborting.send(&mut kafka, "orders", batch("x")).0, aborting.end(&mut kafka, false)], [0; 2]);
+    let last = kafka.produce("orders", batch("abc"));
+    commit(&mut kafka, "orders", last.base_offset + 3);
+
+    let guide =
+        page("docs/migrating.md").replace("kafka.example:9092", &address).replace("127.0.0.1:9092", &broker.kafka);
+    let _mirrormaker = run_mirrormaker(&broker, &blocks(&guide, "properties")[0]);
+    for (command, expected) in steps(&guide, &broker) {
+        await_step(bash_for(&command, &broker), &expected);
+    }
 }
