@@ -207,7 +207,7 @@ async fn an_erasure_takes_its_records_out_of_what_is_set_aside_with_those_that_t
 /// Writes each of `values` under one key, loses all to retention, erases the owner `x`, and undoes the loss.
 async fn restored_after_erasure(values: &[(serde_json::Value, Outcome)]) -> Vec<i64> {
     let machine = Machine::new();
-    let policy = "[policies.p]\nsubject = 'value.owner'\nversion = 'value.?rev'\n";
+    let policy = "[policies.p]\nsubject = 'value.owner'\nversion = 'value.?rev'\nkeep_versions = 'value.?keep'\n";
     let broker = machine.open(policy).await;
     let config = [
         ("cleanup.policy", "compact,delete"),
@@ -240,6 +240,8 @@ async fn an_erased_record_that_is_set_aside_outranks_only_what_it_did_in_the_log
     assert_eq!(restored_after_erasure(&[of("kim", 9), unversioned(), of("x", 1), of("kim", 2)]).await, [3]);
     assert_eq!(restored_after_erasure(&[of("kim", 1), aborted]).await, [0]);
     assert_eq!(restored_after_erasure(&[unjudged, of("x", 1)]).await, [0]);
+    let senseless = (json!({"owner": "kim", "keep": 0}), Outcome::Commit);
+    assert_eq!(restored_after_erasure(&[senseless, of("x", 1)]).await, [0]);
 }
 
 #[tokio::test]

@@ -46,7 +46,8 @@ impl<'a> Witness<'a> {
         let mut judge = self.judge.take().map_or_else(|| policy.judge(job.partition), Ok).map_err(Error::Policy)?;
         let failure = match judge.describe(records) {
             Ok(verdicts) if verdicts.len() == records.len() => {
-                let answers = verdicts.iter().map(|verdict| Some(Testimony::of(verdict.as_ref().ok()?, job))).collect();
+                let valid = verdicts.into_iter().map(|verdict| verdict.and_then(Facts::validated).ok());
+                let answers = valid.map(|facts| Some(Testimony::of(&facts?, job))).collect();
                 self.judge = Some(judge);
                 return Ok(answers);
             }
