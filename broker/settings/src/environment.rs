@@ -23,6 +23,17 @@ pub(crate) struct Variable<'a> {
     pub items: Result<Vec<String>, String>,
 }
 
+impl Variable<'_> {
+    /// Whether it takes the place of a `setting` of the file. A time overrides that time in any unit.
+    pub fn overrides(&self, setting: &str) -> bool {
+        without_unit(&self.setting) == without_unit(setting)
+    }
+}
+
+fn without_unit(setting: &str) -> &str {
+    [".ms", ".minutes", ".hours"].into_iter().find_map(|unit| setting.strip_suffix(unit)).unwrap_or(setting)
+}
+
 impl Environment {
     /// Picks them out of all of a process's `variables`.
     pub fn of(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
@@ -40,6 +51,7 @@ impl Environment {
             let setting = setting_of(name);
             let items = match value.to_str().map(str::trim) {
                 None => Err("it is not UTF-8".into()),
+                Some("") => Err("it is empty; give it a value, or unset it".into()),
                 Some(_) if !known_settings().any(|known| known == setting) => Err(unknown(&setting)),
                 Some(text) => Ok(text.split(',').map(|item| item.trim().into()).collect()),
             };
@@ -53,7 +65,10 @@ fn known_settings() -> impl Iterator<Item = &'static str> {
 }
 
 fn setting_of(variable: &str) -> String {
-    variable.strip_prefix(PREFIX).unwrap_or(variable).to_ascii_lowercase().replace('_', ".")
+    let whole = variable.to_ascii_lowercase().replace('_', ".");
+    // A setting such as `weir.undo.ms` already starts with the prefix.
+    let has_prefix = SETTINGS.iter().any(|topics| topics.name == whole);
+    whole.strip_prefix("weir.").filter(|_| !has_prefix).unwrap_or(&whole).into()
 }
 
 /// Other programs use the prefix too, so a variable counts only if it resembles a setting.
@@ -66,13 +81,23 @@ fn is_meant_as_setting(variable: &str) -> bool {
     let setting = setting_of(variable);
     let has_same_start = |known: &str| known.split('.').next() == setting.split('.').next();
     let mut all = known_settings().chain(SETTINGS.iter().map(|topics| topics.name));
-    all.any(|known| has_same_start(known) || strsim::damerau_levenshtein(known, &setting) <= 2)
+    is_of_section(&setting) || all.any(|known| has_same_start(known) || distance(known, &setting) <= 2)
+}
+
+fn is_of_section(setting: &str) -> bool {
+    ["topics.", "policies.", "users."].iter().any(|section| setting.starts_with(section))
+}
+
+fn distance(known: &str, setting: &str) -> usize {
+    strsim::damerau_levenshtein(known.trim_start_matches("weir."), setting)
 }
 
 fn unknown(setting: &str) -> String {
+    if is_of_section(setting) {
+        return "topics, policies and users are set only in the file".into();
+    }
     let for_broker = SETTINGS.iter().find(|topics| topics.name == setting).and_then(|topics| topics.broker_name);
-    let nearest =
-        for_broker.or_else(|| known_settings().min_by_key(|known| strsim::damerau_levenshtein(known, setting)));
-    let variable = nearest.unwrap_or_default().to_ascii_uppercase().replace('.', "_");
+    let nearest = for_broker.or_else(|| known_settings().min_by_key(|known| distance(known, setting)));
+    let variable = nearest.unwrap_or_default().trim_start_matches("weir.").to_ascii_uppercase().replace('.', "_");
     format!("there is no such setting; the nearest is {PREFIX}{variable}")
 }

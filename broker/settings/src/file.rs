@@ -195,7 +195,7 @@ impl<'a> Reader<'a> {
         };
         let variables = Vec::from_iter(self.environment.variables());
         for Line { name, items, span } in self.lines(&rest) {
-            if variables.iter().all(|variable| variable.setting != name) {
+            if !variables.iter().any(|variable| variable.overrides(&name)) {
                 self.check(span, set(&name, &items));
             }
         }

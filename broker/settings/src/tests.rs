@@ -141,12 +141,22 @@ fn the_environment_overrides_the_file_and_completes_it() {
 }
 
 #[test]
+fn a_variable_overrides_a_time_that_the_file_gives_in_a_finer_unit() {
+    let file = under(&[("WEIR_LOG_RETENTION_HOURS", "-1")], "log.retention.ms = '1h'").unwrap();
+    assert_eq!(file.broker.topic_defaults.to_text()["retention.ms"], "-1");
+}
+
+#[test]
 fn a_misspelt_or_bad_variable_is_refused_by_name_and_other_programs_are_left_alone() {
     for (name, value, cause) in [
         ("WEIR_CLUSTER_NODEID", "1", "the nearest is WEIR_CLUSTER_NODE_ID"),
+        ("WEIR_CLEANER_MODE", "junk", "weir.cleaner.mode is"),
+        ("WEIR_UNDO_M", "1", "the nearest is WEIR_UNDO_MS"),
+        ("WEIR_TOPICS_T_PARTITIONS", "1", "only in the file"),
         ("WEIR_LGO_DIRS", "data", "the nearest is WEIR_LOG_DIRS"),
         ("WEIR_RETENTION_MS", "-1", "the nearest is WEIR_LOG_RETENTION_MS"),
-        ("WEIR_LOG_RETENTION_MS", "", "log.retention.ms is"),
+        ("WEIR_LOG_RETENTION_MS", "soon", "log.retention.ms is"),
+        ("WEIR_LOG_CLEANUP_POLICY", "", "it is empty"),
     ] {
         let fault = under(&[(name, value)], "").unwrap_err();
         assert!(fault.starts_with(&format!("{name}: ")) && fault.contains(cause), "{fault}");
