@@ -116,13 +116,29 @@ fn every_configuration_shown_is_valid() {
 }
 
 #[test]
-fn links_lead_to_files() {
+fn links_lead_to_files_and_headings() {
+    let anchor_of = |heading: &str| {
+        heading
+            .trim_start_matches('#')
+            .trim()
+            .to_lowercase()
+            .replace(' ', "-")
+            .replace(|it: char| !it.is_alphanumeric() && !"-_".contains(it), "")
+    };
     for path in pages() {
         let text = std::fs::read_to_string(&path).unwrap();
-        for target in
-            text.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap()).filter(|it| !it.contains("://"))
+        for link in
+            text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()).filter(|it| !it.contains("://"))
         {
-            assert!(path.parent().unwrap().join(target).exists(), "{}: {target}", path.display());
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.parent().unwrap().join(file) };
+            let has_anchor = || {
+                std::fs::read_to_string(&target)
+                    .unwrap()
+                    .lines()
+                    .any(|line| line.starts_with('#') && anchor_of(line) == anchor)
+            };
+            assert!(target.exists() && (anchor.is_empty() || has_anchor()), "{}: {link}", path.display());
         }
     }
 }
