@@ -38,7 +38,7 @@ impl Failure {
         let remedy = if is_for_a_key {
             "percent-encode the key, or use keys?key_base64="
         } else if uri.path().starts_with("/registry") {
-            "percent-encode the subject; docs/schemas.md lists the registry's routes"
+            "percent-encode the subject; docs/registry.md lists the registry's routes"
         } else {
             "/openapi.json lists the routes"
         };
