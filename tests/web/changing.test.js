@@ -198,6 +198,23 @@ test("the editor offers every recipe, keeps an edit, and gives errors in the pag
   assert.equal(await page.getByLabel("key", { exact: true }).inputValue(), "value.id");
 });
 
+test("a recipe brings its own retention, and replaces what is typed only if asked to", async (t) => {
+  const broker = await serve(t, MANUAL);
+  await broker.call("PUT /topics/t");
+  await broker.call("POST /topics/t/records", {
+    records: [{ value: { customer: 1 }, timestamp: Date.now() - 864_000_000 }],
+  });
+  const page = await visit(t, broker, "topics/t/policy");
+  await type(page, "subject", "key");
+  await page.getByLabel("Start from").selectOption("recipe hold");
+  await press(dialog(page), "Replace");
+  await shows(region(page, "Sample records"), "subject 1");
+  await press(page, "Preview");
+  assert.deepEqual(await row(page, "Removed"), ["Removed", "1", "0"]);
+  await press(page, "Apply");
+  await shows(dialog(page), "retention.ms = 2592000000 (30 days)");
+});
+
 test("a change of settings is previewed, and does not overwrite another's", async (t) => {
   const broker = await serve(t, `${MANUAL}topics.t.segment.bytes = 4096`);
   await broker.call("POST /topics/t/records", {
@@ -222,6 +239,37 @@ test("a change of settings is previewed, and does not overwrite another's", asyn
   assert.equal((await row(page, /^retention.ms/))[1], "1 hour");
 });
 
+test("a change of settings says when it needs no approval, and fails if the policy is edited meanwhile", async (t) => {
+  const broker = await withOrders(t);
+  await broker.call("PUT /policies/twin", POLICY);
+  const page = await visit(t, broker, "topics/t/settings");
+  await type(page, "weir.policy", "twin");
+  await press(page, "Preview…");
+  await shows(dialog(page), "with no further approval");
+  await broker.call("PUT /policies/twin", { expire_at: "timestamp" });
+  await press(dialog(page), "Change");
+  await shows(page, "Nothing was changed");
+  await press(page, "Preview…");
+  await shows(dialog(page), "waits for approval");
+  assert.equal((await broker.call("GET /topics/t")).config["weir.policy"], "p");
+});
+
+test("making a change final does not reach a later one, and an erasure warns of what is kept for an undo", async (t) => {
+  const broker = await withOrders(t);
+  await broker.call("PATCH /topics/t", { config: { "delete.retention.ms": 5 } });
+  const page = await visit(t, broker, "topics/t/orders");
+  await press(page, "Make final…");
+  await dialog(page).waitFor();
+  await broker.call("PUT /policies/p", { ...POLICY, expire_at: "timestamp" });
+  await broker.call("POST /topics/t/clean");
+  await press(dialog(page), "Make final");
+  await shows(page, "nothing was done");
+  assert.equal((await broker.call("GET /topics/t/undo")).records, 6);
+  await type(page, "Subject to erase", "a");
+  await press(page, "Erase…");
+  await shows(dialog(page), "kept for an undo are not counted");
+});
+
 test("an order first shows whose records it reaches, in one topic or many", async (t) => {
   const broker = await serve(
     t,
@@ -235,7 +283,7 @@ test("an order first shows whose records it reaches, in one topic or many", asyn
   const page = await visit(t, broker, "topics/shop.a/orders");
   await type(page, "Subject to hold", "Bob");
   await press(page, "Hold…");
-  await shows(dialog(page), "No record has the subject “Bob”");
+  await shows(dialog(page), "No record in the log has the subject “Bob”");
   await dialog(page).getByRole("button", { name: "Hold anyway" }).waitFor();
   await press(page, "Cancel");
 

@@ -231,6 +231,7 @@ test("an erasure waits for a hold, and its receipt says so", async (t) => {
   await row(region(page, "Holds"), "Release");
   await page.getByLabel("Subject to erase").fill("a");
   await press(page, "Erase…");
+  await shows(dialog(page), "under a hold in t.");
   await press(page, "Erase");
   assert.equal((await row(page, /pending.*hold/))[4], "3");
   await picture(page, "orders");

@@ -53,6 +53,7 @@ impl Proposal {
         let slot = slot.map_err(unusable)?;
         slot.identity().map_err(unusable)?;
         slot.spec().check_suits(&rules.settings).map_err(unusable)?;
-        Ok(Rules { policy: Some(slot), ..rules })
+        let policy_revision = rules.policy_revision.filter(|_| matches!(self.policy, PolicyChoice::Current));
+        Ok(Rules { policy: Some(slot), policy_revision, ..rules })
     }
 }

@@ -23,6 +23,10 @@ pub struct CleanReport {
     pub warnings: Vec<(u32, String)>,
     /// Stands for the policy, settings and holds that it went by. A past run has none.
     pub basis: String,
+    /// The revision of the stored policy that it went by.
+    pub policy_revision: Option<u64>,
+    /// Whether the background cleaner would remove nothing under these rules until they are approved.
+    pub needs_approval: bool,
 }
 
 impl CleanReport {

@@ -8,6 +8,7 @@ use weir_catalog::TopicRecord;
 use weir_cleaner::{Fingerprint, Report};
 use weir_log::Offset;
 use weir_partition::Partition;
+use weir_settings::CleanerMode;
 use weir_topics::{LeaderHandler, LeaderRequest, Leaders, Library, Obstacle, Pace, Rules, Topic, TopicError, Topics};
 
 use crate::passes::Passes;
@@ -80,7 +81,12 @@ impl Requests {
         if self.seek_schemas_for(&rules).await {
             rules = proposal.rules_for(&topic, &self.library).await?;
         }
-        self.pass_over(&topic, &rules, proposal, None).await
+        let report = self.pass_over(&topic, &rules, proposal, None).await?;
+        let is_unapproved = matches!(rules.obstacle(), Some(Obstacle::Unapproved { .. }));
+        // An empty topic's policy is approved as soon as it is set.
+        let needs_approval =
+            is_unapproved && rules.settings.mode == CleanerMode::Approve && report.totals.records_before > 0;
+        Ok(CleanReport { needs_approval, ..report })
     }
 
     /// Whoever asks for a pass may just have registered a schema that was missing. Says whether `rules` use any.
@@ -100,7 +106,11 @@ impl Requests {
         proposal: Proposal,
         run: Option<u64>,
     ) -> Result<CleanReport> {
-        let mut all = CleanReport { basis: basis_of(topic, rules), ..CleanReport::default() };
+        let mut all = CleanReport {
+            basis: basis_of(topic, rules),
+            policy_revision: rules.policy_revision,
+            ..CleanReport::default()
+        };
         if rules.policy.is_some() {
             all.topic_warnings = self.fields.missing(topic, proposal.clone()).await?;
         }

@@ -12,7 +12,7 @@ import { base64Of } from "./parts/bytes.js";
  * @typedef {{name: string, policy: PolicyTable, revision: number, set_by_file: boolean, topics: string[]}} StoredPolicy
  * @typedef {{name: string, partitions: number, replication_factor: number, config: Record<string, string>,
  *   patterns: Record<string, string>, set_by_file: string[] | null, undo: UndoStatus | null,
- *   effective_config: Record<string, string | null>, partition_states: PartitionState[], warnings: string[]}} Topic
+ *   policy_revision: number | null, effective_config: Record<string, string | null>, partition_states: PartitionState[], warnings: string[]}} Topic
  * @typedef {"superseded" | "spent" | "expired" | "erased" | "retention" | "aborted"} Reason
  * @typedef {{records_before: number, records_after: number, bytes_before: number, bytes_after: number,
  *   removed: Record<Reason, number>, held: number, pinned: number, unjudged: number,
@@ -116,7 +116,8 @@ export function search(route, signal) {
 /**
  * What a pass would do, perhaps under another policy or other settings.
  * @param {string} topic @param {{policy?: PolicyTable, config?: Record<string, string | null>}} [change]
- * @param {AbortSignal} [signal] @returns {Promise<Report & {basis: string, undo: UndoStatus | null}>}
+ * @param {AbortSignal} [signal] @returns {Promise<Report & {basis: string, policy_revision: number | null,
+ *   needs_approval: boolean}>}
  */
 export function dryRun(topic, change = {}, signal) {
   const body = { dry_run: true, ...change };

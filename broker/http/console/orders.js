@@ -8,7 +8,7 @@ import { changed, confirmed } from "./parts/work.js";
 
 /**
  * @typedef {{topic: string, records: number | null, unjudged: number, outranked: number,
- *   outranked_subjects: string[], cause: string | null}} Found
+ *   outranked_subjects: string[], is_held: boolean, has_undo: boolean, cause: string | null}} Found
  * @typedef {{topic: string, state: string, cause: string | null}} HoldRow
  */
 
@@ -26,14 +26,17 @@ export async function find(subject, topics) {
 export function findings(subject, found) {
   const total = sum(found.map((it) => it.records));
   const unjudged = sum(found.map((it) => it.unjudged));
+  const searched = found.every((it) => it.cause === null) ? "in the log" : "that could be searched";
   const rows = found.map(({ topic, records, cause }) => ({
     cells: [[text(topic), cause && hint(said(cause))], records === null ? "not covered" : count(records)],
   }));
   return [
     total
       ? h("p", {}, `${some(total, "record")} of `, quoted(subject), ".")
-      : notice(h("span", {}, "No record has the subject ", quoted(subject), ". Capitals and spaces count.")),
-    (found.length > 1 || found[0]?.cause) && table(["Topic", "#Records"], rows),
+      : notice(
+          h("span", {}, `No record ${searched} has the subject `, quoted(subject), ". Capitals and spaces count."),
+        ),
+    found.length > 0 && table(["Topic", "#Records"], rows),
     unjudged > 0 &&
       notice(`The policy fails on ${some(unjudged, "more record")}, and any of them may be this subject's.`),
   ];
@@ -58,9 +61,18 @@ async function confirmedOrder(verb, subject, topics, effects) {
 /** @param {Found[]} found @returns {Child} */
 function effectsOfErasure(found) {
   const outranked = sum(found.map((it) => it.outranked));
+  const held = found.filter((it) => it.is_held).map((it) => it.topic);
   const subjects = [...new Set(found.flatMap((it) => it.outranked_subjects))];
   return [
     h("p", {}, "They go for good, and no undo brings them back. Records that are written later stay."),
+    held.length > 0 &&
+      notice(
+        `The subject is under a hold in ${held.join(", ")}. There the erasure waits, and runs as soon as the hold is released.`,
+      ),
+    found.some((it) => it.has_undo) &&
+      notice(
+        "Records that are kept for an undo are not counted here. The subject's go from those too, with the records that they outrank.",
+      ),
     outranked > 0 &&
       notice(
         h(

@@ -47,6 +47,10 @@ pub struct Report {
     warnings: Vec<Warning>,
     /// Stands for the policy, settings and holds that it went by.
     basis: String,
+    /// The revision of the topic's policy, unless a dry run was given another.
+    policy_revision: Option<u64>,
+    /// For a dry run, whether the background cleaner would wait for approval before it went by these rules.
+    needs_approval: bool,
     /// Set while what has been removed can be brought back.
     undo: Option<UndoStatus>,
 }
@@ -135,13 +139,14 @@ pub async fn clean(
         broker.cleaning().requests.clean(&topic, basis.as_deref()).await?
     };
     let figures = figures(&report);
-    let CleanReport { totals, split_keys, topic_warnings, warnings, basis, .. } = report;
+    let CleanReport { totals, split_keys, topic_warnings, warnings, basis, policy_revision, needs_approval, .. } =
+        report;
     let of_partitions =
         warnings.into_iter().map(|(partition, message)| Warning { partition, whole_topic: false, message });
     let of_topic = topic_warnings.into_iter().map(|message| Warning { partition: 0, whole_topic: true, message });
     let warnings = of_partitions.chain(of_topic).collect();
     let undo = broker.cleaning().monitor.undo_status(&broker.topics().get(&topic)?).await;
-    Ok(Json(Report { figures, keys: totals.keys, split_keys, warnings, basis, undo }))
+    Ok(Json(Report { figures, keys: totals.keys, split_keys, warnings, basis, policy_revision, needs_approval, undo }))
 }
 
 fn figures(CleanReport { totals, samples, .. }: &CleanReport) -> Figures {

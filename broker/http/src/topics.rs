@@ -28,6 +28,8 @@ pub struct TopicBody {
     config: Option<BTreeMap<String, Value>>,
     /// The topic's `config` as it was read. If that has changed, the request is refused.
     if_config: Option<BTreeMap<String, String>>,
+    /// The revision that the topic's policy has to be at, once the change is made.
+    if_policy_revision: Option<u64>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -49,6 +51,7 @@ pub struct Description {
     set_by_file: Option<BTreeSet<String>>,
     /// Every setting, in bytes and milliseconds.
     effective_config: BTreeMap<String, String>,
+    policy_revision: Option<u64>,
     partition_states: Vec<PartitionState>,
     /// Set while a change to its policy or its cleaning settings can be undone.
     undo: Option<UndoStatus>,
@@ -77,10 +80,17 @@ struct PartitionState {
 }
 
 fn change(body: &Body<TopicBody>) -> Result<TopicChange> {
-    let TopicBody { partitions, replication_factor, config, if_config } =
+    let TopicBody { partitions, replication_factor, config, if_config, if_policy_revision } =
         body.json().map_err(|cause| Error::new(ErrorKind::InvalidConfig, cause))?;
     let config = settings_as_text(config.unwrap_or_default());
-    Ok(TopicChange { partitions, replication_factor, config, resets_others: false, expected_config: if_config })
+    Ok(TopicChange {
+        partitions,
+        replication_factor,
+        config,
+        resets_others: false,
+        expected_config: if_config,
+        expected_policy_revision: if_policy_revision,
+    })
 }
 
 pub fn settings_as_text(config: BTreeMap<String, Value>) -> BTreeMap<String, Option<String>> {
@@ -125,6 +135,7 @@ impl Description {
             config: settings.own.to_text(),
             patterns: settings.patterns.clone(),
             set_by_file: broker.topics().catalog().topics.get(topic.name()).and_then(|it| it.set_by_file.clone()),
+            policy_revision: topic.rules().policy_revision,
             undo: UndoStatus::of(&topic.rules(), &figures),
             effective_config: settings.effective.to_text(),
             partition_states: (0..).zip(figures).map(state).collect(),

@@ -25,6 +25,8 @@ pub struct TopicChange {
     pub resets_others: bool,
     /// Has the change refused unless the topic's own settings are just these.
     pub expected_config: Option<BTreeMap<String, String>>,
+    /// Has it refused unless the policy that the topic then has is at this revision.
+    pub expected_policy_revision: Option<u64>,
 }
 
 impl TopicChange {
@@ -93,12 +95,19 @@ impl TopicAdmin {
         let topic = self.topics.get(name)?;
         let may_grow = change.partitions.is_some();
         let admin = self.clone();
-        let altered = name.to_owned();
-        let alter = move |record: &mut TopicRecord| {
-            *record = admin.changed(&altered, record, &change)?;
+        let altered = topic.clone();
+        let alter = move |catalog: &mut Catalog| {
+            let name = altered.name();
+            let record = admin.changed(name, altered.record_in(catalog)?, &change)?;
+            catalog.topics.insert(name.into(), record);
+            let policy = catalog.policy_of(name).and_then(|policy| catalog.policies.get(policy));
+            let revision = policy.map(|policy| policy.stamp.revision);
+            if change.expected_policy_revision.is_some_and(|expected| Some(expected) != revision) {
+                return Err(TopicError::OutdatedSettings { topic: name.into() }.into());
+            }
             Ok(())
         };
-        self.topics.change_topic(&topic, alter).await?;
+        self.topics.change(alter).await?;
         self.leaders.fence(&[topic]).await?;
         if may_grow { self.await_placed(name).await } else { self.topics.get(name) }
     }

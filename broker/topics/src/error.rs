@@ -41,7 +41,7 @@ pub enum TopicError {
     NothingToUndo { topic: String },
     #[error("policy {policy} {}; read it again, and make your change to that", revision.map_or("does not exist".into(), |it| format!("is at revision {it}")))]
     OutdatedPolicy { policy: String, revision: Option<u64> },
-    #[error("the settings of topic {topic} have changed; read them again, and make your change to those")]
+    #[error("the settings or the policy of topic {topic} have changed; read them again, and make your change to those")]
     OutdatedSettings { topic: String },
     #[error("{suggestion}")]
     UnknownPolicy { suggestion: String },

@@ -30,6 +30,10 @@ pub struct SubjectRow {
     pub outranked: u64,
     /// The subjects of the first 20 of those in each partition.
     pub outranked_subjects: BTreeSet<String>,
+    /// Whether the subject is under a hold there.
+    pub is_held: bool,
+    /// Whether records may be kept for an undo. Those are not searched, and an erasure reaches them too.
+    pub has_undo: bool,
     /// Why it is not covered, or the count may be too low.
     pub cause: Option<String>,
     /// For each partition, the records' offsets, if they were asked for.
@@ -46,6 +50,8 @@ impl JointOrders {
             let mut row = SubjectRow {
                 topic: topic.name().into(),
                 records: None,
+                is_held: topic.rules().orders.held().contains(&self.hash(subject)),
+                has_undo: topic.rules().undo.open.is_some(),
                 unjudged: 0,
                 outranked: 0,
                 outranked_subjects: BTreeSet::new(),

@@ -140,6 +140,8 @@ export function action(outcome, work) {
     );
     isBusy = true;
     button.ariaBusy = "true";
+    // What was done before must not pass for the outcome of this.
+    document.querySelector("main > .done")?.remove();
     fill(outcome);
     // A request that a later one has replaced has not failed.
     await work().catch((error) => error.name === "AbortError" || fill(outcome, problem(error)));

@@ -3,13 +3,14 @@
 /** @import {PolicyTable, StoredPolicy, Topic} from "../api.js" */
 import { call, get, isRefusal, path, Silence } from "../api.js";
 import { h } from "../parts/dom.js";
+import { duration } from "../parts/format.js";
 import { confirmed } from "../parts/work.js";
 import { needsNoApproval } from "./state.js";
 
 /**
  * What an edit started from: the topic's own settings, and its policy if it had one.
  * @typedef {{config: Record<string, string>, policy: StoredPolicy | undefined}} Basis
- * @typedef {{name: string, policy: PolicyTable, config: Record<string, string>}} Change
+ * @typedef {{name: string, policy: PolicyTable, config: Record<string, string>, needsApproval: boolean}} Change
  */
 
 /** Someone else has changed the topic or its policy since the edit began. */
@@ -32,7 +33,7 @@ export function isSame(one, other) {
  * Resolves to the name that the policy is stored under, or to null if the user said no.
  * @param {string} topicName @param {Change} change @param {Basis} basis @returns {Promise<string | null>}
  */
-export async function apply(topicName, { name, policy, config }, basis) {
+export async function apply(topicName, { name, policy, config, needsApproval }, basis) {
   /** @type {[{policies: StoredPolicy[]}, Topic]} */
   const [{ policies }, topic] = await Promise.all([get("/policies"), get(path`/topics/${topicName}`)]);
   const own = policies.find((it) => it.name === topic.effective_config["weir.policy"]);
@@ -51,8 +52,13 @@ export async function apply(topicName, { name, policy, config }, basis) {
   const warnings = [
     target !== name && `The policy is stored as ${target}, and ${name} stays as it is.`,
     others.length > 0 && `It also changes these topics, which the dry run did not cover: ${names(others)}.`,
-    ...Object.entries(config).map(([setting, value]) => `The topic gets ${setting} = ${value} as its own setting.`),
-    isStored && stored === own && "The policy is the same as before, so the cleaner goes on with no further approval.",
+    ...Object.entries(config).map(
+      ([setting, value]) =>
+        `The topic gets ${setting} = ${value}${/^\d+$/.test(value) ? ` (${duration(Number(value))})` : ""} as its own setting.`,
+    ),
+    !needsApproval &&
+      !needsNoApproval(topic) &&
+      "No further approval is asked for, as when this policy is approved already.",
     unguarded.length > 0 &&
       `Records will go with no further approval from ${names(unguarded)}: a topic needs none if it is empty, or its weir.cleaner.mode is auto.`,
   ];
@@ -60,8 +66,11 @@ export async function apply(topicName, { name, policy, config }, basis) {
   if (details.length && !(await confirmed(`Apply ${target}?`, "Apply", details))) return null;
 
   /** @type {(settings: Record<string, string>) => Promise<unknown>} */
-  const alter = (settings) =>
-    call("PATCH", path`/topics/${topicName}`, { body: { config: settings, if_config: basis.config }, readsLog: true });
+  const alter = (settings) => {
+    const revision = target === name ? stored?.revision : undefined;
+    const body = { config: settings, if_config: basis.config, if_policy_revision: revision };
+    return call("PATCH", path`/topics/${topicName}`, { body, readsLog: true });
+  };
   try {
     if (isInPlace) {
       // This changes nothing, and fails if the topic has been given another policy.

@@ -8,7 +8,7 @@
 import { get, isRefusal, path, search } from "../api.js";
 import { base64Of, bytesOf } from "../parts/bytes.js";
 import { badge, fill, h, hint, labelled, problem, section, select, stack } from "../parts/dom.js";
-import { some } from "../parts/format.js";
+import { some, time } from "../parts/format.js";
 import { action, askEach } from "../parts/work.js";
 import { explainer } from "./explain.js";
 import { excerpt, readRecord } from "./record.js";
@@ -75,7 +75,9 @@ async function lookUp(topic, base64, show, signal) {
   const part = versions.length < total ? `, of which these are the newest ${versions.length}` : "";
   return [
     h("div", { role: "group", ariaLabel: "A lookup gives" }, h("h3", {}, "A lookup gives"), current),
-    hint(`The log has ${some(total, "record")} of this key${part}. Those that a pass has removed are not listed.`),
+    hint(
+      `As of ${time(Date.now())}, the log has ${some(total, "record")} of this key${part}. Those that a pass has removed are not listed.`,
+    ),
     recordsTable(h("tbody", {}, rows), ["Offset", "Version", "Fate", "Value"]),
   ];
 }

@@ -1,37 +1,26 @@
 /** Changing a topic's policy: edit it, see a dry run beside the current one, and only then apply it. */
 
-/** @import {PolicyTable, StoredPolicy, Topic} from "../api.js" */
+/** @import {StoredPolicy, Topic} from "../api.js" */
 /** @import {Visit} from "../main.js" */
 /** @import {Child} from "../parts/dom.js" */
 /** @import {Basis, Change} from "./apply.js" */
 /** @import {Typed} from "./editor.js" */
+/** @import {Recipe} from "./recipes.js" */
 import { call, dryRun, get, isRefusal, path } from "../api.js";
-import {
-  button,
-  fill,
-  h,
-  hint,
-  labelled,
-  link,
-  listing,
-  notice,
-  problem,
-  row,
-  section,
-  select,
-  stack,
-} from "../parts/dom.js";
-import { action, changed, done } from "../parts/work.js";
+import { button, fill, h, hint, labelled, link, listing, notice, problem, row, section, stack } from "../parts/dom.js";
+import { action, changed, confirmed, done } from "../parts/work.js";
 import { asToml, policyLink } from "../policies.js";
 import { apply, Conflict, freeName } from "./apply.js";
+import { cleanupFields } from "./cleanup.js";
 import { editor, policyOf, typedOf } from "./editor.js";
+import { starter } from "./recipes.js";
 import { comparison } from "./report.js";
 import { samples } from "./samples.js";
 import { changeSettings } from "./settings.js";
 
 /**
- * @typedef {{name: string, about: string, policy: PolicyTable, config: Record<string, string>}} Recipe
- * @typedef {{name: string, cleanup: string, typed: Typed, basis: Basis}} Draft
+ 
+ * @typedef {{name: string, cleanup: Record<string, string>, typed: Typed, basis: Basis}} Draft
  */
 
 /** The samples follow once the typing has paused this long. */
@@ -57,15 +46,17 @@ export async function policyTab({ name, signal }, topic) {
   const fields = editor([...plugins.map((it) => it.name), ...policies.map((it) => String(it.policy.plugin ?? ""))]);
   fields.write(kept?.typed ?? typedOf(current?.policy ?? {}));
   const policyName = h("input", { value: kept?.name ?? current?.name ?? freeName(name, policies), required: true });
-  const cleanup = cleanupChooser(topic, kept?.cleanup);
+  const cleanup = cleanupFields(topic);
+  cleanup.write(kept?.cleanup ?? {});
   const result = h("div", { className: "stack", ariaLive: "polite" });
   const outcome = h("div", { className: "stack", role: "status" });
   const tried = stack();
   /** What the dry run on the page is of. @type {Omit<Change, "name"> | null} */
   let previewed = null;
   let sampling = new AbortController();
+  let hasTyped = kept !== undefined;
 
-  const read = () => ({ policy: policyOf(fields.read()), config: settingsFor(topic, cleanup.value) });
+  const read = () => ({ policy: policyOf(fields.read()), config: cleanup.changes() });
   const forgetPreview = () => {
     previewed = null;
     applyButton.disabled = true;
@@ -90,7 +81,7 @@ export async function policyTab({ name, signal }, topic) {
       fill(tried, !culprit && problem(error), await samples(topic, null, mine).catch(() => null));
     }
   };
-  const keep = () => drafts.set(name, { name: policyName.value, cleanup: cleanup.value, typed: fields.read(), basis });
+  const keep = () => drafts.set(name, { name: policyName.value, cleanup: cleanup.read(), typed: fields.read(), basis });
   const edited = () => {
     keep();
     forgetPreview();
@@ -100,10 +91,10 @@ export async function policyTab({ name, signal }, topic) {
   /** @type {(needed: string) => Child} */
   const offerCleanup = (needed) => {
     const lacks = `This policy needs ${needed} in the topic's cleanup.policy`;
-    if (cleanup.disabled) return notice(`${lacks}, which the configuration file sets. Change it there.`);
-    const value = needed === "delete" && cleanup.value ? "compact,delete" : needed;
+    if (cleanup.isFixed) return notice(`${lacks}, which the configuration file sets. Change it there.`);
+    const value = needed === "delete" && cleanup.read()["cleanup.policy"] ? "compact,delete" : needed;
     const accept = action(outcome, () => {
-      cleanup.value = value;
+      cleanup.write({ "cleanup.policy": value });
       keep();
       return preview();
     });
@@ -130,7 +121,7 @@ export async function policyTab({ name, signal }, topic) {
         ]),
         toPaste,
       );
-      previewed = change;
+      previewed = { ...change, needsApproval: after.needs_approval };
       applyButton.disabled = false;
     } catch (error) {
       const needed =
@@ -164,19 +155,31 @@ export async function policyTab({ name, signal }, topic) {
   const startFrom = starter(
     recipes,
     policies.filter((it) => it !== current),
-    (policy, stored) => {
+    async ({ policy, config = {}, storedAs }) => {
+      if (
+        hasTyped &&
+        !(await confirmed("Replace your edit?", "Replace", h("p", {}, "What you have typed is not kept.")))
+      )
+        return false;
+      hasTyped = false;
       fields.write(typedOf(policy));
-      if (stored) policyName.value = stored;
+      cleanup.write(config);
+      if (storedAs) policyName.value = storedAs;
       edited();
+      return true;
     },
   );
   const form = h(
     "form",
     { className: "fields", id: "policy", onsubmit: action(outcome, preview) },
-    row(!isFixed && labelled("Name", policyName), labelled("cleanup.policy", cleanup)),
+    row(!isFixed && labelled("Name", policyName), cleanup.element),
     fields.element,
   );
-  form.oninput = (event) => (event.target === policyName ? keep() : edited());
+  form.oninput = (event) => {
+    if (event.target === policyName) return keep();
+    hasTyped = true;
+    edited();
+  };
   const previewButton = h("button", { className: "main" }, "Preview");
   previewButton.setAttribute("form", form.id);
   forgetPreview();
@@ -187,35 +190,6 @@ export async function policyTab({ name, signal }, topic) {
     section("Policy", about(topic, current), kept && draftNotice(name), startFrom, form),
     stack(section("Dry run", row(previewButton, applyButton), outcome, result), section("Sample records", tried)),
   );
-}
-
-/** @param {Topic} topic @param {string | undefined} chosen @returns {HTMLSelectElement} */
-function cleanupChooser(topic, chosen) {
-  const now = topic.effective_config["cleanup.policy"] ?? "";
-  const values = new Set([now, "delete", "compact", "compact,delete"]);
-  const chooser = select(
-    [...values].map((it) => [it, it || "none"]),
-    chosen ?? now,
-  );
-  chooser.disabled = topic.set_by_file?.includes("cleanup.policy") ?? false;
-  return chooser;
-}
-
-/**
- * The settings that have to be given with the policy. A topic that has one may not leave these to their defaults.
- * @param {Topic} topic @param {string} cleanup @returns {Record<string, string>}
- */
-function settingsFor({ config, patterns, effective_config: effective }, cleanup) {
-  /** @type {(name: string) => boolean} */
-  const isStated = (name) => name in config || name in patterns;
-  /** @type {Record<string, string>} */
-  const settings = {};
-  if (cleanup !== effective["cleanup.policy"] || !isStated("cleanup.policy")) settings["cleanup.policy"] = cleanup;
-  if (cleanup.includes("delete") && !isStated("retention.ms")) {
-    // A topic that had no retention does not get the default's.
-    settings["retention.ms"] = (effective["cleanup.policy"]?.includes("delete") && effective["retention.ms"]) || "-1";
-  }
-  return settings;
 }
 
 /** @param {Topic} topic @param {StoredPolicy | undefined} current @returns {Child} */
@@ -267,45 +241,4 @@ async function conflict(name) {
     policy ? [hint("Its policy is now:"), listing(asToml(policy.name, policy.policy))] : hint("It has no policy now."),
     row(button("Go on with my edit", goOn)),
   ];
-}
-
-/**
- * @param {Recipe[]} recipes @param {StoredPolicy[]} policies
- * @param {(policy: PolicyTable, storedAs?: string) => void} choose @returns {Child}
- */
-function starter(recipes, policies, choose) {
-  /** @type {(label: string, options: [string, string][]) => Child} */
-  const group = (label, options) =>
-    options.length > 0 &&
-    h(
-      "optgroup",
-      { label },
-      options.map(([value, words]) => h("option", { value }, words)),
-    );
-  const chooser = h(
-    "select",
-    {},
-    h("option", { value: "" }, "Choose…"),
-    group(
-      "Recipes",
-      recipes.map((it) => [`recipe ${it.name}`, it.about.split(".")[0] ?? it.name]),
-    ),
-    group(
-      "Stored policies",
-      policies.map((it) => [`policy ${it.name}`, it.name]),
-    ),
-  );
-  const note = stack();
-  chooser.onchange = () => {
-    const recipe = recipes.find((it) => chooser.value === `recipe ${it.name}`);
-    const stored = policies.find((it) => chooser.value === `policy ${it.name}`);
-    const settings = Object.entries(recipe?.config ?? {}).filter(([name]) => name !== "weir.policy");
-    const goesWith = `It goes with these settings, which you set yourself: ${settings.map((it) => it.join(" = ")).join(", ")}.`;
-    // A sentence about commands does not fit this page.
-    const sentences = recipe?.about.split(/(?<=\.) /).filter((it) => !it.includes("`weir "));
-    fill(note, sentences && hint(`${sentences.join(" ")} ${goesWith}`));
-    const chosen = recipe ?? stored;
-    if (chosen) choose(chosen.policy, stored?.name);
-  };
-  return [labelled("Start from", chooser), note];
 }

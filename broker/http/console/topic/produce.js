@@ -9,6 +9,9 @@ import { topicLink } from "../parts/format.js";
 import { action, changed } from "../parts/work.js";
 import { may } from "../user.js";
 
+/** What is typed, by topic, so that it outlasts a look at another page. @type {Map<string, string[]>} */
+const drafts = new Map();
+
 /** @param {Visit} visit @param {Topic} topic @returns {Promise<Child>} */
 export async function produceTab({ name, signal }, topic) {
   // A record without a schema can be written even if the registry is down.
@@ -66,6 +69,13 @@ export async function produceTab({ name, signal }, topic) {
     ],
     row(h("button", { className: "main" }, "Produce")),
   );
+  const typed = [key, value, headers];
+  typed.forEach((field, index) => (field.value = drafts.get(name)?.[index] ?? ""));
+  form.oninput = () =>
+    drafts.set(
+      name,
+      typed.map((field) => field.value),
+    );
   return section("Produce a record", form, outcome);
 }
 

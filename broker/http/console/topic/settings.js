@@ -9,7 +9,6 @@ import { bytes, duration } from "../parts/format.js";
 import { action, changed, confirmed, done } from "../parts/work.js";
 import { may } from "../user.js";
 import { comparison } from "./report.js";
-import { needsNoApproval } from "./state.js";
 
 /** These are listed first, with any that the topic sets itself. */
 const COMMON = [
@@ -100,11 +99,11 @@ export async function changeSettings(topic, edits) {
       isRefusal(error, "blocked", "offline", "no_leader", "damaged", "invalid_policy") ? error : Promise.reject(error),
     ),
   ]);
+  const report = edited instanceof Error ? undefined : edited;
   const rows = Object.entries(edits).map(([name, value]) => ({
     cells: [text(name), value === null ? "its default" : text(value || "none")],
   }));
-  const mode = config["weir.cleaner.mode"] ?? "";
-  const waits = "weir.policy" in config && mode !== "auto" && !needsNoApproval(topic);
+
   const details = [
     table(["Setting", "Becomes"], rows),
     comparison(topic.name, [
@@ -113,7 +112,7 @@ export async function changeSettings(topic, edits) {
     ]),
     partitions &&
       notice("Partitions cannot be taken away again, and many keys will go to another partition than before."),
-    config["weir.undo.ms"] &&
+    "weir.undo.ms" in config &&
       topic.undo &&
       notice(
         "This also moves the deadline of the change that can now be undone. With 0, that change is final at once.",
@@ -121,14 +120,14 @@ export async function changeSettings(topic, edits) {
     h(
       "p",
       {},
-      waits
-        ? "A change of policy then waits for approval."
-        : "The cleaner goes by this at once, with no further approval.",
+      report?.needs_approval
+        ? "The topic then waits for approval of its policy."
+        : "The cleaner goes by this at once, with no further approval, unless the topic is paused or blocked.",
     ),
   ];
   if (!(await confirmed(`Change ${topic.name}?`, "Change", details))) return false;
   const counts = { partitions: partitions && Number(partitions), replication_factor: replicas && Number(replicas) };
-  const body = { ...counts, config, if_config: topic.config };
+  const body = { ...counts, config, if_config: topic.config, if_policy_revision: report?.policy_revision };
   await call("PATCH", path`/topics/${topic.name}`, { body, readsLog: true })
     .finally(changed)
     .catch((error) => {
