@@ -81,7 +81,7 @@ fn explain_says_why_a_record_stays_and_until_when_or_which_run_removed_it() {
     report
         .as_object_mut()
         .unwrap()
-        .retain(|field, _| !["warnings", "basis", "keys", "split_keys"].contains(&field.as_str()));
+        .retain(|field, _| !["warnings", "basis", "needs_approval", "keys", "split_keys"].contains(&field.as_str()));
     assert!(report.as_object().unwrap().iter().all(|(field, figure)| runs[1][field] == *figure), "{runs}");
     assert_eq!(
         (&runs[0]["id"], &runs[1]["trigger"], &runs[1]["policy"]),
