@@ -149,7 +149,8 @@ fn mirror_maker_copies_records_offsets_and_settings_to_weir_and_back() {
     becomes(|| own(&weir.settings(TOPIC, "kafka.orders")), &settings);
     becomes(|| own(&kafka.settings(TOPIC, "weir.kafka.orders")), &settings);
 
-    assert_eq!(contents(&mut weir, "ruled").len(), 3);
+    // The older revision is dead, and so is neither served nor mirrored.
+    assert_eq!(contents(&mut weir, "ruled").len(), 2);
     becomes(|| contents(&mut kafka, "weir.ruled"), &contents(&mut weir, "ruled"));
     let keeps_all = json!({"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1",
         "segment.bytes": "1048576", "compression.type": "uncompressed", "flush.messages": i64::MAX.to_string()});
