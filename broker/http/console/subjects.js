@@ -4,7 +4,7 @@
 /** @import {Child} from "./parts/dom.js" */
 import { get } from "./api.js";
 import { erase, find, findings, hold, release } from "./orders.js";
-import { badge, button, fill, h, hint, labelled, said, section, stack, table, text } from "./parts/dom.js";
+import { badge, button, fill, h, hint, labelled, said, section, stack, statusArea, table, text } from "./parts/dom.js";
 import { count, time } from "./parts/format.js";
 import { action, live } from "./parts/work.js";
 import { maySomewhere, user } from "./user.js";
@@ -20,7 +20,7 @@ export function subjectsPage({ signal }) {
   const subject = h("input", { required: true, autocomplete: "off" });
   const own = new Set(mayOrder ? user.admin : user.read);
   const patterns = h("input", { required: true, value: [...own].join(", ") });
-  const outcome = h("div", { className: "stack", role: "status" });
+  const outcome = statusArea();
   /** @type {(order: (subject: string, topics: string[]) => Promise<Child>) => (event: Event) => Promise<void>} */
   const giving = (order) =>
     action(outcome, async () => {

@@ -76,6 +76,11 @@ export function stack(...children) {
   return h("div", { className: "stack" }, children);
 }
 
+/** A place for what an action came to, which a screen reader announces. @returns {HTMLElement} */
+export function statusArea() {
+  return h("div", { className: "stack", role: "status" });
+}
+
 /** @param {...Child} children @returns {HTMLElement} */
 export function row(...children) {
   return h("div", { className: "row" }, children);

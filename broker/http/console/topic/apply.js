@@ -30,13 +30,21 @@ export function isSame(one, other) {
 }
 
 /**
+ * A topic and its policy as they are now, and all policies.
+ * @param {string} name @returns {Promise<{topic: Topic, own: StoredPolicy | undefined, policies: StoredPolicy[]}>}
+ */
+export async function readCurrent(name) {
+  /** @type {[{policies: StoredPolicy[]}, Topic]} */
+  const [{ policies }, topic] = await Promise.all([get("/policies"), get(path`/topics/${name}`)]);
+  return { topic, own: policies.find((it) => it.name === topic.effective_config["weir.policy"]), policies };
+}
+
+/**
  * Resolves to the name that the policy is stored under, or to null if the user said no.
  * @param {string} topicName @param {Change} change @param {Basis} basis @returns {Promise<string | null>}
  */
 export async function apply(topicName, { name, policy, config, needsApproval }, basis) {
-  /** @type {[{policies: StoredPolicy[]}, Topic]} */
-  const [{ policies }, topic] = await Promise.all([get("/policies"), get(path`/topics/${topicName}`)]);
-  const own = policies.find((it) => it.name === topic.effective_config["weir.policy"]);
+  const { topic, own, policies } = await readCurrent(topicName);
   if (own?.name !== basis.policy?.name || own?.revision !== basis.policy?.revision) throw new Conflict();
 
   const stored = policies.find((it) => it.name === name);

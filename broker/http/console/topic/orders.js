@@ -5,7 +5,7 @@
 /** @import {Child} from "../parts/dom.js" */
 import { get, path } from "../api.js";
 import { erase, hold, quoted, release } from "../orders.js";
-import { badge, fill, h, hint, labelled, said, section, table } from "../parts/dom.js";
+import { badge, fill, h, hint, labelled, said, section, statusArea, table } from "../parts/dom.js";
 import { count, time } from "../parts/format.js";
 import { action, live } from "../parts/work.js";
 
@@ -27,7 +27,7 @@ export function ordersTab(visit, topic) {
 
 /** @param {Visit} visit @returns {Child} */
 function holds({ name, signal }) {
-  const outcome = h("div", { className: "stack", role: "status" });
+  const outcome = statusArea();
   /** @type {(subject: string) => Child} */
   const releaseButton = (subject) => {
     const onclick = action(outcome, async () => fill(outcome, await release(subject, [name])));
@@ -47,7 +47,7 @@ function holds({ name, signal }) {
 
 /** @param {Visit} visit @returns {Child} */
 function erasures(visit) {
-  const outcome = h("div", { className: "stack", role: "status" });
+  const outcome = statusArea();
   const form = subjectForm("Subject to erase", "Erase…", outcome, (subject) => erase(subject, visit.name));
   const note = hint("A receipt does not name its subject, which is stored only as a hash.");
   return section("Erasures", note, form, outcome, receipts(visit));

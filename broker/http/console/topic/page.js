@@ -4,7 +4,7 @@
 /** @import {Visit} from "../main.js" */
 /** @import {Child} from "../parts/dom.js" */
 import { get, isRefusal, path } from "../api.js";
-import { badge, h, hint, notice, problem, said, stack, text } from "../parts/dom.js";
+import { badge, h, hint, notice, problem, said, stack, statusArea, text } from "../parts/dom.js";
 import { some, topicLink } from "../parts/format.js";
 import { action, live, loaded } from "../parts/work.js";
 import { may, user } from "../user.js";
@@ -52,7 +52,7 @@ export function topicPage(visit) {
   const load = () => get(path`/topics/${name}`, signal);
   const tabs = tabsOf(name);
   const tab = tabs.find((it) => it.id === visit.tab) ?? tabs[0];
-  const outcome = h("div", { className: "stack", role: "status" });
+  const outcome = statusArea();
   const clean = action(outcome, () => reviewAndClean(name));
   const links = tabs.map((it) =>
     h("a", { href: topicLink(name, it.id), ariaCurrent: it === tab ? "page" : null }, it.title),

@@ -6,11 +6,25 @@
 /** @import {Basis, Change} from "./apply.js" */
 /** @import {Typed} from "./editor.js" */
 /** @import {Recipe} from "./recipes.js" */
-import { call, dryRun, get, isRefusal, path } from "../api.js";
-import { button, fill, h, hint, labelled, link, listing, notice, problem, row, section, stack } from "../parts/dom.js";
+import { call, dryRun, get, isRefusal } from "../api.js";
+import {
+  button,
+  fill,
+  h,
+  hint,
+  labelled,
+  link,
+  listing,
+  notice,
+  problem,
+  row,
+  section,
+  stack,
+  statusArea,
+} from "../parts/dom.js";
 import { action, changed, confirmed, done } from "../parts/work.js";
 import { asToml, policyLink } from "../policies.js";
-import { apply, Conflict, freeName } from "./apply.js";
+import { apply, Conflict, freeName, readCurrent } from "./apply.js";
 import { cleanupFields } from "./cleanup.js";
 import { editor, policyOf, typedOf } from "./editor.js";
 import { starter } from "./recipes.js";
@@ -49,7 +63,7 @@ export async function policyTab({ name, signal }, topic) {
   const cleanup = cleanupFields(topic);
   cleanup.write(kept?.cleanup ?? {});
   const result = h("div", { className: "stack", ariaLive: "polite" });
-  const outcome = h("div", { className: "stack", role: "status" });
+  const outcome = statusArea();
   const tried = stack();
   /** What the dry run on the page is of. @type {Omit<Change, "name"> | null} */
   let previewed = null;
@@ -228,9 +242,7 @@ function draftNotice(topic) {
 
 /** Shows what the other person made, and lets the edit go on from there. @param {string} name @returns {Promise<Child>} */
 async function conflict(name) {
-  /** @type {[{policies: StoredPolicy[]}, Topic]} */
-  const [{ policies }, topic] = await Promise.all([get("/policies"), get(path`/topics/${name}`)]);
-  const policy = policies.find((it) => it.name === topic.effective_config["weir.policy"]);
+  const { topic, own: policy } = await readCurrent(name);
   const goOn = () => {
     const draft = drafts.get(name);
     if (draft) drafts.set(name, { ...draft, basis: { config: topic.config, policy } });

@@ -4,10 +4,11 @@
 /** @import {Visit} from "../main.js" */
 /** @import {Child} from "../parts/dom.js" */
 import { call, parse, path } from "../api.js";
-import { fill, h, hint, labelled, link, row, section, select } from "../parts/dom.js";
+import { fill, h, hint, labelled, link, row, section, select, statusArea } from "../parts/dom.js";
 import { topicLink } from "../parts/format.js";
 import { action, changed } from "../parts/work.js";
 import { may } from "../user.js";
+import { partitionOptions } from "./state.js";
 
 /** What is typed, by topic, so that it outlasts a look at another page. @type {Map<string, string[]>} */
 const drafts = new Map();
@@ -28,10 +29,9 @@ export async function produceTab({ name, signal }, topic) {
   const value = h("textarea", { rows: 4, spellcheck: false });
   const isNull = h("input", { type: "checkbox", onchange: () => (value.disabled = isNull.checked) });
   const headers = h("textarea", { rows: 1, placeholder: "name: value, one on each line", spellcheck: false });
-  /** @type {[string, string][]} */
-  const indexes = topic.partition_states.map((it) => [String(it.partition), String(it.partition)]);
-  const partition = select([["", "By the key"], ...indexes]);
-  const outcome = h("div", { className: "stack", role: "status" });
+
+  const partition = select([["", "By the key"], ...partitionOptions(topic)]);
+  const outcome = statusArea();
 
   const onsubmit = action(outcome, async () => {
     const record = {

@@ -11,6 +11,7 @@ import { action } from "../parts/work.js";
 import { explainer } from "./explain.js";
 import { cursorsAt, offsetAt, PAGE, readBefore, readMerged, readPage } from "./reading.js";
 import { recordRow, recordsTable, rowsWithGaps } from "./rows.js";
+import { partitionOptions } from "./state.js";
 import { follow, TAIL_ROWS } from "./tail.js";
 
 /**
@@ -72,9 +73,7 @@ export async function recordsTab({ name, query, signal }, topic) {
     );
   };
 
-  /** @type {[string, string][]} */
-  const indexes = topic.partition_states.map((it) => [String(it.partition), String(it.partition)]);
-  const chooser = select([["", "All"], ...indexes], String(partition ?? ""));
+  const chooser = select([["", "All"], ...partitionOptions(topic)], String(partition ?? ""));
   chooser.onchange = () =>
     location.assign(topicLink(name, "records", chooser.value ? { partition: chooser.value } : {}));
   const target = h("input", {

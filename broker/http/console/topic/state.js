@@ -50,3 +50,8 @@ export function needsNoApproval(topic) {
     topic.effective_config["weir.cleaner.mode"] === "auto" || topic.partition_states.every((it) => it.records === 0)
   );
 }
+
+/** For a list to choose from. @param {Topic} topic @returns {[string, string][]} */
+export function partitionOptions(topic) {
+  return topic.partition_states.map((it) => [String(it.partition), String(it.partition)]);
+}
