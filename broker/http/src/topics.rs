@@ -125,7 +125,7 @@ impl PartitionState {
 }
 
 impl Description {
-    fn of(broker: &Broker, topic: &Topic, figures: Vec<weir_broker::Result<Figures>>) -> Self {
+    fn of(topic: &Topic, set_by_file: Option<BTreeSet<String>>, figures: Vec<weir_broker::Result<Figures>>) -> Self {
         let (settings, state) =
             (topic.settings(), |(index, figures)| PartitionState::of(index, topic.placement(index), figures));
         Self {
@@ -134,7 +134,7 @@ impl Description {
             replication_factor: topic.replication_factor(),
             config: settings.own.to_text(),
             patterns: settings.patterns.clone(),
-            set_by_file: broker.topics().catalog().topics.get(topic.name()).and_then(|it| it.set_by_file.clone()),
+            set_by_file,
             policy_revision: topic.rules().policy_revision,
             undo: UndoStatus::of(&topic.rules(), &figures),
             effective_config: settings.effective.to_text(),
@@ -144,17 +144,25 @@ impl Description {
     }
 }
 
+/// Says what the file sets for a topic. It copies the catalog once, however many topics are asked about.
+fn set_by_file(broker: &Broker) -> impl Fn(&Topic) -> Option<BTreeSet<String>> {
+    let records = broker.topics().catalog().topics;
+    move |topic| records.get(topic.name())?.set_by_file.clone()
+}
+
 async fn description(broker: &Arc<Broker>, topic: &Arc<Topic>) -> Description {
-    Description::of(broker, topic, broker.cleaning().monitor.figures_of(topic).await)
+    let figures = broker.cleaning().monitor.figures_of(topic).await;
+    Description::of(topic, set_by_file(broker)(topic), figures)
 }
 
 pub async fn list(State(broker): State<Arc<Broker>>, caller: By) -> Json<Topics> {
     let topics =
         Vec::from_iter(broker.topics().list().into_iter().filter(|topic| caller.may(Need::Describe(topic.name()))));
+    let set_by_file = set_by_file(&broker);
     let described = topics
         .iter()
         .zip(broker.cleaning().monitor.figures(&topics).await)
-        .map(|(topic, figures)| Description::of(&broker, topic, figures));
+        .map(|(topic, figures)| Description::of(topic, set_by_file(topic), figures));
     Json(Topics { topics: described.collect() })
 }
 
