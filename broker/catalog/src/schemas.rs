@@ -63,8 +63,18 @@ pub struct IdRecord {
 pub struct SubjectRecord {
     /// By number.
     pub versions: BTreeMap<i32, VersionRecord>,
+    /// The ids of versions that were deleted for good. Records may still have them, so the subject's readers need their schemas.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub former_ids: BTreeSet<u32>,
     /// Those that differ from the registry's.
     pub settings: SubjectSettings,
+}
+
+impl SubjectRecord {
+    /// Whether it has any version or setting, and not just former ids.
+    pub fn is_in_use(&self) -> bool {
+        !self.versions.is_empty() || self.settings != SubjectSettings::default()
+    }
 }
 
 /// One version of a subject.

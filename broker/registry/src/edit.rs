@@ -121,7 +121,10 @@ impl Edit {
         self.check_is_writable(subject)?;
         self.edit_subject(subject, |record| {
             for number in numbers {
-                if let Some(version) = record.versions.remove(number).filter(|_| !permanently) {
+                let Some(version) = record.versions.remove(number) else { continue };
+                if permanently {
+                    record.former_ids.insert(version.id);
+                } else {
                     record.versions.insert(*number, VersionRecord { is_deleted: true, ..version });
                 }
             }
@@ -161,7 +164,7 @@ impl Edit {
         if *record == SubjectRecord::default() {
             subjects.remove(subject);
         }
-        if subjects.len() > MAX_SUBJECTS {
+        if subjects.len() > MAX_SUBJECTS && subjects.values().filter(|it| it.is_in_use()).count() > MAX_SUBJECTS {
             return Err(RegistryError::Full(format!("{MAX_SUBJECTS} subjects")));
         }
         Ok(answer)

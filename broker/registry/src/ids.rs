@@ -57,7 +57,12 @@ pub fn id_of_global(global_id: u32) -> Option<u32> {
 /// Has `id` stand for the schema of `record`, unless it does already.
 pub fn bind(schemas: &mut Schemas, id: SchemaId, record: &IdRecord) -> Result<()> {
     match get(schemas, id) {
-        Some(known) if known.digest == record.digest => return Ok(()),
+        Some(known) if known.digest == record.digest => {
+            // A GUID that was fetched from another registry has no id, and the id decides who may read the schema.
+            let known = IdRecord { id: known.id.or(record.id), ..known.clone() };
+            schemas.ids.insert(id.to_string(), known);
+            return Ok(());
+        }
         Some(_) => return Err(RegistryError::IdTaken(id)),
         None => schemas.ids.insert(id.to_string(), record.clone()),
     };

@@ -147,6 +147,14 @@ impl Subjects {
         having.flat_map(move |(name, _)| self.versions_of(name, deleted)).filter(move |it| Some(it.id) == id)
     }
 
+    /// The subjects that have deleted a version with this `id` for good.
+    pub fn former_subjects_of(&self, id: Option<u32>) -> impl Iterator<Item = &str> {
+        let subjects = self.schemas.subjects.iter();
+        subjects
+            .filter(move |(_, record)| id.is_some_and(|id| record.former_ids.contains(&id)))
+            .map(|(name, _)| name.as_str())
+    }
+
     /// Each reference to `subject` from a live version: the version that is referred to, and the referring schema's id.
     pub fn referrers(&self, subject: &str) -> BTreeSet<(i32, u32)> {
         let mut referrers = BTreeSet::new();

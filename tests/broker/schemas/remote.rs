@@ -200,3 +200,23 @@ fn it_logs_in_over_tls_and_trusts_only_the_authority_that_it_is_given() {
         assert!(!broker.log().contains("sesame"));
     }
 }
+
+#[test]
+fn a_guid_that_was_fetched_goes_with_the_subject_that_imports_it_later() {
+    let registry = Broker::with("");
+    let guid = "67e55044-10b1-426f-9247-bb680e5fe0c8";
+    let schema = json!({"schema": order_schema(&[]), "id": 7, "guid": guid});
+    ok(&registry, "POST /subjects/orders-value/versions", schema.clone());
+    let proxy = Proxy::to(&registry);
+    let mut broker = Broker::with(&proxy.settings(MANUAL));
+    let guid_bytes = u128::from_str_radix(&guid.replace('-', ""), 16).unwrap().to_be_bytes();
+    let value = BASE64_STANDARD.encode([&[1], &guid_bytes[..], &[2, 2]].concat());
+    broker.produce("orders", [json!({"key": "a", "value_base64": value})]);
+    assert_eq!(broker.clean("orders")["unjudged"], 0);
+
+    broker.configure(&format!("{MANUAL}{NEWEST}"));
+    broker.restart();
+    ok(&broker, "POST /subjects/orders-value/versions", schema);
+    // The id is what leads to the subjects, and so to who may read the schema.
+    assert_eq!(get(&broker, &format!("/schemas/guids/{guid}"))["id"], 7);
+}

@@ -46,6 +46,14 @@ fn a_topics_subjects_go_with_the_rights_to_the_topic() {
         ("DELETE /config/t-value", Value::Null, "owner root"),
         ("DELETE /subjects/t-key", Value::Null, "owner root"),
         ("DELETE /subjects/shared/versions/1", Value::Null, "root"),
+        ("DELETE /subjects/t-key?permanent=true", Value::Null, "owner root"),
+        // No subject has this schema now, but the topic's records may.
+        ("GET /schemas/ids/5", Value::Null, "reader writer owner root"),
+        ("POST /subjects/mistake/versions", json!({"schema": r#""string""#, "id": 5}), "root"),
+        ("GET /schemas/ids/5", Value::Null, "neighbour reader writer owner root"),
+        ("DELETE /subjects/mistake", Value::Null, "root"),
+        ("DELETE /subjects/mistake?permanent=true", Value::Null, "root"),
+        ("GET /schemas/ids/5", Value::Null, "reader writer owner root"),
     ] {
         let may = |user: &&str| {
             broker.login = Some(format!("Bearer {user}:{SECRET}"));
@@ -60,6 +68,9 @@ fn a_topics_subjects_go_with_the_rights_to_the_topic() {
         broker.logs(act);
     }
 
+    broker.login = Some(format!("Bearer root:{SECRET}"));
+    assert_eq!(get(&broker, "/schemas/ids/5")["schema"], r#""string""#);
+    assert_eq!(get(&broker, "/schemas/ids/5/subjects?deleted=true"), json!([]));
     broker.login = Some(format!("Bearer neighbour:{SECRET}"));
     assert_eq!(get(&broker, "/schemas").as_array().unwrap().len(), 2);
     assert_eq!(get(&broker, "/subjects"), json!(["a.Record", "b.Record"]));

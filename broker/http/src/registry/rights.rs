@@ -2,7 +2,7 @@
 
 use weir_broker::Result;
 use weir_broker::access::{Caller, Need, Right};
-use weir_broker::registry::{Deleted, IdRecord, Reference, Subjects, Version};
+use weir_broker::registry::{Deleted, IdRecord, Reference, Subjects};
 use weir_broker::schema::SchemaId;
 
 fn topic_of(subject: &str) -> Option<&str> {
@@ -27,12 +27,16 @@ pub fn check_may_refer(caller: &Caller, references: &[Reference]) -> Result<()> 
     references.iter().try_for_each(|reference| caller.check(need_to_read(&reference.subject)))
 }
 
-/// The schema of this `id`, if the caller may read a subject that has it, or none has it any more.
+/// The schema of this `id`, if the caller may read a subject that has it, or a topic whose subject had it. A schema
+/// with neither is shared.
 pub fn identify<'a>(subjects: &'a Subjects, id: SchemaId, caller: &Caller) -> Result<&'a IdRecord> {
     let identity = subjects.identify(id)?;
-    let is_readable = |version: Version| caller.may(need_to_read(&version.subject));
-    let mut uses = subjects.uses_of(identity.id, Deleted::Shown).peekable();
-    if !caller.may(Need::Broker) && uses.peek().is_some() && !uses.any(is_readable) {
+    let current = subjects.uses_of(identity.id, Deleted::Shown).map(|version| version.subject);
+    // Deleting a shared subject is how an admin stops sharing a schema.
+    let former = subjects.former_subjects_of(identity.id).filter(|subject| topic_of(subject).is_some());
+    let mut owners = current.chain(former.map(String::from)).peekable();
+    let is_readable = |subject: String| caller.may(need_to_read(&subject));
+    if !caller.may(Need::Broker) && owners.peek().is_some() && !owners.any(is_readable) {
         caller.check(Need::Schema)?;
     }
     Ok(identity)
