@@ -80,8 +80,10 @@ fn is_meant_as_setting(variable: &str) -> bool {
     }
     let setting = setting_of(variable);
     let has_same_start = |known: &str| known.split('.').next() == setting.split('.').next();
+    // Two edits turn a short name into another word, as `markers` into `workers`.
+    let most_edits = if setting.len() < 10 { 1 } else { 2 };
     let mut all = known_settings().chain(SETTINGS.iter().map(|topics| topics.name));
-    is_of_section(&setting) || all.any(|known| has_same_start(known) || distance(known, &setting) <= 2)
+    is_of_section(&setting) || all.any(|known| has_same_start(known) || distance(known, &setting) <= most_edits)
 }
 
 fn is_of_section(setting: &str) -> bool {

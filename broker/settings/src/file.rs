@@ -204,7 +204,7 @@ impl<'a> Reader<'a> {
                 self.faults.push((0, format!("{name}: {cause}")));
             }
         }
-        self.check(root.get("tls").map_or(0..0, Spanned::span), broker.check_is_whole());
+        self.check_table(root.get("tls"), broker.check_is_whole());
         let mut file = ConfigFile {
             path: None,
             environment: self.environment.clone(),
@@ -215,10 +215,10 @@ impl<'a> Reader<'a> {
         // A setting that a table lacks may have been refused above, so its absence is not a second fault.
         let joined =
             file.broker.join(&cluster).or_else(|cause| if self.faults.is_empty() { Err(cause) } else { Ok(()) });
-        self.check(root.get("cluster").map_or(0..0, Spanned::span), joined);
+        self.check_table(root.get("cluster"), joined);
         let registry = registry.finish().or_else(|cause| if self.faults.is_empty() { Err(cause) } else { Ok(None) });
-        file.broker.registry = self.check(root.get("registry").map_or(0..0, Spanned::span), registry).flatten();
-        self.check(0..0, TopicSettings::resolve(TopicConfig::default(), &file.broker));
+        file.broker.registry = self.check_table(root.get("registry"), registry).flatten();
+        self.check_table(None, TopicSettings::resolve(TopicConfig::default(), &file.broker));
 
         for section in self.sections(root, "users", "user") {
             file.broker.users.extend(self.user(&section).map(|user| (section.name.into(), Arc::new(user))));
@@ -390,6 +390,17 @@ impl<'a> Reader<'a> {
 
     fn check<T>(&mut self, span: Range<usize>, result: Result<T, String>) -> Option<T> {
         result.map_err(|cause| self.fault(span, cause)).ok()
+    }
+
+    /// For settings that are wrong together. Without a `table` that has them, no line is to blame.
+    fn check_table<T>(&mut self, table: Option<&Spanned<DeValue<'_>>>, result: Result<T, String>) -> Option<T> {
+        if let Some(table) = table {
+            return self.check(table.span(), result);
+        }
+        let file = (!self.path.as_os_str().is_empty()).then(|| self.path.display().to_string());
+        let variables = self.environment.names().next().map(|_| WITHOUT_FILE.to_string());
+        let place = Vec::from_iter(file.into_iter().chain(variables)).join(" with ");
+        result.map_err(|cause| self.faults.push((0, format!("{place}: {cause}")))).ok()
     }
 
     fn fault(&mut self, span: Range<usize>, cause: String) {

@@ -141,6 +141,15 @@ fn the_environment_overrides_the_file_and_completes_it() {
 }
 
 #[test]
+fn a_setting_that_the_variables_lack_is_not_blamed_on_a_line_of_the_file() {
+    let fault = under(&[("WEIR_CLUSTER_NODE_ID", "0")], "num.partitions = 3").unwrap_err();
+    assert!(
+        fault.starts_with("conf/weir.toml with the environment: a broker in a cluster needs cluster.listen"),
+        "{fault}"
+    );
+}
+
+#[test]
 fn a_variable_overrides_a_time_that_the_file_gives_in_a_finer_unit() {
     let file = under(&[("WEIR_LOG_RETENTION_HOURS", "-1")], "log.retention.ms = '1h'").unwrap();
     assert_eq!(file.broker.topic_defaults.to_text()["retention.ms"], "-1");
@@ -161,6 +170,13 @@ fn a_misspelt_or_bad_variable_is_refused_by_name_and_other_programs_are_left_alo
         let fault = under(&[(name, value)], "").unwrap_err();
         assert!(fault.starts_with(&format!("{name}: ")) && fault.contains(cause), "{fault}");
     }
-    let others = ["WEIR_URL", "WEIR_LOG", "WEIR_LOG_FORMAT", "WEIR_CLUSTER_SERVICE_HOST", "WEIR_CLUSTER_PORT_9093_TCP"];
+    let others = [
+        "WEIR_URL",
+        "WEIR_WORKERS",
+        "WEIR_LOG",
+        "WEIR_LOG_FORMAT",
+        "WEIR_CLUSTER_SERVICE_HOST",
+        "WEIR_CLUSTER_PORT_9093_TCP",
+    ];
     assert!(under(&others.map(|name| (name, "x")), "").unwrap().broker.cluster.is_none());
 }
