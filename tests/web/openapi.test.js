@@ -90,6 +90,7 @@ const TOUR = [
   [`GET ${TOPIC}/undo`],
   [`POST ${TOPIC}/undo`, {}],
   [`PATCH ${TOPIC}`, { config: { "delete.retention.ms": 1 } }],
+  [`DELETE ${TOPIC}/undo?basis=outdated`, undefined, 409],
   [`DELETE ${TOPIC}/undo`],
   ["PUT /v1/groups/{group}/offsets", { offsets: [{ topic: "t", partition: 0, offset: 1 }] }],
   ["GET /v1/groups/{group}/offsets"],

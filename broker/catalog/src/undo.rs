@@ -13,6 +13,9 @@ pub struct UndoRecord {
     pub id: UndoId,
     /// When the first change was made.
     pub changed_at: Timestamp,
+    /// How many changes and approvals have joined the first.
+    #[serde(default)]
+    pub later_changes: u64,
     /// When the last took effect, from which `weir.undo.ms` counts. `None` while the topic waits or is paused.
     pub effective_at: Option<Timestamp>,
     /// Whether any of them has.

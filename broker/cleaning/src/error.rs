@@ -24,9 +24,13 @@ pub enum CleaningError {
     #[error("{cause}; try again")]
     Interrupted { cause: PassError },
     #[error(
-        "the policy, settings or holds of topic {topic} have changed since that dry run; nothing was removed, so look again; try again"
+        "the policy, settings or holds of topic {topic} have changed since that dry run; nothing was removed, so make another dry run"
     )]
     ChangedSinceDryRun { topic: String },
+    #[error(
+        "nothing was done, since the rules of topic {topic} have been changed, approved or put back since that preview; look at the undo again"
+    )]
+    ChangedSincePreview { topic: String },
     #[error("the policy, settings or holds of topic {topic} changed meanwhile; try again")]
     RulesChanged { topic: String },
     #[error("the topic's policy changed meanwhile; try again")]
@@ -73,9 +77,11 @@ impl Cause for CleaningError {
             UndoUnfinished { .. } => ErrorKind::InDoubt,
             NoMatch { .. } => ErrorKind::UnknownTopic,
             UnusablePolicy { .. } | NoSubjects { .. } | NoneHasSubjects => ErrorKind::InvalidPolicy,
-            Interrupted { .. } | ChangedSinceDryRun { .. } | RulesChanged { .. } | PolicyChanged => {
-                ErrorKind::Interrupted
-            }
+            Interrupted { .. }
+            | ChangedSinceDryRun { .. }
+            | ChangedSincePreview { .. }
+            | RulesChanged { .. }
+            | PolicyChanged => ErrorKind::Interrupted,
             Unwritten { .. } => ErrorKind::Unwritten,
             InvalidSubject { .. } | SubjectCount { .. } | NoTopics => ErrorKind::InvalidName,
             OrdersWithoutSubjects { .. } => ErrorKind::Held,

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use weir_broker::access::Need;
 use weir_broker::{Broker, UndoReport, UndoRights, quoted};
 
@@ -12,6 +14,13 @@ use crate::reply::{Deleted, deleted};
 use crate::request::{Body, By, Empty, Path, Query};
 
 type Shared = State<Arc<Broker>>;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Condition {
+    /// A preview's. If the topic's rules have changed again since, the request is refused.
+    basis: Option<String>,
+}
 
 fn rights_of(caller: &By) -> UndoRights {
     if caller.may(Need::Broker) { UndoRights::Broker } else { UndoRights::Topic }
@@ -26,20 +35,20 @@ pub async fn undo(
     caller: By,
     Path(topic): Path<String>,
     _: Query<Empty>,
-    body: Body<Empty>,
+    body: Body<Condition>,
 ) -> Result<Json<UndoReport>> {
-    body.json().map_err(Failure::invalid_request)?;
+    let Condition { basis } = body.json().map_err(Failure::invalid_request)?;
     caller.audit(format_args!("undo the last change of topic {}", quoted(&topic)));
-    Ok(Json(broker.cleaning().undo.undo(&topic, caller.name(), rights_of(&caller)).await?))
+    Ok(Json(broker.cleaning().undo.undo(&topic, caller.name(), rights_of(&caller), basis.as_deref()).await?))
 }
 
 pub async fn discard(
     State(broker): Shared,
     caller: By,
     Path(topic): Path<String>,
-    _: Query<Empty>,
+    Query(Condition { basis }): Query<Condition>,
 ) -> Result<Json<Deleted>> {
     caller.audit(format_args!("discard the undo of topic {}", quoted(&topic)));
-    broker.cleaning().undo.discard(&topic).await?;
+    broker.cleaning().undo.discard(&topic, basis.as_deref()).await?;
     Ok(deleted(topic))
 }

@@ -85,6 +85,7 @@ fn removes_the_same(one: &CleaningRules, other: &CleaningRules) -> bool {
 
 fn open(record: &mut TopicRecord, before: CleaningRules, now: Timestamp) {
     if let Some(undo) = &mut record.undo {
+        undo.later_changes += 1;
         undo.effective_at = None;
         return;
     }
@@ -93,6 +94,7 @@ fn open(record: &mut TopicRecord, before: CleaningRules, now: Timestamp) {
     record.undo = Some(UndoRecord {
         id,
         changed_at: now,
+        later_changes: 0,
         effective_at: None,
         has_taken_effect: false,
         changes_subjects: false,

@@ -49,7 +49,7 @@ async fn a_topic_keeps_what_a_pattern_gave_it_until_another_pattern_takes_over()
     machine.open(SHOP).await.admin().create("shop.a", TopicChange::default()).await.unwrap();
     let broker = machine.open("").await;
     assert_eq!(["cleanup.policy", "weir.policy"].map(|name| value(&broker, "shop.a", name)), ["compact", "p"]);
-    assert_eq!(kind_of(broker.cleaning().undo.discard("shop.a").await), Some(ErrorKind::NothingToUndo));
+    assert_eq!(kind_of(broker.cleaning().undo.discard("shop.a", None).await), Some(ErrorKind::NothingToUndo));
     drop(broker);
 
     let broker = machine.open(&SHOP.replace("'shop.*'", "'sh*'").replace("'1h'", "9")).await;

@@ -13,7 +13,7 @@ use crate::settings::PolicySpec;
 const BY_OWNER: &str = "[policies.p]\nsubject = 'value.owner'\n";
 
 async fn undo(broker: &Broker) -> Result<UndoReport> {
-    broker.cleaning().undo.undo("t", "ann", UndoRights::Broker).await
+    broker.cleaning().undo.undo("t", "ann", UndoRights::Broker, None).await
 }
 
 async fn clean(broker: &Broker) {
@@ -90,6 +90,47 @@ async fn several_changes_go_back_together_and_later_writes_stay() {
     assert_eq!(offsets(&broker), [0, 1, 2, 3, 4, 5]);
     assert_eq!(kind_of(undo(&broker).await), Some(ErrorKind::NothingToUndo));
     assert!(!keeps_files_for_an_undo(&machine));
+}
+
+#[tokio::test]
+async fn an_undo_or_a_discard_that_follows_a_preview_does_not_reach_a_later_change() {
+    let machine = Machine::new();
+    let broker = owned_topic(&machine, "delete").await;
+    let undo = &broker.cleaning().undo;
+    produce_owned(&broker, &[("a", "kim")]).await;
+    broker.admin().alter("t", setting("retention.ms", "1d")).await.unwrap();
+    let harmless = undo.preview("t", UndoRights::Broker).await.unwrap();
+    assert_eq!(harmless.records, 0);
+
+    lose_all_to_retention(&machine, &broker).await;
+    // The rules are as they were at the preview, but a record has gone meanwhile.
+    broker.admin().alter("t", setting("retention.ms", "1d")).await.unwrap();
+    let stale = Some(harmless.basis.as_str());
+    assert_eq!(kind_of(undo.discard("t", stale).await), Some(ErrorKind::Interrupted));
+    assert_eq!(kind_of(undo.undo("t", "ann", UndoRights::Broker, stale).await), Some(ErrorKind::Interrupted));
+    let current = undo.preview("t", UndoRights::Broker).await.unwrap();
+    produce_owned(&broker, &[("b", "kim")]).await;
+    assert_eq!(undo.undo("t", "ann", UndoRights::Broker, Some(&current.basis)).await.unwrap().records, 1);
+}
+
+#[tokio::test]
+async fn a_discard_that_follows_a_preview_does_not_reach_what_a_later_approval_removes() {
+    let machine = Machine::new();
+    let broker = owned_topic(&machine, "compact").await;
+    let undo = &broker.cleaning().undo;
+    produce_owned(&broker, &[("a", "kim")]).await;
+    put_policy(&broker, json!({"expire_at": "timestamp"})).await;
+    broker.admin().alter("t", setting("weir.policy", "q")).await.unwrap();
+    let waiting = undo.preview("t", UndoRights::Broker).await.unwrap();
+    assert_eq!(waiting.records, 0);
+
+    machine.clock.advance(Duration::from_secs(1));
+    clean(&broker).await;
+    assert_eq!(kind_of(undo.discard("t", Some(&waiting.basis)).await), Some(ErrorKind::Interrupted));
+    let approved = undo.preview("t", UndoRights::Broker).await.unwrap();
+    assert_eq!(approved.records, 1);
+    undo.discard("t", Some(&approved.basis)).await.unwrap();
+    assert_eq!(kind_of(undo.preview("t", UndoRights::Broker).await), Some(ErrorKind::NothingToUndo));
 }
 
 #[tokio::test]
@@ -180,7 +221,7 @@ async fn one_who_may_not_change_policies_gets_only_the_records_back() {
     produce(&broker, "aaa").await;
     put_policy(&broker, json!({"keep_versions": "1"})).await;
     clean(&broker).await;
-    assert!(broker.cleaning().undo.undo("t", "ann", UndoRights::Topic).await.unwrap().waits);
+    assert!(broker.cleaning().undo.undo("t", "ann", UndoRights::Topic, None).await.unwrap().waits);
     assert_eq!((offsets(&broker), broker.library().policy("q").await.unwrap().revision), (vec![0, 1, 2], 2));
 
     // To approve it once more is a change like any other.
@@ -245,6 +286,43 @@ async fn an_erased_record_that_is_set_aside_outranks_only_what_it_did_in_the_log
 }
 
 #[tokio::test]
+async fn a_record_that_is_still_in_the_log_starts_the_versions_of_those_that_are_set_aside_over() {
+    // The small size gives each record a segment of its own.
+    for segment_bytes in ["1MiB", "1KiB"] {
+        let machine = Machine::new();
+        let broker = machine.open("[policies.p]\nsubject = 'value.owner'\nversion = 'value.?rev'").await;
+        let config = [
+            ("cleanup.policy", "compact"),
+            ("segment.bytes", segment_bytes),
+            ("weir.policy", "p"),
+            ("weir.read.view", "stored"),
+        ];
+        broker.admin().create("t", settings(&config)).await.unwrap();
+        for mut value in [json!({"owner": "x", "rev": 9}), json!({"owner": "kim"}), json!({"owner": "kim", "rev": 1})] {
+            value["padding"] = ".".repeat(600).into();
+            let value = value.to_string();
+            let mut prepared = Prepared::new(&broker.topics().get("t").unwrap());
+            prepared
+                .push(Submitted { key: Some(b"a"), value: Some(value.as_bytes()), ..Submitted::default() })
+                .unwrap();
+            prepared.produce().await.unwrap();
+        }
+        let wrong =
+            json!({"subject": "value.owner", "key": "offset", "expire_at": "has(value.rev) ? timestamp : null"});
+        put_policy(&broker, wrong).await;
+        broker.admin().alter("t", setting("weir.policy", "q")).await.unwrap();
+        machine.clock.advance(Duration::from_secs(1));
+        clean(&broker).await;
+        assert_eq!(offsets(&broker), [1], "{segment_bytes}");
+
+        broker.cleaning().erasures.order("t", "x").await.unwrap();
+        broker.tick().await;
+        undo(&broker).await.unwrap();
+        assert_eq!(offsets(&broker), [1, 2], "{segment_bytes}");
+    }
+}
+
+#[tokio::test]
 async fn an_undo_does_not_bring_back_the_records_of_an_erasure_that_has_yet_to_run() {
     let machine = Machine::new();
     let broker = owned_topic(&machine, "delete").await;
@@ -291,7 +369,7 @@ async fn what_delete_records_asked_for_stays_away_even_if_retention_came_first()
         let broker = owned_topic(&machine, "delete").await;
         if !has_policy {
             broker.admin().alter("t", setting("weir.policy", "")).await.unwrap();
-            broker.cleaning().undo.discard("t").await.unwrap();
+            broker.cleaning().undo.discard("t", None).await.unwrap();
         }
         produce_owned(&broker, &[("a", "kim"); 5]).await;
         lose_all_to_retention(&machine, &broker).await;
@@ -387,7 +465,7 @@ async fn a_set_aside_record_that_no_policy_can_judge_stays_and_keeps_an_erasure_
     assert_eq!((receipt.state, receipt.unjudged), (ErasureState::Pending, 1));
     assert_eq!(broker.cleaning().undo.preview("t", UndoRights::Broker).await.unwrap().records, 2);
 
-    broker.cleaning().undo.discard("t").await.unwrap();
+    broker.cleaning().undo.discard("t", None).await.unwrap();
     broker.tick().await;
     assert_eq!(broker.cleaning().erasures.get("t", "1").await.unwrap().state, ErasureState::Complete);
 }
@@ -398,7 +476,7 @@ async fn a_hold_in_the_later_policys_terms_binds_the_records_that_are_set_aside_
     let broker = topic_with_own_policy(&machine).await;
     put_policy(&broker, json!({"subject": "key"})).await;
     produce_owned(&broker, &[("z", "kim")]).await;
-    broker.cleaning().undo.discard("t").await.unwrap();
+    broker.cleaning().undo.discard("t", None).await.unwrap();
     produce_owned(&broker, &[("a", "kim"), ("a", "lee")]).await;
     put_policy(&broker, json!({"subject": "value.owner", "key": "offset"})).await;
     lose_all_to_retention(&machine, &broker).await;

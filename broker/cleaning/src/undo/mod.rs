@@ -14,7 +14,7 @@ use futures_util::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, sleep_until};
 use weir_base::simulation::reach;
-use weir_base::{ErrorKind, Result, TopicId};
+use weir_base::{ErrorKind, Result, TopicId, sha256};
 use weir_catalog::{Catalog, TopicRecord, UndoRecord};
 use weir_cleaner::{Cleaner, Job, Restorable};
 use weir_coordinator::Groups;
@@ -51,12 +51,23 @@ impl Undo {
     }
 
     /// Puts back the topic's earlier rules, as far as `rights` allow, and the records that were removed since.
-    pub async fn undo(self: &Arc<Self>, topic: &str, user: &str, rights: UndoRights) -> Result<UndoReport> {
+    /// With a preview's `basis`, it does so only if the rules have not changed again.
+    pub async fn undo(
+        self: &Arc<Self>,
+        topic: &str,
+        user: &str,
+        rights: UndoRights,
+        basis: Option<&str>,
+    ) -> Result<UndoReport> {
         let topic = self.topics.get(topic)?;
         let (catalog, rules, id) = self.look_at(&topic).await?;
         let begin = |rights: UndoRights| {
             let topic = topic.clone();
-            self.topics.change_as(user, move |catalog: &mut Catalog| begin_undo(&topic, catalog, rights))
+            let basis = basis.map(String::from);
+            self.topics.change_as(user, move |catalog: &mut Catalog| {
+                check_basis(&topic, catalog, basis.as_deref())?;
+                begin_undo(&topic, catalog, rights)
+            })
         };
         let is_refusal =
             |kind: ErrorKind| matches!(kind, ErrorKind::InvalidConfig | ErrorKind::InvalidPolicy | ErrorKind::Held);
@@ -77,11 +88,21 @@ impl Undo {
         Ok(UndoReport { waits, other_topics: if waits { Vec::new() } else { report.other_topics.clone() }, ..report })
     }
 
-    /// Makes the topic's last change final, and frees what was set aside.
-    pub async fn discard(self: &Arc<Self>, topic: &str) -> Result<()> {
+    /// Makes the topic's last change final, and frees what was set aside. It takes a `basis` as an undo does.
+    pub async fn discard(self: &Arc<Self>, topic: &str, basis: Option<&str>) -> Result<()> {
         let topic = self.topics.get(topic)?;
         let (.., id) = self.look_at(&topic).await?;
-        self.close(&topic, id, |_| true).await?;
+        let close = {
+            let topic = topic.clone();
+            let basis = basis.map(String::from);
+            move |catalog: &mut Catalog| {
+                topic.record_in(catalog)?;
+                check_basis(&topic, catalog, basis.as_deref())?;
+                catalog.topics[topic.name()].undo.take_if(|undo| undo.id == id);
+                Ok(())
+            }
+        };
+        self.topics.change(close).await?;
         // Any that does not answer frees its own once it is back.
         let _ = self.ask_leaders(&topic, id, Step::Discard).await;
         Ok(())
@@ -185,6 +206,7 @@ impl Undo {
             other_topics,
             groups: self.groups_past(topic.id(), &partitions).await.ok(),
             partitions: (0..).zip(&partitions).map(describe).collect(),
+            basis: basis_of(undo),
         })
     }
 
@@ -256,6 +278,24 @@ impl Undo {
             tracing::debug!("the undo of topic {} has to wait: {error}", topic.name());
         }
     }
+}
+
+/// A later change or approval joins the same undo, so the id alone does not say what a user has seen.
+fn basis_of(undo: &UndoRecord) -> String {
+    let basis = (undo.id, undo.later_changes, undo.effective_at, undo.is_under_way());
+    sha256(format!("{basis:?}").as_bytes())
+}
+
+/// Fails if a `basis` is given, and is not that of the change that can be undone.
+fn check_basis(topic: &Topic, catalog: &Catalog, basis: Option<&str>) -> Result<()> {
+    let Some(basis) = basis else { return Ok(()) };
+    let name = topic.name();
+    let undo =
+        topic.record_in(catalog)?.undo.as_ref().ok_or_else(|| TopicError::NothingToUndo { topic: name.into() })?;
+    if basis != basis_of(undo) {
+        return Err(CleaningError::ChangedSincePreview { topic: name.into() }.into());
+    }
+    Ok(())
 }
 
 /// Starts the time for which the topic's last change can be undone, unless that has begun.

@@ -31,6 +31,8 @@ pub struct UndoReport {
     pub groups: Option<Vec<String>>,
     /// Each partition's share.
     pub partitions: Vec<PartitionUndo>,
+    /// Stands for the changes that this is about. An undo or a discard that is given it does not reach a later change.
+    pub basis: String,
 }
 
 /// One partition's share of an undo.

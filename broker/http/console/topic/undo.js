@@ -2,7 +2,7 @@
 
 /** @import {Topic, UndoStatus} from "../api.js" */
 /** @import {Child} from "../parts/dom.js" */
-import { call, get, path, search } from "../api.js";
+import { call, path, search } from "../api.js";
 import { button, h, notice, row, terms, text } from "../parts/dom.js";
 import { bytes, some, time } from "../parts/format.js";
 import { action, changed, confirmed, done } from "../parts/work.js";
@@ -10,7 +10,8 @@ import { may } from "../user.js";
 
 /**
  * @typedef {UndoStatus & {records: number, settings: Record<string, string | null>, policy: string | null,
- *   policy_revision: number | null, waits: boolean, other_topics: string[], groups: string[] | null}} UndoReport
+ *   policy_revision: number | null, waits: boolean, other_topics: string[], groups: string[] | null,
+ *   basis: string}} UndoReport
  */
 
 /** @param {Topic} topic @param {Element} outcome @returns {Child} */
@@ -35,28 +36,13 @@ export function undoNotice({ name, undo }, outcome) {
 /** @param {string} name @returns {Promise<void>} */
 async function undoChange(name) {
   const route = path`/topics/${name}/undo`;
-  const rules = await rulesOf(name);
   /** @type {UndoReport} */
   const preview = await search(route);
   const lead = `This brings back ${some(preview.records, "record")}, and takes back every change that is not yet final.`;
   if (!(await confirmed(`Undo the change of ${name}?`, "Undo", h("p", {}, lead), effects(preview)))) return;
-  await checkUnchanged(name, rules);
   /** @type {UndoReport} */
-  const report = await call("POST", route, { body: {}, readsLog: true }).finally(changed);
+  const report = await call("POST", route, { body: { basis: preview.basis }, readsLog: true }).finally(changed);
   done([h("p", {}, `Undone: ${some(report.records, "record")} restored.`), effects(report)]);
-}
-
-/** @param {string} name @returns {Promise<string>} */
-async function rulesOf(name) {
-  /** @type {Topic} */
-  const topic = await get(path`/topics/${name}`);
-  return JSON.stringify([topic.effective_config, topic.policy_revision]);
-}
-
-/** A later change joins the same undo, and the user has not seen it. @param {string} name @param {string} rules @returns {Promise<void>} */
-async function checkUnchanged(name, rules) {
-  if (rules !== (await rulesOf(name)))
-    throw new Error("nothing was done, since the topic's rules have changed again meanwhile");
 }
 
 /** @param {UndoReport} report @returns {Child} */
@@ -81,12 +67,11 @@ function effects({ settings, policy, policy_revision: revision, waits, other_top
 /** @param {string} name @returns {Promise<void>} */
 async function makeFinal(name) {
   const route = path`/topics/${name}/undo`;
-  const rules = await rulesOf(name);
+
   /** @type {UndoReport} */
-  const { records, bytes: size } = await search(route);
+  const { records, bytes: size, basis } = await search(route);
   const warning = `The ${some(records, "record")} that an undo would bring back now, and any that go later, are then gone for good. It frees up to ${bytes(size)}.`;
   if (!(await confirmed(`Make the change of ${name} final?`, "Make final", h("p", {}, warning)))) return;
-  await checkUnchanged(name, rules);
-  await call("DELETE", route, { readsLog: true }).finally(changed);
+  await call("DELETE", `${route}?basis=${basis}`, { readsLog: true }).finally(changed);
   done("The change is final.");
 }

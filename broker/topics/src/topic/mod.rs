@@ -94,7 +94,7 @@ impl Topic {
     }
 
     /// Its record in `catalog`, unless it has been deleted, or another has taken its name.
-    pub(crate) fn record_in<'a>(&self, catalog: &'a Catalog) -> Result<&'a TopicRecord> {
+    pub fn record_in<'a>(&self, catalog: &'a Catalog) -> Result<&'a TopicRecord> {
         let record = catalog.topics.get(self.name()).filter(|record| record.id == *self.id());
         record.ok_or_else(|| TopicError::Unknown { topic: self.name().into() }.into())
     }

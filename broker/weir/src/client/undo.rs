@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use ureq::http::Method;
 use weir_log::Timestamp;
 
@@ -49,6 +49,7 @@ struct Report {
     waits: bool,
     other_topics: Vec<String>,
     groups: Option<Vec<String>>,
+    basis: String,
 }
 
 const PARTIAL: &str = "some removed records were dropped for lack of room or for damage, and cannot come back";
@@ -63,15 +64,23 @@ impl Undo {
         if self.dry_run {
             return self.options.show(client.get(&path)?, preview);
         }
+        // A yes is to what was shown, and not to a change that is made while the question waits.
+        let mut basis = None;
+        confirm(self.yes, || {
+            let report: Report = client.get(&path)?;
+            basis = Some(report.basis.clone());
+            Ok(if self.discard {
+                format!("{} removed records will be gone for good.", report.records)
+            } else {
+                preview(report)
+            })
+        })?;
         if self.discard {
-            confirm(self.yes, || {
-                Ok(format!("{} removed records will be gone for good.", client.get::<Report>(&path)?.records))
-            })?;
-            let reply = client.send(Method::DELETE, &path, "")?;
+            let query = basis.map(|basis| format!("?basis={basis}")).unwrap_or_default();
+            let reply = client.send(Method::DELETE, &(path + &query), "")?;
             return self.options.show(reply, |_: Value| format!("the last change of {topic} is final"));
         }
-        confirm(self.yes, || Ok(preview(client.get(&path)?)))?;
-        self.options.show(client.send(Method::POST, &path, "")?, |report: Report| {
+        self.options.show(client.send(Method::POST, &path, json!({"basis": basis}))?, |report: Report| {
             let warning = if report.status.partial { format!("\nwarning: {PARTIAL}") } else { String::new() };
             report.describe(topic, "restored") + &warning
         })

@@ -80,7 +80,7 @@ async fn write(client: Client) -> Outcome {
 }
 
 async fn undo(client: &Client) -> Outcome {
-    let report = client.broker.cleaning().undo.undo(UNDONE.0, "operator", UndoRights::Broker).await?;
+    let report = client.broker.cleaning().undo.undo(UNDONE.0, "operator", UndoRights::Broker, None).await?;
     tracing::debug!("{report:?}");
     if report.records > 0 {
         client.shared.trace.count("undos that restore records");

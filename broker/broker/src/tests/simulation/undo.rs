@@ -38,7 +38,7 @@ impl World {
 
     /// No pass can have run since, so all that was there is back, dead or alive.
     async fn undo(&mut self, broker: &Arc<Broker>, topic: &Arc<Topic>) -> Result<()> {
-        let report = broker.cleaning().undo.undo("t", "operator", UndoRights::Broker).await?;
+        let report = broker.cleaning().undo.undo("t", "operator", UndoRights::Broker, None).await?;
         // A fault may keep the earlier policy from being checked against the holds.
         assert!(!report.waits || self.disk.struck().is_some() || self.is_hurt);
         if report.records > 0 {
