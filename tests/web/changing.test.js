@@ -99,6 +99,16 @@ test("the same works in a cluster", async (t) => {
   await firstHour(t, cluster);
 });
 
+test("writing a record says so if the policy fails on it, or has it dead already", async (t) => {
+  const page = await visit(t, await withOrders(t), "topics/t/produce");
+  await produce(page, { id: "new", rev: 2 });
+  await produce(page, { id: "new", rev: 1 });
+  await shows(page, "This record is dead");
+  await produce(page, { id: "new", rev: "soon" });
+  await shows(page, "This record is unjudged");
+  await picture(page, "produce");
+});
+
 test("of two who apply at once the later is refused, whichever way the first came, and can go on", async (t) => {
   const broker = await withOrders(t);
   await broker.call("PATCH /topics/t", { config: { "weir.cleaner.mode": "auto" } });

@@ -128,3 +128,8 @@ export function dryRun(topic, change = {}, signal) {
 export function isRefusal(error, ...names) {
   return error instanceof Refusal && names.includes(error.name);
 }
+
+/** Whether a topic's records cannot be read or judged just now. @param {unknown} error @returns {error is Refusal} */
+export function isUnreadable(error) {
+  return isRefusal(error, "blocked", "damaged", "offline", "no_leader", "unreachable");
+}

@@ -1,7 +1,7 @@
 /** Gives holds and erasures, in one topic or many. Each first shows the records that it is about. */
 
 /** @import {Child} from "./parts/dom.js" */
-import { call, isRefusal, path } from "./api.js";
+import { call, isUnreadable, path } from "./api.js";
 import { h, hint, notice, problem, said, table, text } from "./parts/dom.js";
 import { count, some, sum } from "./parts/format.js";
 import { changed, confirmed } from "./parts/work.js";
@@ -49,7 +49,7 @@ export function findings(subject, found) {
  */
 async function confirmedOrder(verb, subject, topics, effects) {
   const found = await find(subject, topics).catch((error) => {
-    if (!isRefusal(error, "blocked", "offline", "no_leader", "unreachable", "damaged")) throw error;
+    if (!isUnreadable(error)) throw error;
     return error;
   });
   const isUnknown = found instanceof Error;

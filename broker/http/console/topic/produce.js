@@ -3,8 +3,8 @@
 /** @import {Topic} from "../api.js" */
 /** @import {Visit} from "../main.js" */
 /** @import {Child} from "../parts/dom.js" */
-import { call, parse, path } from "../api.js";
-import { fill, h, hint, labelled, link, row, section, select, statusArea } from "../parts/dom.js";
+import { call, parse, path, search } from "../api.js";
+import { fill, h, hint, labelled, link, notice, row, said, section, select, statusArea } from "../parts/dom.js";
 import { topicLink } from "../parts/format.js";
 import { action, changed } from "../parts/work.js";
 import { may } from "../user.js";
@@ -54,7 +54,11 @@ export async function produceTab({ name, signal }, topic) {
     const where = may("read", name)
       ? link(topicLink(name, "records", { ...place, explain: place.offset }), words)
       : words;
-    fill(outcome, h("div", { className: "done" }, "Written at ", where, "."));
+    const verdict = h("div", {});
+    fill(outcome, h("div", { className: "done" }, "Written at ", where, "."), verdict);
+    // Judging may take as long as a dry run, so the next record does not wait for it.
+    if (may("read", name) && topic.effective_config["weir.policy"])
+      warningAbout(name, place, signal).then((warning) => fill(verdict, warning));
   });
   const form = h(
     "form",
@@ -77,6 +81,21 @@ export async function produceTab({ name, signal }, topic) {
       typed.map((field) => field.value),
     );
   return section("Produce a record", form, outcome);
+}
+
+/**
+ * Says so if the topic's policy fails on the record, or has it dead already.
+ * @param {string} topic @param {{partition: number, offset: number}} place @param {AbortSignal} signal
+ * @returns {Promise<Child>}
+ */
+async function warningAbout(topic, { partition, offset }, signal) {
+  const route = path`/topics/${topic}/partitions/${partition}/explain?offset=${offset}`;
+  try {
+    const { fate, message } = await search(route, signal);
+    return ["unjudged", "dead"].includes(fate) ? notice(said(`This record is ${fate}: ${message}.`)) : null;
+  } catch {
+    return hint("It is not known what the policy says of this record.");
+  }
 }
 
 /** @param {string} part @param {string} typed @param {string} subject @returns {unknown} */

@@ -3,7 +3,7 @@
 /** @import {Topic} from "../api.js" */
 /** @import {Child} from "../parts/dom.js" */
 /** @import {Visit} from "../main.js" */
-import { get, isRefusal, path, search } from "../api.js";
+import { get, isUnreadable, path, search } from "../api.js";
 import { h, hint, problem, section, table } from "../parts/dom.js";
 import { bytes, count, partitions, some, sum, topicLink } from "../parts/format.js";
 import { live } from "../parts/work.js";
@@ -58,7 +58,7 @@ async function logOf(topic, partition, signal) {
   try {
     return { partition, ...(await search(`${route}?fates=true`, signal)) };
   } catch (error) {
-    if (!isRefusal(error, "blocked", "offline", "no_leader", "unreachable")) throw error;
+    if (!isUnreadable(error)) throw error;
     // A broken policy says nothing of fates, but the segments are still there.
     return {
       partition,

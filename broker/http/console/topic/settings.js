@@ -3,7 +3,7 @@
 /** @import {Topic} from "../api.js" */
 /** @import {Visit} from "../main.js" */
 /** @import {Child} from "../parts/dom.js" */
-import { call, dryRun, isRefusal, path } from "../api.js";
+import { call, dryRun, isRefusal, isUnreadable, path } from "../api.js";
 import { fill, h, hint, notice, row, section, stack, table, text } from "../parts/dom.js";
 import { bytes, duration } from "../parts/format.js";
 import { action, changed, confirmed, done } from "../parts/work.js";
@@ -96,7 +96,7 @@ export async function changeSettings(topic, edits) {
   const [current, edited] = await Promise.all([
     dryRun(topic.name).catch((error) => error),
     dryRun(topic.name, { config }).catch((error) =>
-      isRefusal(error, "blocked", "offline", "no_leader", "damaged", "invalid_policy") ? error : Promise.reject(error),
+      isUnreadable(error) || isRefusal(error, "invalid_policy") ? error : Promise.reject(error),
     ),
   ]);
   const report = edited instanceof Error ? undefined : edited;
