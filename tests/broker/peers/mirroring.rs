@@ -1,4 +1,4 @@
-//! MirrorMaker 2 between Apache Kafka and weir. It takes minutes, so only `tests/run --full` runs it.
+//! MirrorMaker 2 between Apache Kafka and weir. It takes minutes, so only `tests/run connect` runs it.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
