@@ -75,6 +75,23 @@ fn a_discard_frees_the_space_at_once() {
 }
 
 #[test]
+fn a_condition_in_the_wrong_part_of_a_request_is_refused_and_not_ignored() {
+    let broker = Broker::with(MANUAL);
+    hundred_orders(&broker);
+    approve_a_wrong_policy(&broker);
+    for (request, body, cause) in [
+        ("DELETE /v1/topics/t/undo", r#"{"basis": "old"}"#, "takes no body"),
+        ("POST /v1/topics/t/undo?basis=old", "", "basis"),
+        ("DELETE /v1/topics/t", r#"{"dry_run": true}"#, "takes no body"),
+        ("DELETE /v1/topics/t?dry_run=true", "", "dry_run"),
+        ("POST /v1/config/reload", r#"{"dry_run": true}"#, "takes no body"),
+    ] {
+        broker.refuses(request, body, (400, "invalid_request", cause));
+    }
+    assert!(broker.weir("undo t --dry-run", "").ok().contains("would restore"));
+}
+
+#[test]
 fn an_undo_brings_back_the_plugin_that_an_upload_replaced() {
     let broker = Broker::with(MANUAL);
     let stock = std::fs::read(crate::harness::repository().join("plugins/json-fields/json-fields.wasm")).unwrap();

@@ -17,7 +17,7 @@ use weir_log::{Offset, Size};
 
 use crate::error::{Failure, Result};
 use crate::policies::Table;
-use crate::request::{Body, By, Empty, Path, Query, TopicPartition};
+use crate::request::{Body, By, Path, Query, TopicPartition};
 use crate::topics::settings_as_text;
 
 #[derive(Deserialize, JsonSchema)]
@@ -106,7 +106,6 @@ pub async fn clean(
     State(broker): State<Arc<Broker>>,
     caller: By,
     Path(topic): Path<String>,
-    _: Query<Empty>,
     body: Body<CleanBody>,
 ) -> Result<Json<Report>> {
     let CleanBody { dry_run, policy, config, basis } = body.json().map_err(Failure::invalid_request)?;
@@ -200,7 +199,6 @@ pub async fn facts(
     State(broker): State<Arc<Broker>>,
     caller: By,
     at: TopicPartition,
-    _: Query<Empty>,
     body: Body<FactsBody>,
 ) -> Result<Json<JudgedRecords>> {
     caller.audit(format_args!("try a policy on records of topic {}", quoted(at.topic.name())));

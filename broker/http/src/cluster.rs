@@ -11,7 +11,7 @@ use weir_broker::cluster::{ClusterStatus, Move};
 use weir_broker::{Broker, NodeId};
 
 use crate::error::{Failure, Result};
-use crate::request::{Body, By, Empty, Query};
+use crate::request::{Body, By};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -40,12 +40,7 @@ pub async fn status(State(broker): State<Arc<Broker>>) -> Json<ClusterStatus> {
     Json(broker.cluster().status())
 }
 
-pub async fn reassign(
-    State(broker): State<Arc<Broker>>,
-    caller: By,
-    _: Query<Empty>,
-    body: Body<ReassignBody>,
-) -> Result<Json<Moves>> {
+pub async fn reassign(State(broker): State<Arc<Broker>>, caller: By, body: Body<ReassignBody>) -> Result<Json<Moves>> {
     let ReassignBody { drain, dry_run } = body.json().map_err(Failure::invalid_request)?;
     if !dry_run {
         caller.audit(format_args!(
@@ -56,12 +51,7 @@ pub async fn reassign(
     Ok(Json(Moves { moves: broker.cluster().reassign(drain, dry_run).await? }))
 }
 
-pub async fn write_off(
-    State(broker): State<Arc<Broker>>,
-    caller: By,
-    _: Query<Empty>,
-    body: Body<WriteOff>,
-) -> Result<Json<WriteOff>> {
+pub async fn write_off(State(broker): State<Arc<Broker>>, caller: By, body: Body<WriteOff>) -> Result<Json<WriteOff>> {
     let request = body.json().map_err(Failure::invalid_request)?;
     caller.audit(format_args!("write off broker {}", request.broker));
     broker.cluster().write_off(request.broker).await?;

@@ -15,7 +15,7 @@ use weir_log::Offset;
 
 use crate::error::{Failure, Result};
 use crate::reply::{Deleted, deleted};
-use crate::request::{Body, By, Empty, Path, Query};
+use crate::request::{Body, By, Path};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -114,12 +114,7 @@ pub async fn describe(State(broker): State<Arc<Broker>>, caller: By, Path(name):
     Ok(Json(description(&broker.groups().lags(vec![&group]).await, name, group)))
 }
 
-pub async fn delete(
-    State(broker): State<Arc<Broker>>,
-    caller: By,
-    Path(name): Path<String>,
-    _: Query<Empty>,
-) -> Result<Json<Deleted>> {
+pub async fn delete(State(broker): State<Arc<Broker>>, caller: By, Path(name): Path<String>) -> Result<Json<Deleted>> {
     broker.groups().of(&name).check_may_delete(&caller, &name)?;
     caller.audit(format_args!("delete group {}", quoted(&name)));
     broker.groups().of(&name).delete(&name).await?;
@@ -139,7 +134,6 @@ pub async fn commit(
     State(broker): State<Arc<Broker>>,
     caller: By,
     Path(group): Path<String>,
-    _: Query<Empty>,
     body: Body<Offsets>,
 ) -> Result<Json<Offsets>> {
     let committed = body.json().map_err(Failure::invalid_request)?;

@@ -11,7 +11,7 @@ use weir_broker::{Broker, Error, ErrorKind, HoldRow, JointReceipt, ReceiptRow, S
 
 use crate::error::{Failure, Result};
 use crate::orders::{ErasureBody, Subject};
-use crate::request::{Body, By, Empty, Path, Query};
+use crate::request::{Body, By, Path};
 
 type Shared = State<Arc<Broker>>;
 
@@ -92,12 +92,7 @@ fn shown(patterns: &[String]) -> String {
     quoted(&patterns.join(","))
 }
 
-pub async fn erase(
-    State(broker): Shared,
-    caller: By,
-    _: Query<Empty>,
-    body: Body<JointErasureBody>,
-) -> Result<Json<JointReceipt>> {
+pub async fn erase(State(broker): Shared, caller: By, body: Body<JointErasureBody>) -> Result<Json<JointReceipt>> {
     let JointErasureBody { subject, subjects, topics: patterns } = body.json().map_err(Failure::invalid_request)?;
     let subjects = match (subject, subjects) {
         (Some(subject), None) => vec![subject],
@@ -122,12 +117,7 @@ pub async fn erasure(State(broker): Shared, caller: By, Path(id): Path<String>) 
     if may_see(&caller, &receipt.topics) { Ok(Json(receipt)) } else { Err(forbidden(&caller, "is about")) }
 }
 
-pub async fn erasures_of(
-    State(broker): Shared,
-    caller: By,
-    _: Query<Empty>,
-    body: Body<ErasureBody>,
-) -> Result<Json<SubjectErasures>> {
+pub async fn erasures_of(State(broker): Shared, caller: By, body: Body<ErasureBody>) -> Result<Json<SubjectErasures>> {
     let subject = body.json().map_err(Failure::invalid_request)?.subject.into_text()?;
     let (mut erasures, mut topics) = broker.cleaning().joint.receipts_of(&subject).await?;
     erasures.retain(|receipt| may_see(&caller, &receipt.topics));
@@ -135,17 +125,12 @@ pub async fn erasures_of(
     Ok(Json(SubjectErasures { erasures, topics }))
 }
 
-pub async fn hold(State(broker): Shared, caller: By, _: Query<Empty>, body: Body<HoldBody>) -> Result<Json<JointHold>> {
+pub async fn hold(State(broker): Shared, caller: By, body: Body<HoldBody>) -> Result<Json<JointHold>> {
     let (subject, topics) = read_hold(&broker, &caller, "hold", &body).await?;
     Ok(Json(JointHold { topics: broker.cleaning().joint.hold(subject, &topics).await? }))
 }
 
-pub async fn release(
-    State(broker): Shared,
-    caller: By,
-    _: Query<Empty>,
-    body: Body<HoldBody>,
-) -> Result<Json<JointHold>> {
+pub async fn release(State(broker): Shared, caller: By, body: Body<HoldBody>) -> Result<Json<JointHold>> {
     let (subject, topics) = read_hold(&broker, &caller, "release", &body).await?;
     Ok(Json(JointHold { topics: broker.cleaning().joint.release(subject, &topics).await? }))
 }
@@ -163,12 +148,7 @@ async fn read_hold(
     Ok((subject, topics))
 }
 
-pub async fn records_of(
-    State(broker): Shared,
-    caller: By,
-    _: Query<Empty>,
-    body: Body<SearchBody>,
-) -> Result<Json<SubjectRecords>> {
+pub async fn records_of(State(broker): Shared, caller: By, body: Body<SearchBody>) -> Result<Json<SubjectRecords>> {
     let SearchBody { subject, topics, offsets } = body.json().map_err(Failure::invalid_request)?;
     let topics = match topics {
         Some(patterns) => matching(&broker, &caller, Right::Read, &patterns).await?,

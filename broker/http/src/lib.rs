@@ -23,6 +23,7 @@ mod topics;
 mod transactions;
 mod tunnels;
 mod undo;
+mod unread;
 mod user;
 mod visit;
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 use weir_broker::{Broker, Hold, Receipt, quoted};
 
 use crate::error::{Failure, Result};
-use crate::request::{Body, By, Empty, Path, Query};
+use crate::request::{Body, By, Path};
 
 type Shared = State<Arc<Broker>>;
 
@@ -32,7 +32,6 @@ pub async fn hold(
     State(broker): Shared,
     caller: By,
     Path((topic, subject)): Path<(String, String)>,
-    _: Query<Empty>,
 ) -> Result<Json<Hold>> {
     caller.audit(format_args!("hold {} in topic {}", quoted(&subject), quoted(&topic)));
     Ok(Json(broker.cleaning().holds.place(&topic, &subject).await?))
@@ -42,7 +41,6 @@ pub async fn release(
     State(broker): Shared,
     caller: By,
     Path((topic, subject)): Path<(String, String)>,
-    _: Query<Empty>,
 ) -> Result<Json<Hold>> {
     caller.audit(format_args!("release {} in topic {}", quoted(&subject), quoted(&topic)));
     Ok(Json(broker.cleaning().holds.release(&topic, &subject).await?))
@@ -80,7 +78,6 @@ pub async fn erase(
     State(broker): Shared,
     caller: By,
     Path(topic): Path<String>,
-    _: Query<Empty>,
     body: Body<ErasureBody>,
 ) -> Result<Json<Receipt>> {
     let subject = body.json().map_err(Failure::invalid_request)?.subject.into_text()?;

@@ -15,7 +15,7 @@ use weir_log::Timestamp;
 use crate::error::{Failure, Result};
 use crate::openapi::{Form, Schemas};
 use crate::reply::{Deleted, Encoded, deleted};
-use crate::request::{Body, By, Empty, Path, Precondition, Query};
+use crate::request::{Body, By, Path, Precondition};
 
 type Shared = State<Arc<Broker>>;
 
@@ -122,7 +122,6 @@ pub async fn put(
     State(broker): Shared,
     caller: By,
     Path(name): Path<String>,
-    _: Query<Empty>,
     Precondition(expected): Precondition,
     body: Body<Table>,
 ) -> Result<Encoded<Table>> {
@@ -136,7 +135,6 @@ pub async fn delete(
     State(broker): Shared,
     caller: By,
     Path(name): Path<String>,
-    _: Query<Empty>,
     Precondition(expected): Precondition,
 ) -> Result<Json<Deleted>> {
     caller.audit(format_args!("delete policy {}", quoted(&name)));
@@ -156,25 +154,19 @@ pub async fn put_plugin(
     State(broker): Shared,
     caller: By,
     Path(name): Path<String>,
-    _: Query<Empty>,
     wasm: Body<Wasm>,
 ) -> Result<Json<PluginInfo>> {
     caller.audit(format_args!("put plugin {}", quoted(&name)));
     Ok(Json(broker.library().put_plugin(&name, wasm.bytes[..].into(), caller.name()).await?))
 }
 
-pub async fn delete_plugin(
-    State(broker): Shared,
-    caller: By,
-    Path(name): Path<String>,
-    _: Query<Empty>,
-) -> Result<Json<Deleted>> {
+pub async fn delete_plugin(State(broker): Shared, caller: By, Path(name): Path<String>) -> Result<Json<Deleted>> {
     caller.audit(format_args!("delete plugin {}", quoted(&name)));
     broker.library().delete_plugin(&name).await?;
     Ok(deleted(name))
 }
 
-pub async fn reload(State(broker): Shared, caller: By, _: Query<Empty>) -> Result<Json<Reloaded>> {
+pub async fn reload(State(broker): Shared, caller: By) -> Result<Json<Reloaded>> {
     caller.audit("reload the configuration");
     Ok(Json(Reloaded { warnings: broker.reload().await? }))
 }

@@ -92,11 +92,6 @@ impl<S: Send + Sync> FromRequestParts<S> for Precondition {
     }
 }
 
-/// Refuses any query. Were `?dry_run=true` ignored, the request would do the real thing.
-#[derive(serde::Deserialize, schemars::JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Empty {}
-
 /// The partition that the path names.
 #[derive(Clone)]
 pub struct TopicPartition {

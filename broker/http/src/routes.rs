@@ -18,7 +18,7 @@ use crate::openapi::{self, Entry, Signature};
 use crate::registry::{self, apicurio, schemas, settings, subjects};
 use crate::{
     clean, cluster, console, groups, joint, orders, partitions, policies, records, status, topics, transactions, undo,
-    user,
+    unread, user,
 };
 
 struct Route {
@@ -39,7 +39,12 @@ fn api<T: 'static, Arguments, H>(name: &'static str, summary: &'static str, rule
 where
     H: Handler<T, Arc<Broker>> + Signature<Arguments>,
 {
-    Route { entry: Some(Entry { summary, describe: H::describe }), ..route(name, rule, handler) }
+    let mut route = route(name, rule, handler);
+    route.entry = Some(Entry { summary, describe: H::describe });
+    if !name.starts_with("GET ") {
+        route.handler = route.handler.route_layer(from_fn_with_state(H::READS, unread::refuse));
+    }
+    route
 }
 
 #[rustfmt::skip]

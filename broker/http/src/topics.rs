@@ -17,7 +17,7 @@ use weir_log::{Offset, Size};
 
 use crate::error::Result;
 use crate::reply::{Deleted, deleted};
-use crate::request::{Body, By, Empty, Path, Query};
+use crate::request::{Body, By, Path};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -174,7 +174,6 @@ pub async fn create(
     State(broker): State<Arc<Broker>>,
     caller: By,
     Path(name): Path<String>,
-    _: Query<Empty>,
     body: Body<TopicBody>,
 ) -> Result<Json<Description>> {
     let change = change(&body)?;
@@ -187,7 +186,6 @@ pub async fn alter(
     State(broker): State<Arc<Broker>>,
     caller: By,
     Path(name): Path<String>,
-    _: Query<Empty>,
     body: Body<TopicBody>,
 ) -> Result<Json<Description>> {
     let change = change(&body)?;
@@ -196,12 +194,7 @@ pub async fn alter(
     Ok(Json(description(&broker, &topic).await))
 }
 
-pub async fn delete(
-    State(broker): State<Arc<Broker>>,
-    caller: By,
-    Path(name): Path<String>,
-    _: Query<Empty>,
-) -> Result<Json<Deleted>> {
+pub async fn delete(State(broker): State<Arc<Broker>>, caller: By, Path(name): Path<String>) -> Result<Json<Deleted>> {
     caller.audit(format_args!("delete topic {}", quoted(&name)));
     broker.admin().delete(broker.topics().get(&name)?).await?;
     Ok(deleted(name))

@@ -11,7 +11,7 @@ use weir_broker::{Broker, UndoReport, UndoRights, quoted};
 
 use crate::error::{Failure, Result};
 use crate::reply::{Deleted, deleted};
-use crate::request::{Body, By, Empty, Path, Query};
+use crate::request::{Body, By, Path, Query};
 
 type Shared = State<Arc<Broker>>;
 
@@ -34,7 +34,6 @@ pub async fn undo(
     State(broker): Shared,
     caller: By,
     Path(topic): Path<String>,
-    _: Query<Empty>,
     body: Body<Condition>,
 ) -> Result<Json<UndoReport>> {
     let Condition { basis } = body.json().map_err(Failure::invalid_request)?;

@@ -10,6 +10,7 @@ use super::{Operation, Schemas};
 use crate::error::Result;
 use crate::reply::Encoded;
 use crate::request::{Body, IdempotencyHeader, Path, Precondition, Query, TopicPartition};
+use crate::unread::Reads;
 
 /// What a body looks like.
 pub trait Form {
@@ -25,6 +26,8 @@ impl<T: JsonSchema> Form for T {
 
 /// A function that takes `Arguments`, all of which can be described, as can its result.
 pub trait Signature<Arguments> {
+    const READS: Reads;
+
     fn describe(operation: &mut Operation<'_>);
 }
 
@@ -35,6 +38,11 @@ macro_rules! signatures {
             Function: FnOnce($($argument),*) -> Reply,
             Reply: Future<Output: Part>,
         {
+            const READS: Reads = Reads {
+                query: false $(|| $argument::IS_QUERY)*,
+                body: false $(|| $argument::IS_BODY)*,
+            };
+
             fn describe(operation: &mut Operation<'_>) {
                 $($argument::describe(operation);)*
                 Reply::Output::describe(operation);
@@ -46,6 +54,9 @@ macro_rules! signatures {
 signatures! { () (A) (A, B) (A, B, C) (A, B, C, D) (A, B, C, D, E) (A, B, C, D, E, F) (A, B, C, D, E, F, G) }
 
 pub trait Part {
+    const IS_QUERY: bool = false;
+    const IS_BODY: bool = false;
+
     fn describe(_: &mut Operation<'_>) {}
 }
 
@@ -75,6 +86,8 @@ impl Part for Precondition {
 }
 
 impl<T: JsonSchema> Part for Query<T> {
+    const IS_QUERY: bool = true;
+
     fn describe(operation: &mut Operation<'_>) {
         let query = operation.requests.subschema_for::<T>().to_value();
         for (name, schema) in query["properties"].as_object().into_iter().flatten() {
@@ -85,6 +98,8 @@ impl<T: JsonSchema> Part for Query<T> {
 }
 
 impl<T: Form> Part for Body<T> {
+    const IS_BODY: bool = true;
+
     fn describe(operation: &mut Operation<'_>) {
         operation.fields.insert("requestBody".into(), json!({"content": T::content(operation.requests)}));
     }
