@@ -27,7 +27,7 @@ test("in the demo one can change a policy, preview and approve it, and learn why
   await picture(page, "topics");
   await page.getByRole("link", { name: "orders", exact: true }).click();
   await shows(page, /[1-9]\d* dead, but held/);
-  await shows(page, /reclaimed by/);
+  await shows(page, /removed by \d+ recent/);
   await picture(page, "cleaning");
 
   await page.getByRole("link", { name: "Policy", exact: true }).click();

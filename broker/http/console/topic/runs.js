@@ -45,7 +45,7 @@ function reclaimed(run) {
 /** @param {Run[]} runs Oldest first. @returns {Child} */
 function chart(runs) {
   const most = Math.max(1, ...runs.map(reclaimed));
-  const caption = `${bytes(sum(runs.map(reclaimed)))} reclaimed by ${some(runs.length, "recent run")}; the tallest bar is ${bytes(most)}`;
+  const caption = `${bytes(sum(runs.map(reclaimed)))} removed by ${some(runs.length, "recent run")}, counting any that were undone; the tallest bar is ${bytes(most)}`;
   const bars = runs.map((run) => {
     const title = `Run ${run.id} at ${time(run.finished_at)}: ${bytes(reclaimed(run))}`;
     return h("div", { title, style: { height: `${(100 * Math.max(0, reclaimed(run))) / most}%` } });

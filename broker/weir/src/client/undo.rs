@@ -70,7 +70,10 @@ impl Undo {
             let report: Report = client.get(&path)?;
             basis = Some(report.basis.clone());
             Ok(if self.discard {
-                format!("{} removed records will be gone for good.", report.records)
+                format!(
+                    "The {} records that an undo would restore now, and any that go later, will be gone for good.",
+                    report.records
+                )
             } else {
                 preview(report)
             })
@@ -78,7 +81,7 @@ impl Undo {
         if self.discard {
             let query = basis.map(|basis| format!("?basis={basis}")).unwrap_or_default();
             let reply = client.send(Method::DELETE, &(path + &query), "")?;
-            return self.options.show(reply, |_: Value| format!("the last change of {topic} is final"));
+            return self.options.show(reply, |_: Value| format!("all changes of {topic} so far are final"));
         }
         self.options.show(client.send(Method::POST, &path, json!({"basis": basis}))?, |report: Report| {
             let warning = if report.status.partial { format!("\nwarning: {PARTIAL}") } else { String::new() };
@@ -119,7 +122,7 @@ impl Report {
         if self.waits {
             let earlier = if rules.is_empty() { "its earlier rules" } else { &rules };
             lines.push(format!(
-                "cannot put back {earlier}: the configuration file, a hold or your rights stand in the way"
+                "cannot put back {earlier}: a discard, the configuration file, a hold or your rights stand in the way"
             ));
             lines.push(format!(
                 "{topic} is not cleaned until it has those again, or its rules are approved with `weir clean {topic}`"
