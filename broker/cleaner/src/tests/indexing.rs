@@ -29,6 +29,29 @@ fn with_markers() -> Rig {
 }
 
 #[test]
+fn a_reader_ends_on_the_top_record_though_a_pass_has_made_a_dead_one_look_stale() {
+    let mut rig = rig();
+    let on = |timeline: u8, version: i64| Spec { timeline: Some(timeline), ..rev(0, version) };
+    let held = |spec: Spec, until: i64| Spec { keep_until: Some(until), ..spec };
+    rig.write_segment(&[
+        held(on(0, 5), i64::MAX),
+        on(1, 1),
+        held(on(0, 2), START + 1000),
+        on(1, 1),
+        on(0, 1),
+        on(1, 1),
+    ]);
+    rig.clean().unwrap();
+    // Without offset 1 between them, version 5 outranks version 2.
+    assert_eq!(rig.offsets(), [0, 2, 3, 4, 5]);
+
+    rig.wait(2);
+    rig.restart();
+    assert_eq!(rig.reading().select(Wanted::Served), [0, 3, 4, 5]);
+    assert_eq!(rig.reading().find(0), [5]);
+}
+
+#[test]
 fn a_record_is_judged_once_whether_a_reader_or_a_pass_comes_first() {
     let mut rig = rig();
     let shown = rig.policy.as_ref().unwrap().shown.clone();

@@ -51,7 +51,7 @@ struct Applied {
 struct Audience<'a> {
     history: History<'a>,
     readers: Vec<Reader>,
-    /// The records that an earlier one has outranked at some time.
+    /// The records that an earlier one outranked when they were written.
     were_late: BTreeSet<i64>,
     reached: &'a Mutex<BTreeMap<&'static str, u64>>,
 }
@@ -155,10 +155,13 @@ impl<'a> Audience<'a> {
             let is_dead_by_rank = model.is_superseded(at);
             let is_kept = model.is_kept_for_readers(at, young_from);
             let is_served = served.contains(&at);
-            let was_stale = is_dead_by_rank && self.were_late.contains(&at);
-            if is_kept || !(is_gone_for_readers || was_stale) {
+            // A pass can change whether a record is late. An index may go by either, since the record is dead all along.
+            let is_late = model.is_late(at);
+            let was_late = self.were_late.contains(&at);
+            let may_be_stale = is_dead_by_rank && (was_late || is_late);
+            if is_kept || !(is_gone_for_readers || may_be_stale) {
                 assert!(is_served, "offset {at} is left out");
-            } else if is_gone_for_readers || model.is_late(at) {
+            } else if is_gone_for_readers || was_late && is_late {
                 assert!(!is_served, "offset {at} is served");
             }
             self.reach("dead but kept", is_kept && model.dead(at).is_some());
