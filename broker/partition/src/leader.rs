@@ -211,7 +211,7 @@ impl<'a> Leader<'a> {
         true
     }
 
-    /// What a follower has to undo or skip before it can go on from its end.
+    /// What a follower has to undo, skip or learn before it can go on from its end.
     async fn correction_for(&self, fetch: &FetchRequest) -> Result<Option<FetchOutcome>> {
         let log = self.partition.log();
         let from = fetch.position.end;
@@ -227,13 +227,19 @@ impl<'a> Leader<'a> {
                 Ok(Some(FetchOutcome::Diverged { epoch, end }))
             }
             None if from > log_end => Ok(Some(FetchOutcome::Diverged { epoch: LeaderEpoch(-1), end: log_end })),
-            _ if from >= log.start_offset() => Ok(None),
+            _ if from >= log.start_offset() => Ok(self.epochs_unknown_to(fetch)),
             _ => {
                 let partition = self.partition.clone();
                 let first = blocking(move || partition.log().first_copyable()).await?;
-                Ok((from < first).then_some(FetchOutcome::StartAt(first)))
+                Ok(if from < first { Some(FetchOutcome::StartAt(first)) } else { self.epochs_unknown_to(fetch) })
             }
         }
+    }
+
+    /// An undo may put records below a follower's start, and without their epochs no log could be compared with its own.
+    fn epochs_unknown_to(&self, fetch: &FetchRequest) -> Option<FetchOutcome> {
+        let epochs = self.partition.log().epochs_before(fetch.epochs_known_from);
+        (!epochs.is_empty()).then_some(FetchOutcome::EarlierEpochs(epochs))
     }
 
     /// Returns true if the follower should join the in-sync set, or leave it.

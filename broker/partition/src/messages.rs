@@ -42,6 +42,8 @@ pub struct FetchRequest {
     pub(crate) disk_epoch: DiskEpoch,
     /// The epoch of its last record, if it has any.
     pub(crate) last_epoch: Option<LeaderEpoch>,
+    /// It knows of no epoch before this offset.
+    pub(crate) epochs_known_from: Offset,
     /// What it was last told, if anything.
     pub(crate) known: Option<LeaderState>,
     /// The last proposal that it was sent.
@@ -93,6 +95,8 @@ pub enum FetchOutcome {
     Diverged { epoch: LeaderEpoch, end: Offset },
     /// All that the follower has is before the leader's start.
     StartAt(Offset),
+    /// Where the epochs began that are older than all which the follower knows of.
+    EarlierEpochs(Vec<(LeaderEpoch, Offset)>),
     /// With a layout, the response has batches.
     Next { leader: LeaderState, layout: Option<Layout>, offer: Option<Box<Proposal>> },
 }

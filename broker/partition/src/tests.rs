@@ -148,3 +148,23 @@ async fn a_deposed_leader_acknowledges_nothing_that_its_successor_lacks() {
     assert_eq!(old.commit(&lost, LIMIT).await.unwrap_err().kind(), ErrorKind::InDoubt);
     assert_eq!(old.epoch_at(Offset(0)), placement.epoch);
 }
+
+#[tokio::test]
+async fn a_follower_that_begins_at_its_leaders_start_knows_who_wrote_the_offsets_before_that() {
+    let [leader, follower] = [(); 2].map(|()| replica(Some(1)));
+    for epoch in [1, 1, 3] {
+        leader.log().append(&mut batch(), LeaderEpoch(epoch)).unwrap();
+    }
+    leader.log().sync_to(Offset(3)).unwrap();
+    leader.log().raise_high_watermark(Offset(3));
+    leader.log().trim(Offset(3)).unwrap();
+
+    let placement = Placement { epoch: LeaderEpoch(4), ..placed(&[1, 2], &[1, 2], 1) };
+    assign(&leader, 1, &placement);
+    assign(&follower, 2, &placement);
+    let appended = leader.append(&mut batch(), None).unwrap();
+    start_following(&follower, 2, &leader);
+    leader.commit(&appended, LIMIT).await.unwrap();
+    assert_eq!(follower.log().start_offset(), Offset(3));
+    assert_eq!([0, 1, 2, 3].map(|offset| follower.epoch_at(Offset(offset)).0), [1, 1, 3, 4]);
+}

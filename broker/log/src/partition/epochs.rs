@@ -55,7 +55,16 @@ impl LeaderEpochs {
         if later.len() == 1 && self.0.last().is_some_and(|&(latest, began)| latest == first && began <= end) {
             return Ok(());
         }
-        let mut epochs = Vec::from_iter(self.within(Offset(0)..end));
+        self.join(folder, Vec::from_iter(self.within(Offset(0)..end)), later)
+    }
+
+    /// Stores `epochs`, followed by those of `later` that are newer than all before them.
+    fn join(
+        &mut self,
+        folder: &Folder,
+        mut epochs: Vec<(LeaderEpoch, Offset)>,
+        later: &[(LeaderEpoch, Offset)],
+    ) -> Result<()> {
         for &(epoch, start) in later {
             if epochs.last().is_none_or(|&(latest, _)| latest < epoch) {
                 epochs.push((epoch, start));
@@ -97,6 +106,29 @@ impl Log {
         let (earlier, later) = epochs.split_at(epochs.partition_point(|&(known, _)| known <= epoch));
         let found = earlier.last().map_or(epoch, |&(found, _)| found);
         (epoch <= latest).then(|| (found, later.first().map_or(end, |&(_, start)| start)))
+    }
+
+    /// Below this offset the log has no records and knows no epochs. That is so after [`Log::restart_at`].
+    pub fn epochs_known_from(&self) -> Offset {
+        let start = self.start_offset();
+        self.epochs.lock().0.first().map_or(start, |&(_, began)| began.min(start))
+    }
+
+    /// The epochs that began before `offset`.
+    pub fn epochs_before(&self, offset: Offset) -> Vec<(LeaderEpoch, Offset)> {
+        self.epochs.lock().within(Offset(0)..offset).collect()
+    }
+
+    /// Takes a leader's word for the epochs below [`Log::epochs_known_from`], since an undo may put records there.
+    /// For the thread that may rewrite.
+    pub fn adopt_earlier_epochs(&self, mut earlier: Vec<(LeaderEpoch, Offset)>) -> Result<()> {
+        self.check_writable()?;
+        // The log may have been cut since they were asked for.
+        let known_from = self.epochs_known_from();
+        earlier.retain(|&(_, start)| start < known_from);
+        let mut epochs = self.epochs.lock();
+        let own = epochs.0.clone();
+        epochs.join(&self.folder, earlier, &own)
     }
 }
 

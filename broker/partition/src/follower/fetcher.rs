@@ -92,6 +92,7 @@ impl Fetcher<'_> {
             },
             disk_epoch: config.disk_epoch,
             last_epoch: (end > log.start_offset()).then(|| log.epoch_at(end + -1)),
+            epochs_known_from: log.epochs_known_from(),
             known: heard.leader,
             offered: heard.offer.map(|offer| offer.id),
             wait: config.fetch_wait(),
@@ -108,13 +109,18 @@ impl Fetcher<'_> {
         match outcome {
             FetchOutcome::Diverged { epoch, end } => self.truncate(epoch, end).await,
             FetchOutcome::StartAt(start) => self.0.rewrite(move |it| Ok(it.log().restart_at(start)?)).await,
+            FetchOutcome::EarlierEpochs(epochs) => {
+                let adopted = self.0.rewrite(move |it| Ok(it.log().adopt_earlier_epochs(epochs)?)).await;
+                self.note_stored(&adopted);
+                adopted
+            }
             FetchOutcome::Next { leader, layout, offer } => {
                 let size = Size::of(&batches);
                 let copied = match layout {
                     Some(layout) => self.copy(leader, layout, batches).await,
                     None => Ok(()),
                 };
-                self.0.cannot_copy.store(copied.as_ref().is_err_and(|it| it.log().is_some()), Ordering::Relaxed);
+                self.note_stored(&copied);
                 self.note(leader, offer);
                 copied?;
                 // No write waits for a replica that lacks committed records.
@@ -147,6 +153,11 @@ impl Fetcher<'_> {
             self.0.rewrite(|partition| Ok(partition.write_journal(Journal::at(DecisionId::MIXED))?)).await?;
         }
         self.0.write(move |partition| Ok(partition.log().copy(&layout, &batches)?)).await
+    }
+
+    /// A follower whose disk has refused what it was sent says so, and writes stop waiting for it.
+    fn note_stored(self, outcome: &Result<()>) {
+        self.0.cannot_copy.store(outcome.as_ref().is_err_and(|it| it.log().is_some()), Ordering::Relaxed);
     }
 
     fn note(self, leader: LeaderState, offer: Option<Box<Proposal>>) {

@@ -70,6 +70,25 @@ fn a_follower_rolls_where_its_leader_did_and_learns_epochs_that_cleaning_has_emp
 }
 
 #[test]
+fn a_follower_takes_its_leaders_epochs_only_for_offsets_before_its_own() {
+    let leader = Rig::new();
+    let mut follower = follower();
+    for (epoch, records) in [(1, 3), (4, 4), (6, 1)] {
+        write_in(&leader, epoch, records);
+    }
+    let all = leader.log.epochs_before(Offset(8));
+    follower.log.adopt_earlier_epochs(all.clone()).unwrap();
+    assert_eq!(follower.log.epochs_before(Offset(8)), []);
+
+    follower.log.restart_at(Offset(5)).unwrap();
+    catch_up(&follower.log, &leader.log);
+    assert_eq!(follower.log.epochs_known_from(), Offset(5));
+    follower.log.adopt_earlier_epochs(all.clone()).unwrap();
+    follower.restart();
+    assert_eq!((follower.log.epochs_known_from(), follower.log.epochs_before(Offset(8))), (Offset(0), all));
+}
+
+#[test]
 fn a_follower_crosses_a_gap_that_is_wider_than_a_segment_can_span() {
     let mut leader = Rig::with(1);
     let follower = follower();
