@@ -56,6 +56,7 @@ struct LastPass {
     scope_end: Offset,
     next_change: Option<Timestamp>,
     left_removals: bool,
+    awaited_room: Option<Size>,
 }
 
 /// How much a pass removes.
@@ -282,6 +283,7 @@ impl Cleaner {
         let has_grown = job.needs_facts() && scope_end > last.scope_end;
         let due = retention_offset > self.checkpoint.retention_offset
             || last.next_change.is_some_and(|change| change <= now)
+            || last.awaited_room.is_some_and(|size| job.log.check_room(size).is_ok())
             || overdue && (has_grown || last.left_removals)
             || has_grown && survey.dead_below() > last.scope_end
             || has_grown && size_from(last.scope_end) > job.config.min_dirty_ratio * size_from(Offset(0));
@@ -316,6 +318,7 @@ impl Cleaner {
             scope_end: survey.scope_end,
             next_change: outcome.next_change,
             left_removals: outcome.left_removals,
+            awaited_room: outcome.awaited_room,
         });
         Ok(outcome.report)
     }

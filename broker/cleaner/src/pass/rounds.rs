@@ -28,6 +28,8 @@ pub struct Outcome {
     pub next_change: Option<Timestamp>,
     /// Whether some records could have gone, but did not pay for a rewrite.
     pub left_removals: bool,
+    /// The room that the facts need, if tombstones and erasers had to wait for it.
+    pub awaited_room: Option<Size>,
 }
 
 /// Runs a pass. `on_unblocked` is called once it is known that neither policy nor log is broken.
@@ -56,7 +58,7 @@ pub fn run_pass(
     } else {
         on_unblocked()?;
         drop_whole_segments(decider, survey, effort, &mut report)?;
-        Outcome { report, next_change: None, left_removals: false }
+        Outcome { report, next_change: None, left_removals: false, awaited_room: None }
     };
     // The trace goes into the history, which holds no keys.
     *job.trace.report.lock() = Some(Report { placement: None, ..outcome.report.clone() });
@@ -245,7 +247,7 @@ impl<'a> Rounds<'a> {
     pub fn run_on_share(mut self) -> Result<Outcome> {
         let (next_change, left_removals) = self.run()?;
         self.report.unjudged = self.plan.unjudged().count() as u64;
-        Ok(Outcome { report: self.report, next_change, left_removals })
+        Ok(Outcome { report: self.report, next_change, left_removals, awaited_room: None })
     }
 
     fn run_on_all(mut self, cache: &FactsCache<'_>) -> Result<Outcome> {
@@ -268,7 +270,7 @@ impl<'a> Rounds<'a> {
                 tracing::warn!("the segment at offset {} will be judged again: {error}", segment.base_offset);
             }
         });
-        Ok(Outcome { report: self.report, next_change, left_removals })
+        Ok(Outcome { report: self.report, next_change, left_removals, awaited_room: None })
     }
 
     fn run(&mut self) -> Result<(Option<Timestamp>, bool)> {

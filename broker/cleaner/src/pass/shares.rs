@@ -64,7 +64,7 @@ pub fn clean_in_shares(pass: &mut Pass<'_>, no_room: Error) -> Result<Option<Out
         next_change = next_change.into_iter().chain(outcome.next_change).min();
 
         let removed = pass.report.removed.total() - removed_before;
-        if removed > 0 && job.log.check_room(Size(pass.report.records_after * MOST_BYTES_PER_RECORD)).is_ok() {
+        if removed > 0 && job.log.check_room(room_for_facts(&pass.report)).is_ok() {
             return Ok(None);
         }
         next = if gathered.reaches_end {
@@ -93,5 +93,11 @@ pub fn clean_in_shares(pass: &mut Pass<'_>, no_room: Error) -> Result<Option<Out
         // The facts of what is left may fit.
         next_change = Some(pass.survey.now);
     }
-    Ok(Some(Outcome { report, next_change, left_removals }))
+    let awaited_room = Some(room_for_facts(&report));
+    Ok(Some(Outcome { report, next_change, left_removals, awaited_room }))
+}
+
+/// The most that the facts of the records that are left can take.
+fn room_for_facts(report: &Report) -> Size {
+    Size(report.records_after * MOST_BYTES_PER_RECORD)
 }

@@ -98,7 +98,7 @@ impl<'a> TombstoneClocks<'a> {
         self.stored().iter().filter(has_run_out).map(|clock| Offset(clock.offset))
     }
 
-    /// Starts and stops clocks as the last round found, and says when the next one runs out.
+    /// Starts and stops clocks as the last round found, and says when they next need a pass.
     ///
     /// This must be durable before the round's removals: a tombstone that is hiding something
     /// again has to lose its old clock before the evidence goes.
@@ -117,6 +117,10 @@ impl<'a> TombstoneClocks<'a> {
                 written => *self = written?,
             }
             self.folder.sync()?;
+        }
+        // Clocks that found no room have yet to start, and an idle partition would get no pass to start them.
+        if self.file.is_none() && self.running(plan, now).next().is_some() {
+            return Ok(Some(plan.inputs.now));
         }
         let ends =
             self.stored().iter().map(|clock| Timestamp(clock.started_at) + plan.inputs.config.tombstone_retention);

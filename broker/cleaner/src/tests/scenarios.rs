@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use weir_log::{Offset, Size};
+use weir_log::{LogConfig, Offset, Size};
 
 use super::rig::{Literal, Rig, START, Spec};
 use crate::{Error, History, Reason, Retention, RunHeader, Trigger};
@@ -89,6 +89,38 @@ fn tombstone_clocks_start_over_when_damaged_or_under_another_policy() {
         rig.wait(60);
         assert_eq!(rig.clean().unwrap().removed.spent, 1);
     }
+}
+
+#[test]
+fn a_tombstone_whose_clock_found_no_room_goes_with_no_further_write() {
+    let mut rig = Rig::new(None);
+    rig.write_segment(&[tombstone(1)]);
+    std::os::unix::fs::symlink("/dev/full", rig.folder.path().join("weir-tombstones.tmp")).unwrap();
+    rig.tend().unwrap();
+    assert!(!rig.folder.path().join("weir-tombstones").exists());
+
+    assert!(rig.tend().unwrap().is_some());
+    assert!(rig.tend().unwrap().is_none());
+    rig.wait(60);
+    assert_eq!(rig.tend().unwrap().unwrap().removed.spent, 1);
+}
+
+#[test]
+fn a_tombstone_that_waited_for_room_for_the_facts_goes_with_no_further_write() {
+    let mut rig = Rig::new(None);
+    rig.write_segment(&keys(0..200));
+    rig.write_segment(&[tombstone(200)]);
+    let roomy = rig.log.config();
+    rig.log.configure(LogConfig { min_free: Some(Size(1 << 60)), ..roomy });
+    rig.config.memory = Size(1500);
+    let report = rig.tend().unwrap().unwrap();
+    assert!(report.warnings.iter().any(|it| it.summary.contains("a share at a time")));
+    assert!(rig.tend().unwrap().is_none());
+
+    rig.log.configure(roomy);
+    assert!(rig.tend().unwrap().is_some());
+    rig.wait(60);
+    assert_eq!(rig.tend().unwrap().unwrap().removed.spent, 1);
 }
 
 #[test]
