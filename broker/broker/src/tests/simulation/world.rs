@@ -125,6 +125,9 @@ impl World {
             self.maybe_set_trap(0.3);
             let (name, result) = self.step(&broker).await;
             let fault = self.judge(name, &result);
+            if fault == Some(Fault::Full) {
+                self.notice_discarded_clocks();
+            }
             self.observe(&broker, false).await;
             let is_milestone = self.topic.milestones() > milestones;
             let is_tempting = fault.is_some() || self.is_hurt || self.was_killed || is_milestone;
@@ -173,6 +176,17 @@ impl World {
             assert!(has_cause && !error.to_string().contains("panicked"), "{name} failed: {error}");
         }
         fault
+    }
+
+    /// A pass that has no room to store the tombstones' clocks discards them, and they start over.
+    fn notice_discarded_clocks(&mut self) {
+        let has_clocks = |path: &&str| self.folder(path).size_of("weir-tombstones").is_ok_and(|size| size.is_some());
+        if ["/a/t-0", "/b/t-0"].iter().any(has_clocks) {
+            return;
+        }
+        for entry in self.topic.partitions.values_mut().flat_map(|it| it.entries.values_mut()) {
+            entry.due = entry.due.and(Some(Timestamp::FOREVER));
+        }
     }
 
     async fn stop(&mut self, broker: &Broker) -> bool {
