@@ -112,15 +112,15 @@ impl<'a> TombstoneClocks<'a> {
                 Err(error) if error.is_full() => {
                     self.folder.remove(DRAFT)?;
                     Self::discard(self.folder)?;
+                    self.folder.sync()?;
                     *self = Self { file: None, body_len: 0, ..*self };
+                    // An idle partition would get no other pass to start them.
+                    let has_unstarted = self.running(plan, now).next().is_some();
+                    return Ok(has_unstarted.then_some(plan.inputs.now));
                 }
                 written => *self = written?,
             }
             self.folder.sync()?;
-        }
-        // Clocks that found no room have yet to start, and an idle partition would get no pass to start them.
-        if self.file.is_none() && self.running(plan, now).next().is_some() {
-            return Ok(Some(plan.inputs.now));
         }
         let ends =
             self.stored().iter().map(|clock| Timestamp(clock.started_at) + plan.inputs.config.tombstone_retention);
