@@ -36,6 +36,15 @@ pub struct Entry {
     pub due: Option<Timestamp>,
 }
 
+impl Entry {
+    /// Stops expecting the tombstone to go by a set time, since its clock may have started over.
+    pub fn lift_deadline(&mut self) {
+        if self.due.is_some() {
+            self.due = Some(Timestamp::FOREVER);
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct PartitionLedger {
     pub entries: BTreeMap<Offset, Entry>,

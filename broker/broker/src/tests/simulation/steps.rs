@@ -289,7 +289,7 @@ impl World {
         let entries = &mut self.topic.partitions.entry(0).or_default().entries;
         let keys = Vec::from_iter(entries.values().filter(|it| it.is_lost).map(|it| it.record.key));
         for entry in entries.values_mut().filter(|it| keys.contains(&it.record.key)) {
-            entry.due = entry.due.and(Some(Timestamp::FOREVER));
+            entry.lift_deadline();
         }
         loop {
             self.maybe_set_trap(0.4);

@@ -185,7 +185,7 @@ impl World {
             return;
         }
         for entry in self.topic.partitions.values_mut().flat_map(|it| it.entries.values_mut()) {
-            entry.due = entry.due.and(Some(Timestamp::FOREVER));
+            entry.lift_deadline();
         }
     }
 
