@@ -31,6 +31,10 @@ use crate::{CleanerConfig, Fingerprint, Job, Orders, Report, Result};
 
 const CHECKPOINT_FILE: &str = "weir-cleaner";
 
+/// A pass that lacked room rests for this many times as long as it took. Free space shows neither a quota nor a lack
+/// of inodes, so the next may fare no better.
+const REST_FACTOR: u32 = 4;
+
 /// What the cleaner keeps across restarts, besides the facts and the tombstone clocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Checkpoint {
@@ -57,6 +61,8 @@ struct LastPass {
     next_change: Option<Timestamp>,
     left_removals: bool,
     awaited_room: Option<Size>,
+    /// The uptime before which `awaited_room` starts no pass.
+    rested_at: Duration,
 }
 
 /// How much a pass removes.
@@ -281,9 +287,10 @@ impl Cleaner {
             sizes.sum::<Size>().0 as f64
         };
         let has_grown = job.needs_facts() && scope_end > last.scope_end;
+        let has_room = |size: Size| last.rested_at <= job.log.clock().uptime() && job.log.check_room(size).is_ok();
         let due = retention_offset > self.checkpoint.retention_offset
             || last.next_change.is_some_and(|change| change <= now)
-            || last.awaited_room.is_some_and(|size| job.log.check_room(size).is_ok())
+            || last.awaited_room.is_some_and(has_room)
             || overdue && (has_grown || last.left_removals)
             || has_grown && survey.dead_below() > last.scope_end
             || has_grown && size_from(last.scope_end) > job.config.min_dirty_ratio * size_from(Offset(0));
@@ -292,6 +299,7 @@ impl Cleaner {
 
     fn run_pass(&mut self, job: &Job<'_>, survey: Survey, effort: Effort) -> Result<Report> {
         self.last_pass = None;
+        let started = job.log.clock().uptime();
         let trimmed_to =
             if survey.trimmed_to > job.log.start_offset() { survey.trimmed_to } else { self.checkpoint.trimmed_to };
         let advanced = Checkpoint { retention_offset: survey.retention_offset, trimmed_to, ..self.checkpoint };
@@ -313,12 +321,14 @@ impl Cleaner {
                 Checkpoint { fully_cleaned_at: Some(later.unwrap_or(survey.now).min(survey.now)), ..advanced },
             )?;
         }
+        let finished = job.log.clock().uptime();
         self.last_pass = Some(LastPass {
             rules: job.rules(),
             scope_end: survey.scope_end,
             next_change: outcome.next_change,
             left_removals: outcome.left_removals,
             awaited_room: outcome.awaited_room,
+            rested_at: finished + finished.saturating_sub(started) * REST_FACTOR,
         });
         Ok(outcome.report)
     }

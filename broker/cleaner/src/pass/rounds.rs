@@ -28,7 +28,7 @@ pub struct Outcome {
     pub next_change: Option<Timestamp>,
     /// Whether some records could have gone, but did not pay for a rewrite.
     pub left_removals: bool,
-    /// The room that the facts need, if tombstones and erasers had to wait for it.
+    /// The room that the facts or the clocks need, if tombstones or erasers had to wait for it.
     pub awaited_room: Option<Size>,
 }
 
@@ -232,6 +232,8 @@ pub struct Rounds<'a> {
     report: Report,
     /// How many nulls the latest round kept because the policy gave their records other keys.
     stray_nulls: u64,
+    /// The room that the tombstones' clocks lacked in the latest round.
+    awaited_room: Option<Size>,
     /// The base offsets of the segments that this pass wrote.
     rewritten: BTreeSet<Offset>,
 }
@@ -240,7 +242,17 @@ impl<'a> Rounds<'a> {
     pub fn new(pass: &Pass<'a>, effort: Effort, plan: &'a Plan<'a>) -> Self {
         let Pass { job, survey, decider, .. } = *pass;
         let report = pass.report.clone();
-        Self { job, survey, effort, decider, plan, report, stray_nulls: 0, rewritten: BTreeSet::new() }
+        Self {
+            job,
+            survey,
+            effort,
+            decider,
+            plan,
+            report,
+            stray_nulls: 0,
+            awaited_room: None,
+            rewritten: BTreeSet::new(),
+        }
     }
 
     /// Its figures for what stays are of that share alone.
@@ -270,7 +282,7 @@ impl<'a> Rounds<'a> {
                 tracing::warn!("the segment at offset {} will be judged again: {error}", segment.base_offset);
             }
         });
-        Ok(Outcome { report: self.report, next_change, left_removals, awaited_room: None })
+        Ok(Outcome { report: self.report, next_change, left_removals, awaited_room: self.awaited_room })
     }
 
     fn run(&mut self) -> Result<(Option<Timestamp>, bool)> {
@@ -349,6 +361,7 @@ impl<'a> Rounds<'a> {
                         next_spent = clocks.update(plan, job.log.clock().now())?;
                         Ok(())
                     })?;
+                    self.awaited_room = clocks.awaited_room();
                 }
                 left_removals = self.remove()?;
             }

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use weir_log::disk::Access;
-use weir_log::{Folder, Log, Map, Offset, Result, Timestamp};
+use weir_log::{Folder, Log, Map, Offset, Result, Size, Timestamp};
 
 use super::Plan;
 use super::states::PackedState;
@@ -51,6 +51,8 @@ pub struct TombstoneClocks<'a> {
     seal: Seal,
     file: Option<Map>,
     body_len: usize,
+    /// How many clocks the last update had no room to start.
+    unstarted: usize,
 }
 
 impl<'a> TombstoneClocks<'a> {
@@ -59,7 +61,7 @@ impl<'a> TombstoneClocks<'a> {
         let seal = Seal::new(*b"tomb", 1, policy);
         let file = folder.map(FILE)?;
         let body_len = file.as_ref().and_then(|file| seal.open(file)).map_or(0, <[u8]>::len);
-        Ok(Self { folder, seal, file, body_len })
+        Ok(Self { folder, seal, file, body_len, unstarted: 0 })
     }
 
     /// Makes every clock start over.
@@ -103,6 +105,7 @@ impl<'a> TombstoneClocks<'a> {
     /// This must be durable before the round's removals: a tombstone that is hiding something
     /// again has to lose its old clock before the evidence goes.
     pub fn update(&mut self, plan: &Plan<'_>, now: Timestamp) -> Result<Option<Timestamp>> {
+        self.unstarted = 0;
         let unchanged = self.running(plan, now).eq(self.stored().iter().copied());
         // Another policy's clocks must not be found again, should that policy come back.
         let is_foreign = self.file.as_ref().is_some_and(|file| self.body_len == 0 && self.seal.open(file).is_none());
@@ -112,11 +115,8 @@ impl<'a> TombstoneClocks<'a> {
                 Err(error) if error.is_full() => {
                     self.folder.remove(DRAFT)?;
                     Self::discard(self.folder)?;
-                    self.folder.sync()?;
-                    *self = Self { file: None, body_len: 0, ..*self };
-                    // An idle partition would get no other pass to start them.
-                    let has_unstarted = self.running(plan, now).next().is_some();
-                    return Ok(has_unstarted.then_some(plan.inputs.now));
+                    let unstarted = self.running(plan, now).count();
+                    *self = Self { file: None, body_len: 0, unstarted, ..*self };
                 }
                 written => *self = written?,
             }
@@ -125,6 +125,11 @@ impl<'a> TombstoneClocks<'a> {
         let ends =
             self.stored().iter().map(|clock| Timestamp(clock.started_at) + plan.inputs.config.tombstone_retention);
         Ok(ends.filter(|&end| end > plan.inputs.now).min())
+    }
+
+    /// The room that the clocks need, if the last update did not find it.
+    pub fn awaited_room(&self) -> Option<Size> {
+        (self.unstarted > 0).then(|| Size((self.unstarted * size_of::<Clock>()) as u64))
     }
 
     fn write(&self, plan: &Plan<'_>, now: Timestamp) -> Result<Self> {

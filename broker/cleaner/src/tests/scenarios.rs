@@ -91,18 +91,41 @@ fn tombstone_clocks_start_over_when_damaged_or_under_another_policy() {
     }
 }
 
+fn refuse_the_next_clocks(rig: &Rig) {
+    std::os::unix::fs::symlink("/dev/full", rig.folder.path().join("weir-tombstones.tmp")).unwrap();
+}
+
 #[test]
 fn a_tombstone_whose_clock_found_no_room_goes_with_no_further_write() {
     let mut rig = Rig::new(None);
     rig.write_segment(&[tombstone(1)]);
-    std::os::unix::fs::symlink("/dev/full", rig.folder.path().join("weir-tombstones.tmp")).unwrap();
+    let roomy = rig.log.config();
+    rig.log.configure(LogConfig { min_free: Some(Size(1 << 60)), ..roomy });
+    refuse_the_next_clocks(&rig);
     rig.tend().unwrap();
     assert!(!rig.folder.path().join("weir-tombstones").exists());
+    assert!(rig.tend().unwrap().is_none());
 
+    rig.log.configure(roomy);
     assert!(rig.tend().unwrap().is_some());
     assert!(rig.tend().unwrap().is_none());
     rig.wait(60);
     assert_eq!(rig.tend().unwrap().unwrap().removed.spent, 1);
+}
+
+#[test]
+fn a_pass_that_lacked_room_on_a_disk_that_shows_plenty_rests_before_the_next() {
+    let mut rig = Rig::new(None);
+    rig.write_segment(&[Spec::key(0), Spec::key(0), tombstone(1)]);
+    refuse_the_next_clocks(&rig);
+    rig.before_commit = Some(Box::new(|rig| rig.wait(1)));
+    rig.tend().unwrap();
+
+    rig.wait(3);
+    assert!(rig.tend().unwrap().is_none());
+    rig.wait(1);
+    assert!(rig.tend().unwrap().is_some());
+    assert!(rig.folder.path().join("weir-tombstones").exists());
 }
 
 #[test]
